@@ -8,7 +8,10 @@ import click
 from gnnpipe import __version__
 from gnnpipe.errors import GnnpipeError
 
-COMMANDS = ("run", "train", "simulate", "evaluate", "benchmark", "doctor")
+COMMANDS = (
+    "run", "init", "check", "stages", "evaluate", "inspect", "diff", "explain", "scan", "report", "submit", "status",
+    "simulate", "train", "export", "benchmark", "doctor",
+)  # fmt: skip
 INTERRUPTED = 130
 _DEBUG = "gnnpipe.debug"
 
