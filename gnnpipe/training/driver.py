@@ -1,7 +1,6 @@
 """Train a config's stages in order, each on the output of those before it."""
 
 import shutil
-from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -16,28 +15,14 @@ from gnnpipe.io.labelled import LabelledSource, find_labelled
 from gnnpipe.io.trackml import part_files
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage
-from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.fit_tracks import FitTracks
-from gnnpipe.stages.layer_graph import LayerGraph
-from gnnpipe.stages.refine_tracks import RefineTracks
 from gnnpipe.stages.score_cut import ScoreCut
 from gnnpipe.stages.training_settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training.classifier import train_classifier
-from gnnpipe.training.cuts import builder_chain, train_cut
+from gnnpipe.training.cuts import builder_chain
 from gnnpipe.training.examples import Example
 from gnnpipe.training.folder import TrainingFolder, digest, relocated
 from gnnpipe.training.job import Job, Reporter
-from gnnpipe.training.tracks import train_fitter, train_refiner
-from gnnpipe.training.windows import train_windows
-
-TRAINERS: dict[type[Stage], Callable[[Any, Job], Stage]] = {
-    LayerGraph: train_windows,
-    EdgeClassifier: train_classifier,
-    ScoreCut: train_cut,
-    RefineTracks: train_refiner,
-    FitTracks: train_fitter,
-}
+from gnnpipe.training.trainers import TRAINERS
 
 
 def train(
