@@ -8,8 +8,8 @@ import numpy as np
 
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import Array
-from gnnpipe.io.dump import read_dump
-from gnnpipe.io.inputs import find_dumps
+from gnnpipe.io.dump import TOPOLOGY, omitted_arrays, read_dump
+from gnnpipe.io.inputs import Source, find_dumps
 from gnnpipe.io.output import OutputFolder
 from gnnpipe.snapshot import Snapshot
 from gnnpipe.tracks import Tracks
@@ -40,6 +40,11 @@ class Step:
     edges: Array | None
 
 
+def judged_dumps(run: Path, number: int) -> list[Source]:
+    """An event's dumps, less those of chosen arrays that leave out its edges, ids or tracks."""
+    return [dump for dump in find_dumps(run, number) if not set(omitted_arrays(dump.path)) & set(TOPOLOGY)]
+
+
 class StepReader:
     """`notes` gathers what the steps could not tell apart."""
 
@@ -51,9 +56,9 @@ class StepReader:
 
     def steps(self, number: int, final: Tracks | None) -> Iterator[Step]:
         before, position, built = None, -1, False
-        for dump in find_dumps(self._run, number):
+        for dump in judged_dumps(self._run, number):
             assert dump.stage is not None
-            graph, kind = read_dump(dump.path), dump.stage_type or ""
+            graph, kind = read_dump(dump.path, topology_suffices=True), dump.stage_type or ""
             unseen = self._hides_losses(range(position + 1, dump.stage))
             built = _has_built_tracks(kind, graph, before, built)
             before, position = graph, dump.stage

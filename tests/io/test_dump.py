@@ -6,8 +6,9 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
-from gnnpipe.io.dump import read_dump, write_dump
+from gnnpipe.io.dump import is_graph_folder, read_dump, write_dump
 from gnnpipe.io.validate import checked_event, checked_snapshot
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.snapshot import Snapshot
 
 GRAPH = Snapshot(
@@ -30,8 +31,8 @@ NO_EDGES = Snapshot(GRAPH.hits, GRAPH.feature_names, np.zeros((2, 0), np.int64))
 NO_HITS = replace(NO_EDGES, hits={name: column[:0] for name, column in GRAPH.hits.items()})
 
 
-def dumped(folder, graph=GRAPH):
-    write_dump(folder / "03-sigmoid", graph, event=7, stage=3, stage_type="sigmoid")
+def dumped(folder, graph=GRAPH, arrays=None):
+    write_dump(folder / "03-sigmoid", graph, event=7, stage=3, stage_type="sigmoid", arrays=arrays)
     return folder / "03-sigmoid"
 
 
@@ -138,6 +139,41 @@ def test_a_column_cannot_overwrite_another_file(tmp_path, name):
     with pytest.raises(EventError, match="cannot be dumped"):
         dumped(tmp_path, replace(GRAPH, hits={**GRAPH.hits, name: np.zeros(3)}))
     assert not list(tmp_path.iterdir())
+
+
+def test_only_the_chosen_arrays_are_written(tmp_path):
+    folder = dumped(tmp_path, arrays=["scores.npy", "track_parameters"])
+    assert sorted(file.name for file in folder.iterdir()) == ["meta.json", "scores.npy"]
+    assert is_graph_folder(folder)
+    with pytest.raises(EventError, match="lacks node_features, edge_index, hit_id, track_id; dump all"):
+        read_dump(folder)
+
+
+def test_a_restart_is_warned_of_the_columns_left_out(tmp_path, caplog):
+    graph = read_dump(dumped(tmp_path, arrays=["r", "edge_index", "hit_id", "track_id", "scores", "edge_features"]))
+    assert list(graph.hits) == ["hit_id", "r", "z"]
+    assert "lacks x, layer_id" in caplog.text
+
+
+def test_edges_can_be_judged_without_the_features(tmp_path):
+    graph = read_dump(dumped(tmp_path, arrays=["edge_index", "hit_id", "track_id"]), topology_suffices=True)
+    assert (graph.hits["hit_id"].tolist(), graph.edge_index.tolist()) == ([2**60 + 1, 5, 9], [[0, 1], [1, 2]])
+
+
+def test_columns_may_have_two_dimensions(tmp_path):
+    folder = dumped(tmp_path)
+    for name in ("hit_id", "track_id"):
+        np.save(folder / name, np.load(folder / f"{name}.npy")[:, None])
+    np.testing.assert_equal(asdict(read_dump(folder)), asdict(GRAPH))
+
+
+@pytest.mark.parametrize(("key", "enough"), [("max_hits", 3), ("max_edges", 2), ("max_file_bytes", 32)])
+def test_limits_bound_a_dump(tmp_path, key, enough):
+    folder = dumped(tmp_path)
+    with applying_limits(Limits(**{key: enough})):
+        assert len(read_dump(folder).scores) == 2
+    with applying_limits(Limits(**{key: enough - 1})), pytest.raises(EventError, match=f"limits.{key}"):
+        read_dump(folder)
 
 
 def test_gaps_in_track_numbers_are_closed():
