@@ -13,6 +13,7 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event, event_name
 from gnnpipe.io.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_dump, read_meta
 from gnnpipe.io.geometry_source import GeometrySource
+from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.io.trackml import PART_NAME, part_files, read_event
 from gnnpipe.snapshot import Snapshot
 
@@ -47,7 +48,13 @@ class Source:
         return [self.path, *cells, *([detectors] if detectors else [])]
 
 
-def find_inputs(path: Path | str, before_stage: int | None = None, detector: Path | None = None) -> list[Source]:
+def find_inputs(
+    path: Path | str,
+    before_stage: int | None = None,
+    detector: Path | None = None,
+    table: TableLayout | None = None,
+    graphs: bool | None = None,
+) -> list[Source]:
     """The events at `path`, by number. Of an event's several dumps, the input of `before_stage` is taken."""
     with _reading(path):
         files, graphs = _search(_matches(path), prefer_dumps=bool(before_stage))

@@ -7,6 +7,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.event import Event, event_name
 from gnnpipe.io.geometry_source import GeometrySource
 from gnnpipe.io.inputs import find_inputs, holds_hits
+from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.io.trackml import part_files, read_event
 from gnnpipe.io.trackml_truth import read_truth
 from gnnpipe.truth import Truth
@@ -27,8 +28,14 @@ class LabelledSource:
         event = read_event(self.path, self.number, with_cells=with_cells, geometry=self.geometry)
         return event, read_truth(self.path, event)
 
+    def files(self) -> list[Path]:
+        """All that `read` depends on."""
+        return [file for part in ("hits", "cells", "truth", "particles") for file in part_files(self.path, part)]
 
-def find_labelled(path: Path | str, detector: Path | None = None) -> list[LabelledSource]:
+
+def find_labelled(
+    path: Path | str, detector: Path | None = None, table: TableLayout | None = None
+) -> list[LabelledSource]:
     """The events at `path`, by number. Raises ConfigError if none has truth; one that lacks it fails when read."""
     if not holds_hits(path):
         raise ConfigError(
