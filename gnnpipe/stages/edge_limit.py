@@ -10,12 +10,14 @@ from gnnpipe.tensor import ExecutionContext
 
 
 class EdgeLimit(Stage):
-    """Keeps at most `max_edges` edges, the first or the best by score, in their order."""
+    """Keeps at most `max_edges` edges, the first or the best by score, in order, with their scores and features."""
 
     type = "edge_limit"
 
     max_edges: int = Field(ge=0)
+    """The stage warns of how many edges it dropped."""
     keep: Literal["first", "best"] = "first"
+    """`first` needs no scores. `best` goes by score, and ties go to the earlier edge."""
 
     @property
     def needs(self) -> Needs:

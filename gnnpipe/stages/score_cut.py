@@ -20,8 +20,11 @@ class ScoreCut(Stage):
     type = "score_cut"
 
     cut: float = 0.5
+    """Edges with a score of at least this stay."""
     scores: ScoreKind = "probabilities"
+    """The kind of score that `cut` is meant for."""
     train: CutTraining | None = None
+    """How `gnnpipe train` picks the cut."""
 
     @model_validator(mode="after")
     def _cut_is_a_probability(self) -> Self:

@@ -7,7 +7,7 @@ from gnnpipe.tensor import ExecutionContext
 
 
 class Sigmoid(Stage):
-    """Turns logits into probabilities, in place."""
+    """Turns logits into probabilities, in place, without overflow at any logit."""
 
     type = "sigmoid"
 

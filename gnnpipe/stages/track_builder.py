@@ -13,6 +13,7 @@ from gnnpipe.tensor import ExecutionContext, Tensor, int64
 
 class TrackBuilder(Stage):
     min_hits: int = Field(default=3, ge=1, lt=2**31)
+    """The hits of a smaller cluster stay unused."""
 
     @property
     def gives(self) -> Gives:
