@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+TRACK_DTYPES = dict.fromkeys(("hit_id", "track_id", "order"), np.int64)
 PARAMETER_COLUMNS = (
     "hits", "charge", "pt", "eta", "phi", "d0", "z0", "sigma_pt", "sigma_eta", "sigma_phi", "sigma_d0", "sigma_z0",
     "chi2", "ndf", "quality",
@@ -35,6 +36,22 @@ class Tracks:
     track_id: NDArray[np.int64]
     order: NDArray[np.int64]
     parameters: Mapping[str, NDArray[Any]] | None = None
+
+    @classmethod
+    def from_columns(
+        cls, columns: Mapping[str, NDArray[Any]], parameters: Mapping[str, NDArray[Any]] | None = None
+    ) -> Self:
+        """Other finders' too: a hit may be absent or on several tracks, and any track_id <= 0 is none.
+
+        Without an `order` column, a track's hits are counted in the order of its rows.
+        """
+        track_id, order = columns["track_id"].clip(min=0), columns.get("order")
+        if order is None:
+            rows = np.argsort(track_id, kind="stable")
+            order = np.empty_like(track_id)
+            order[rows] = np.arange(len(rows)) - np.searchsorted(track_id[rows], track_id[rows])
+            order[track_id == 0] = 0
+        return cls(columns["hit_id"], track_id, order, parameters)
 
     def __len__(self) -> int:
         """The number of tracks."""

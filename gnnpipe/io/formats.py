@@ -17,7 +17,7 @@ class EventFile:
     """A file that each event gets, named EVENT-`part`.
 
     Attributes:
-        writer: MODULE.FUNCTION in this package, called with the path and the `EventResult`.
+        writer: MODULE.FUNCTION below gnnpipe, called with the path and the `EventResult`.
         needs_graph: Whether the result must hold the graphs. Such a file needs no tracks; every other does.
         needs_parameters: Whether it exists only after a track fit.
     """
@@ -29,8 +29,8 @@ class EventFile:
 
     def write(self, path: Path, result: EventResult) -> None:
         """Whole or not at all. Raises EventError if this event cannot be put in this format."""
-        module, _, function = self.writer.partition(".")
-        getattr(import_module(f"gnnpipe.io.{module}"), function)(path, result)
+        module, _, function = self.writer.rpartition(".")
+        getattr(import_module(f"gnnpipe.{module}"), function)(path, result)
 
 
 @dataclass(frozen=True)
@@ -49,22 +49,22 @@ FORMATS: Mapping[str, Format] = {
     "csv": Format(aliases=("tracks_csv",)),
     "parquet": Format(
         (
-            EventFile("tracks.parquet", "tracks_parquet.write_tracks"),
-            EventFile("parameters.parquet", "tracks_parquet.write_parameters", needs_parameters=True),
+            EventFile("tracks.parquet", "io.tracks_parquet.write_tracks"),
+            EventFile("parameters.parquet", "io.tracks_parquet.write_parameters", needs_parameters=True),
         ),
     ),
-    "root": Format((EventFile("tracks.root", "tracks_root.write_root"),), ("uproot",), ("root", "uproot")),
+    "root": Format((EventFile("tracks.root", "io.tracks_root.write_root"),), ("uproot",), ("root", "uproot")),
     "prototracks": Format(
-        (EventFile("prototracks.csv", "prototracks.write_prototracks"),),
+        (EventFile("prototracks.csv", "io.prototracks.write_prototracks"),),
         ("acts", "prototrack", "proto_tracks", "acts_prototracks", "acts_prototrack", "acts_tracks", "acts_csv"),
     ),
     "graph": Format(
-        (EventFile("gnn-graph.csv", "graph_output.write_graph_csv", needs_graph=True),),
+        (EventFile("gnn-graph.csv", "io.graph_output.write_graph_csv", needs_graph=True),),
         ("acts_graph", "gnn_graph", "acts_gnn_graph"),
     ),
     "submission": Format(aliases=("trackml", "trackml_submission", "kaggle")),
     "pyg": Format(
-        (EventFile("graph.pyg", "graph_output.write_pyg", needs_graph=True),),
+        (EventFile("graph.pyg", "pyg_output.write_pyg", needs_graph=True),),
         ("pyg_data", "data", "pt", "torch_geometric"),
     ),
 }
