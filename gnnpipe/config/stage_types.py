@@ -1,14 +1,15 @@
-"""From a stage's `type` to its class and back: built in, an entry point, or an import path."""
+"""From a stage's `type` to its class and back: built in, an entry point, an import path, or a file."""
 
 from collections.abc import Callable
 from importlib.metadata import entry_points
 from inspect import isabstract
-from pkgutil import resolve_name
+from pathlib import Path
 
 from gnnpipe.config.names import suggest
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.plugins import import_plugin, locate, source_file
 
 ENTRY_POINT_GROUP = "gnnpipe.stages"
 
@@ -16,29 +17,22 @@ ENTRY_POINT_GROUP = "gnnpipe.stages"
 def stage_class(spelling: str) -> type[Stage]:
     if spelling in STAGE_TYPES:
         return STAGE_TYPES[spelling]
-    if ":" in spelling:
-        return _import(spelling, lambda: resolve_name(spelling))
-    plugins = entry_points(group=ENTRY_POINT_GROUP)
-    if spelling in plugins.names:
-        return _import(spelling, plugins[spelling].load)
-    raise ConfigError(f"unknown stage '{spelling}'; {suggest(spelling, [*STAGE_TYPES, *sorted(plugins.names)])}")
-
-
-def type_spelling(stage: Stage) -> str:
-    """The `type` that makes this stage again."""
-    cls = type(stage)
-    return stage.type if STAGE_TYPES.get(stage.type) is cls else f"{cls.__module__}:{cls.__qualname__}"
-
-
-def _import(spelling: str, load: Callable[[], object]) -> type[Stage]:
-    try:
-        found = load()
-    except ModuleNotFoundError as error:
-        raise ConfigError(
-            f"cannot import '{spelling}': {error}; install it, or add its folder to PYTHONPATH"
-        ) from error
-    except Exception as error:
-        raise ConfigError(f"cannot import '{spelling}': {type(error).__name__}: {error}") from error
+    if ":" not in spelling and spelling not in (plugins := entry_points(group=ENTRY_POINT_GROUP).names):
+        raise ConfigError(f"unknown stage '{spelling}'; {suggest(spelling, [*STAGE_TYPES, *sorted(plugins)])}")
+    found = import_plugin(*locate(spelling), ENTRY_POINT_GROUP)
     if not (isinstance(found, type) and issubclass(found, Stage)) or isabstract(found):
-        raise ConfigError(f"'{spelling}' is not a stage: it must be a subclass of gnnpipe.Stage that defines __call__")
+        is_module = hasattr(found, "forward")
+        remedy = f"; a torch module goes in {{type: edge_classifier, model: '{spelling}'}}" if is_module else ""
+        raise ConfigError(
+            f"'{spelling}' is not a stage: it must be a subclass of gnnpipe.Stage that defines __call__{remedy}"
+        )
     return found
+
+
+def type_spelling(stage: Stage, spell: Callable[[Path], str] = str) -> str:
+    """The `type` that makes this stage again. `spell` decides what stands for the path of a source file."""
+    cls = type(stage)
+    if STAGE_TYPES.get(stage.type) is cls:
+        return stage.type
+    file = source_file(cls.__module__)
+    return f"{cls.__module__ if file is None else spell(file)}:{cls.__qualname__}"

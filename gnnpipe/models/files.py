@@ -33,7 +33,7 @@ def _cause(path: Path, error: Exception) -> str:
     return " ".join(str(error).split())[:160]
 
 
-def check_version(path: Path, found: int, supported: int) -> None:
+def check_version(path: object, found: int, supported: int) -> None:
     if found > supported:
         raise ConfigError(f"{path}: format version {found} is newer than this gnnpipe reads ({supported}); upgrade it")
 

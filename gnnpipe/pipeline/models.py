@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from gnnpipe.config.names import stage_label
+from gnnpipe.config.shipped import missing_model_remedy
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import ExecutionContext
@@ -15,7 +16,7 @@ def load_models(stages: Sequence[Stage], context: ExecutionContext) -> tuple[Sta
         label = stage_label(position, stage)
         for key, path in stage.files.items():
             if not path.exists():
-                raise ConfigError(f"{label}: {key}: {path} does not exist; correct the path, or run gnnpipe train")
+                raise ConfigError(f"{label}: {key}: {path} does not exist; {missing_model_remedy(path)}")
         try:
             with context:
                 stage.load(context)

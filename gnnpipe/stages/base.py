@@ -53,7 +53,9 @@ class Stage(Settings, ABC):
     type: ClassVar[str]
 
     name: str | None = None
+    """What `--set`, `--from` and messages call this stage."""
     dump: bool = False
+    """Save the graph as it leaves this stage."""
 
     @property
     def needs(self) -> Needs:
@@ -67,6 +69,11 @@ class Stage(Settings, ABC):
     def files(self) -> dict[str, Path]:
         """The model files, by key."""
         return {key: value for key, value in self if isinstance(value, Path)}
+
+    @property
+    def companion_files(self) -> list[Path]:
+        """Files that the model files refer to by name. They are part of the run's identity, and are copied along."""
+        return []
 
     def load(self, context: ExecutionContext) -> None:
         """Read the model files onto the context's device, before any event. Raises ConfigError."""

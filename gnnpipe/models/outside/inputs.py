@@ -1,0 +1,141 @@
+"""What a model is given under ACTS's conventions. These take and give torch tensors: call them inside the context."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from gnnpipe.errors import EventError
+from gnnpipe.graph import Graph
+
+EDGE_FEATURE_NAMES = ("dr", "dphi", "dz", "deta", "phislope", "rphislope")
+_CYLINDRICAL = ("r", "phi", "z", "eta")
+_STEEPEST_PHI_SLOPE = 100.0
+
+# Each is made of hit columns or of others here, in float64. A hit on the beam line gets a large, finite eta.
+_DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., Tensor]]] = {
+    "r": (("x", "y"), torch.hypot),
+    "phi": (("y", "x"), torch.atan2),
+    "x": (("r", "phi"), lambda r, phi: r * phi.cos()),
+    "y": (("r", "phi"), lambda r, phi: r * phi.sin()),
+    "eta": (("r", "z"), lambda r, z: torch.asinh(z / r.clamp(min=1e-9))),
+    "theta": (("r", "z"), torch.atan2),
+    "distance": (("r", "z"), torch.hypot),
+    "cos_phi": (("phi",), torch.cos),
+    "sin_phi": (("phi",), torch.sin),
+}
+
+
+def hit_column(graph: Graph, name: str) -> Tensor:
+    """[N] float32: a hit column, or one derived from them, such as eta. Raises EventError."""
+    column = _column(graph, name)
+    if column is None:
+        derived = [each for each in _DERIVED if each not in graph.hits and _column(graph, each) is not None]
+        known = ", ".join([*graph.hits, *derived])
+        remedy = "; give positions such as [0, 1, 2], or feature_names in meta.json" if _is_unnamed(graph) else ""
+        raise EventError(f"needs the hit column '{name}', which this input lacks (it has {known}){remedy}")
+    return column.float()
+
+
+def _column(graph: Graph, name: str, pending: tuple[str, ...] = ()) -> Tensor | None:
+    for spelling in (name, name.lower()):
+        if spelling in graph.hits:
+            return graph.hits[spelling].torch(read_only=True)
+    if (name := name.lower()) not in _DERIVED or name in pending:
+        return None
+    sources, formula = _DERIVED[name]
+    columns = [column.double() for each in sources if (column := _column(graph, each, (*pending, name))) is not None]
+    return formula(*columns) if len(columns) == len(sources) else None
+
+
+def _is_unnamed(graph: Graph) -> bool:
+    return "feature_0" in graph.feature_names
+
+
+@dataclass(frozen=True)
+class NodeFeatures:
+    """Columns by name, or by position among the graph's node features, each divided by its scale.
+
+    By default they are the graph's own, as they are. `scales` is in their order, or by name.
+    """
+
+    features: Sequence[str | int] | None = None
+    scales: Sequence[float] | Mapping[str, float] | None = None
+
+    def matrix(self, graph: Graph) -> Tensor:
+        """A new, contiguous [N,F] float32."""
+        return _scaled_matrix(graph, self._columns(graph))
+
+    def edge_features(self, graph: Graph, edge_index: Tensor) -> Tensor:
+        """[E,6]: ACTS's, from r, phi, z and eta at their scales here (1 for one that is not among these features).
+
+        Of a graph with unnamed features, the first four of these stand for them.
+        """
+        columns = self._columns(graph)
+        if _is_unnamed(graph) and _column(graph, "phi") is None:
+            if len(columns) < len(_CYLINDRICAL):
+                raise EventError(
+                    f"ACTS's edge features need r, phi, z and eta as the first four features, but there are "
+                    f"{len(columns)}; add them, name them under feature_names in meta.json, or add edge_features.npy"
+                )
+            # Without a scale of its own, phi is taken to be in units of pi already, as ACTS takes it.
+            columns, phi_unit = columns[:4], math.pi if columns[1][1] == 1 else columns[1][1]
+        else:
+            named = dict(self.scales) if isinstance(self.scales, Mapping) else {}
+            scale_of = named | {name.lower(): scale for name, scale in reversed(columns)}
+            columns = [(name, scale_of.get(name, 1.0)) for name in _CYLINDRICAL]
+            phi_unit = columns[1][1]
+        return acts_edge_features(_scaled_matrix(graph, columns), edge_index, phi_unit)
+
+    def _columns(self, graph: Graph) -> list[tuple[str, float]]:
+        own = graph.feature_names
+        if beyond := [each for each in self.features or () if isinstance(each, int) and each >= len(own)]:
+            raise EventError(
+                f"features: there is no position {beyond[0]}, the graph's node features being {', '.join(own)}; "
+                "count from 0, or give names such as eta"
+            )
+        names = [own[each] if isinstance(each, int) else each for each in self.features or own]
+        if problem := scales_problem(names, self.scales):
+            raise EventError(problem)
+        if isinstance(self.scales, Mapping):
+            return [(name, self.scales.get(name, 1.0)) for name in names]
+        return list(zip(names, self.scales or [1.0] * len(names), strict=True))
+
+
+def scales_problem(features: Sequence[str | int], scales: Sequence[float] | Mapping[str, float] | None) -> str | None:
+    listed = ", ".join(map(str, features))
+    if isinstance(scales, Mapping):
+        unknown = [name for name in scales if name not in (*features, *_CYLINDRICAL)]
+        if unknown and all(isinstance(each, str) for each in features):
+            return f"scales: '{unknown[0]}' is not among the features ({listed}); add it to `features`, or remove it"
+    elif scales is not None and len(scales) != len(features):
+        return f"there are {len(scales)} scales for the {len(features)} features {listed}; give one scale for each"
+    return None
+
+
+def _scaled_matrix(graph: Graph, columns: Sequence[tuple[str, float]]) -> Tensor:
+    matrix = torch.empty((graph.num_nodes, len(columns)), dtype=torch.float32, device=graph.hits.device.torch)
+    for place, (name, _) in enumerate(columns):
+        matrix[:, place] = hit_column(graph, name)
+    return matrix.div_(matrix.new_tensor([scale for _, scale in columns]))
+
+
+def acts_edge_features(nodes: Tensor, edge_index: Tensor, phi_unit: float = math.pi) -> Tensor:
+    """[E,6] in EDGE_FEATURE_NAMES: target minus source, of [N,4] scaled r, phi, z, eta. Phi counts `phi_unit` rad."""
+    source, target = nodes.index_select(0, edge_index[0]), nodes.index_select(0, edge_index[1])
+    dr, dphi, dz, deta = (target - source).unbind(1)
+    half_turn = math.pi / abs(phi_unit)
+    dphi = torch.where(
+        dphi > half_turn, dphi - 2 * half_turn, torch.where(dphi < -half_turn, dphi + 2 * half_turn, dphi)
+    )
+    slope = torch.where(dr == 0, 0.0, (dphi / dr).clamp(-_STEEPEST_PHI_SLOPE, _STEEPEST_PHI_SLOPE))
+    return torch.stack([dr, dphi, dz, deta, slope, slope * (source[:, 0] + target[:, 0]) / 2], dim=1)
+
+
+def without_unused_nodes(nodes: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
+    """The rows of the nodes that have an edge, in order, and the edges renumbered to match."""
+    is_used = torch.zeros(len(nodes), dtype=torch.bool, device=nodes.device)
+    is_used[edge_index.flatten()] = True
+    return nodes[is_used], (is_used.cumsum(0) - 1)[edge_index]

@@ -1,0 +1,97 @@
+"""Models that torch runs: a TorchScript file, a torch.export file, or a module made in Python."""
+
+import copy
+import inspect
+import logging
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from gnnpipe.models.outside.model import CARRIED_KEY, Declared, OutsideModel
+from gnnpipe.tensor import ExecutionContext
+
+
+class ModuleModel(OutsideModel):
+    """A module, scripted or not, in evaluation mode."""
+
+    def __init__(self, source: object, module: torch.nn.Module, context: ExecutionContext, carried: str = "") -> None:
+        self._module = module.eval().to(context.device.torch)
+        self._on_cpu: torch.nn.Module | None = None
+        most, required = _input_counts(module)
+        is_double = {parameter.dtype for parameter in module.parameters()} == {torch.float64}
+        super().__init__(source, [Declared(torch.float64 if is_double else None)] * most, required, carried)
+
+    def _run(self, context: ExecutionContext, tensors: list[torch.Tensor]) -> object:
+        # TorchScript rewrites a model after its first calls, which would make scores depend on the events' order.
+        with torch.jit.optimized_execution(False):
+            if self._on_cpu is None:
+                try:
+                    return self._module(*tensors)
+                except RuntimeError as error:
+                    if not context.device.is_cuda or "same device" not in str(error):
+                        raise
+                    self._on_cpu = copy.deepcopy(self._module).cpu()
+            self._note_fallback("it makes tensors there, as a model does that was traced on the CPU")
+            return self._on_cpu(*(tensor.cpu() for tensor in tensors))
+
+
+def _input_counts(module: torch.nn.Module) -> tuple[int, int]:
+    """How many positional inputs it can take, and how many it must have."""
+    if isinstance(module, torch.jit.ScriptModule):
+        arguments = [each for each in module.forward.schema.arguments[1:] if not each.kwarg_only]  # type: ignore[attr-defined]
+        # None will do for an input such as `edge_attr: Optional[Tensor]` only if that is its default.
+        return len(arguments), sum(not each.has_default_value() for each in arguments)
+    parameters = inspect.signature(module.forward).parameters.values()
+    positional = [each for each in parameters if each.kind in (each.POSITIONAL_ONLY, each.POSITIONAL_OR_KEYWORD)]
+    takes_more = any(each.kind == each.VAR_POSITIONAL for each in parameters)
+    return len(positional) + 3 * takes_more, sum(each.default is each.empty for each in positional)
+
+
+def load_torchscript(path: Path, context: ExecutionContext) -> OutsideModel:
+    extras: dict[str, Any] = {CARRIED_KEY: b""}
+    with quietly(), path.open("rb") as file:
+        module = torch.jit.load(file, map_location=context.device.torch, _extra_files=extras)
+    return ModuleModel(path, module, context, extras[CARRIED_KEY].decode())
+
+
+class ExportedModel(OutsideModel):
+    def __init__(self, path: Path, context: ExecutionContext) -> None:
+        from torch.export.passes import move_to_device_pass
+
+        extras = {CARRIED_KEY: ""}
+        with quietly(), path.open("rb") as file:  # By name, it would have to end in .pt2.
+            program = move_to_device_pass(torch.export.load(file, extra_files=extras), context.device.torch)
+            self._function: Callable[..., object] = program.module()
+        self._layout = program.call_spec.in_spec
+        examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
+        # An argument that was not a tensor is a constant, which must be passed again.
+        self._arguments = [examples.get(name, name) for name in program.graph_signature.user_inputs]
+        inputs = [
+            Declared(each.dtype, tuple(size if type(size) is int else None for size in each.shape))
+            for each in self._arguments
+            if isinstance(each, torch.Tensor)
+        ]
+        super().__init__(path, inputs, len(inputs), extras[CARRIED_KEY])
+
+    def _run(self, context: ExecutionContext, tensors: list[torch.Tensor]) -> object:
+        given = iter(tensors)
+        leaves = [next(given) if isinstance(each, torch.Tensor) else each for each in self._arguments]
+        arguments, keywords = self._layout.unflatten(leaves)
+        return self._function(*arguments, **keywords)
+
+
+@contextmanager
+def quietly() -> Iterator[None]:
+    """Without torch's deprecation warnings and logged tracebacks, which a user of the file can do nothing about."""
+    logger = logging.getLogger("torch.export")
+    level = logger.level
+    logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logger.setLevel(level)
