@@ -26,11 +26,15 @@ def upload_windows(layer_count: int, pairs: Array, bounds: Array, context: Execu
 
 @dataclass(frozen=True)
 class WindowsModel:
-    """`bounds` has a row of WINDOW_COLUMNS for each of the gate's pairs. `shape_limits` is [L+1,axis,2]."""
+    """`bounds` has a row of WINDOW_COLUMNS for each of the gate's pairs. `shape_limits` is [L+1,axis,2].
+
+    `extents` is [L,4]: each layer's lowest and highest r, then z. Without it, events are not checked against them.
+    """
 
     bounds: Array
     shape_limits: Array
     gate: GateModel
+    extents: Array | None = None
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {
@@ -39,6 +43,8 @@ class WindowsModel:
             "shape_limits": self.shape_limits,
             **self.gate.arrays(),
         }
+        if self.extents is not None:
+            arrays["extents"] = self.extents
         with atomic_file(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -48,7 +54,11 @@ class WindowsModel:
             check_version(path, int(arrays["version"]), VERSION)
             gate = GateModel.from_arrays(arrays)
             bounds = checked_array(arrays, "bounds", np.float32, (len(gate.pairs), len(WINDOW_COLUMNS)))
-            return cls(bounds, checked_array(arrays, "shape_limits", np.float32, (len(gate.layers) + 1, 2, 2)), gate)
+            limits = checked_array(arrays, "shape_limits", np.float32, (len(gate.layers) + 1, 2, 2))
+            extents = (
+                checked_array(arrays, "extents", np.float64, (len(gate.layers), 4)) if "extents" in arrays else None
+            )
+            return cls(bounds, limits, gate, extents)
 
     def upload(self, context: ExecutionContext) -> Windows:
         return upload_windows(len(self.gate.layers), self.gate.pairs, self.bounds, context)

@@ -11,6 +11,7 @@ from gnnpipe.kernels.shapes import has_shapes, packed_shapes
 from gnnpipe.kernels.triplets import Gate
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Gives, Needs, Stage
+from gnnpipe.stages.layer_extents import note_misplaced_hits
 from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.stages.unknown_layers import note_unknown_layers
 from gnnpipe.tensor import ExecutionContext, Tensor
@@ -31,11 +32,17 @@ class LayerGraph(Stage):
     type = "layer_graph"
 
     windows: Path
+    """The .npz file that `gnnpipe train` wrote: the layers, a window for each pair of them, and the triplet gate."""
     hits: Literal["all", "unused"] = "all"
+    """`unused` takes only the hits that have no track yet, and so begins a further pass."""
     shapes: bool = True
+    """Drop the edges whose direction does not fit their clusters' shapes, where the event has those."""
     gate: bool = True
+    """Drop the edges that no other edge continues with a small kink."""
     train: WindowsTraining | None = None
+    """How `gnnpipe train` fits the windows and the gate."""
 
+    _model: WindowsModel = PrivateAttr()
     _windows: Windows = PrivateAttr()
     _shape_limits: Tensor = PrivateAttr()
     _gate: Gate = PrivateAttr()
@@ -49,13 +56,15 @@ class LayerGraph(Stage):
         return Gives(edges=True)
 
     def load(self, context: ExecutionContext) -> None:
-        model = WindowsModel.load(self.windows)
+        model = self._model = WindowsModel.load(self.windows)
         self._windows, self._gate = model.upload(context), model.gate.upload(context)
         self._shape_limits = context.upload(model.shape_limits)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         hits = locate_hits(context, graph.hits, self._gate.layers)
         note_unknown_layers(hits, self.windows)
+        if self.hits == "all" and self._model.extents is not None:
+            note_misplaced_hits(hits, self._model.gate.layers, self._model.extents, self.windows, context)
         taken, check = graph.track_id if self.hits == "unused" else None, None
         if self.shapes and has_shapes(graph.hits):
             check = ShapeCheck(packed_shapes(context, graph.hits, hits.layer, self._gate.response), self._shape_limits)

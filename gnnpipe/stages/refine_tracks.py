@@ -18,8 +18,11 @@ class RefineTracks(TrackStage):
     type = "refine_tracks"
 
     rounds: int = Field(default=3, ge=0, le=100)
+    """How often hits are moved. With 0, tracks are only rejected."""
     min_hits: int = Field(default=FEWEST_HITS, ge=FEWEST_HITS, lt=2**31)
+    """Shorter tracks are rejected."""
     min_quality: float = Field(default=0.3, ge=0, lt=1)
+    """Tracks that are less likely than this to match a particle are rejected. Raise it for fewer fakes."""
 
     _link_weights: Tensor = PrivateAttr()
 

@@ -6,9 +6,11 @@ from pydantic import Field, PrivateAttr, field_validator
 
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.layers import LOCATING_COLUMNS
+from gnnpipe.kernels.propagation import R_LOW
 from gnnpipe.kernels.refinement import Refinement, Tracker
-from gnnpipe.models.track_model import TrackModel
+from gnnpipe.models.track_model import DetectorModel, TrackModel
 from gnnpipe.stages.base import Gives, Needs, Settings, Stage
+from gnnpipe.stages.layer_extents import note_misplaced_hits
 from gnnpipe.stages.unknown_layers import note_unknown_layers
 from gnnpipe.tensor import ExecutionContext, Tensor
 
@@ -22,10 +24,13 @@ class TrackTraining(Settings):
 
 class TrackStage(Stage):
     model: Path
+    """The .npz file that `gnnpipe train` wrote: the detector as the fit sees it, and the small networks."""
     field: float
-    """Bz at the origin, in tesla."""
+    """Bz at the origin, in tesla. Training replaces it if the particles' true momenta show another."""
     train: TrackTraining | None = None
+    """How `gnnpipe train` fits the model."""
 
+    _detector: DetectorModel = PrivateAttr()
     _tracker: Tracker = PrivateAttr()
     _track_weights: Tensor = PrivateAttr()
 
@@ -45,11 +50,13 @@ class TrackStage(Stage):
         return Gives(tracks=True)
 
     def _upload(self, model: TrackModel, context: ExecutionContext) -> None:
-        self._tracker = model.detector.upload(self.field, context)
+        self._detector, self._tracker = model.detector, model.detector.upload(self.field, context)
         self._track_weights = context.upload(model.track_weights)
 
     def _begin(self, graph: Graph, context: ExecutionContext) -> Refinement:
         assert graph.track_id is not None
         refinement = Refinement(context, graph.hits, graph.track_id, self._tracker)
         note_unknown_layers(refinement.hits, self.model)
+        extents = self._detector.layers[0, :-1, R_LOW:]
+        note_misplaced_hits(refinement.hits, self._detector.keys, extents, self.model, context)
         return refinement
