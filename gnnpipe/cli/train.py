@@ -1,5 +1,6 @@
 """`gnnpipe train`."""
 
+import json
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -8,6 +9,8 @@ import click
 
 if TYPE_CHECKING:
     from rich.progress import Progress
+
+_OWN = "CONFIG"
 
 
 class _Reporter:
@@ -31,16 +34,23 @@ class _Reporter:
 
 @click.command("train", short_help="Learn a config's models and cuts.")
 @click.argument("config_file", metavar="CONFIG")
-@click.option("--input", "events", metavar="PATH", help="Events with truth.  [default: the config's]")
+@click.option("--input", "path", metavar="PATH", help="Events with truth.  [default: the config's]")
+@click.option("--events", metavar="0-7,12", help="Only the events of these numbers.  [default: all]")
 @click.option("--output", metavar="DIR", required=True, help="Where the models and their config.yaml go.")
+@click.option(
+    "--start-from", "--init", "--init-from", "start_from", metavar="CONFIG", is_flag=False, flag_value=_OWN,
+    help="Start from the weights of a shipped config, a config file or a training's folder; alone, from CONFIG's own.",
+)  # fmt: skip
 @click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: train.seed=1")
 @click.option("--overwrite", is_flag=True, help="Start afresh, replacing an earlier training in DIR.")
 def command(
     config_file: str,
+    path: str | None,
     events: str | None,
     output: str,
+    start_from: str | None,
     device: str | None,
     threads: int | None,
     overrides: tuple[str, ...],
@@ -58,8 +68,10 @@ def command(
     from gnnpipe.tensor.heap import keep_freed_memory
     from gnnpipe.training.driver import train
 
-    config = load_config(config_file, overrides)
-    source = config.input if events is None else events
+    chosen = {"events": events, "train.start_from": config_file if start_from == _OWN else start_from}
+    quoted = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items() if value is not None]
+    config = load_config(config_file, [*overrides, *quoted])
+    source = config.input if path is None else path
     if not source or not output:
         raise click.UsageError("Give the events with --input, and a folder with --output.")
     if threads := threads or config.threads:

@@ -14,6 +14,7 @@ from gnnpipe.training.descent import descend
 from gnnpipe.training.gate import fit_gate, known_layers, layer_pairs
 from gnnpipe.training.job import Job
 from gnnpipe.training.sectors import Sector, sector_count, sectors
+from gnnpipe.training.warm_start import RATE_SHARE, adapted_network
 
 _MOST_STORED_EDGES = 9_000_000  # About 3 GB of sectors.
 _NEVER = -20.0
@@ -23,15 +24,22 @@ def train_classifier(stage: EdgeClassifier, job: Job) -> EdgeClassifier:
     settings = stage.train or ClassifierTraining()
     gate = _fit_gate(settings, job)
     batches = _batches(gate, settings, job)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(job.seed)
-        network = LineGraphNetwork(settings.width, settings.rounds, len(gate.pairs))
+    if isinstance(job.start, EdgeClassifier):
+        network = adapted_network(ClassifierModel.load(job.start.model), gate)
+        size = f"width {len(network.embed)}, {len(network.rounds)} rounds"
+        job.reporter.say(f"{job.label}: starting from {job.start.model.name} ({size})")
+        settings = settings.model_copy(update={"learning_rate": RATE_SHARE * settings.learning_rate})
+    else:
+        with torch.random.fork_rng(devices=[]):
+            torch.default_generator.manual_seed(job.seed)
+            network = LineGraphNetwork(settings.width, settings.rounds, len(gate.pairs))
     network.to(job.context.device.torch)
 
     if batches:
-        _calibrate(network, batches)
+        if job.start is None:
+            _calibrate(network, batches)
         descend(network, batches, settings, job)
-    else:
+    elif job.start is None:
         job.reporter.say(f"{job.label}: warning: no labelled edges reach it, so it will reject every edge")
         torch.nn.init.zeros_(network.logit)
         torch.nn.init.constant_(network.logit_bias, _NEVER)
@@ -41,12 +49,12 @@ def train_classifier(stage: EdgeClassifier, job: Job) -> EdgeClassifier:
 
 def _fit_gate(settings: ClassifierTraining, job: Job) -> GateModel:
     layers, edges, pairs = known_layers(job.training, job.context), [], []
-    for example in job.training:
+    for example in job.distinct:
         present = job.context.download(example.graph.edge_index)
         pure = present[:, example.targets(present)[0]]
         edges.append(np.ascontiguousarray(pure[:, example.chosen(settings)[pure[0]]]))
         pairs.append(layer_pairs(example, pure, layers, job.context))
-    return fit_gate(job.training, edges, layers, np.unique(np.concatenate(pairs), axis=0), settings, job.context)
+    return fit_gate(job.distinct, edges, layers, np.unique(np.concatenate(pairs), axis=0), settings, job.context)
 
 
 def _batches(gate: GateModel, settings: ClassifierTraining, job: Job) -> list[Sector]:

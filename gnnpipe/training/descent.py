@@ -2,6 +2,7 @@
 
 import math
 import time
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -27,9 +28,21 @@ def descend(network: LineGraphNetwork, batches: list[Sector], settings: Classifi
     steps = min(math.ceil(settings.epochs * len(batches)), settings.max_steps)
     rng = np.random.default_rng(job.seed)
     order = np.concatenate([rng.permutation(len(batches)) for _ in range(math.ceil(steps / len(batches)))])
+    attention: Attend = attend if job.context.uses_twins else compiled_attend(job.context)
+
+    def loss_at(step: int) -> torch.Tensor:
+        batch = batches[order[step]]
+        return edge_loss(network(batch.graph, attention), batch.pure, batch.weight)
+
+    minimise(network, loss_at, steps, settings.learning_rate, job)
+
+
+def minimise(
+    network: torch.nn.Module, loss_at: Callable[[int], torch.Tensor], steps: int, learning_rate: float, job: Job
+) -> None:
+    """`loss_at(step)` must depend on nothing but the step and the weights, so that a checkpoint can be resumed."""
     optimizers = _optimizers(network)
     parts: list[torch.nn.Module | torch.optim.Optimizer] = [network, *optimizers]
-    attention: Attend = attend if job.context.uses_twins else compiled_attend(job.context)
 
     first = 0
     if job.checkpoint.exists():
@@ -40,13 +53,12 @@ def descend(network: LineGraphNetwork, batches: list[Sector], settings: Classifi
 
     saved, recent = time.monotonic(), math.nan
     for step in range(first, steps):
-        batch = batches[order[step]]
-        loss = edge_loss(network(batch.graph, attention), batch.pure, batch.weight)
+        loss = loss_at(step)
         network.zero_grad()
         loss.backward()
         if not (loss + torch.nn.utils.clip_grad_norm_(network.parameters(), 1.0)).isfinite():
             raise GnnpipeError(f"{job.label}: the loss is not finite at step {step}; lower train.learning_rate")
-        rate = settings.learning_rate * min(1, (step + 1) / (_WARM_UP * steps), (1 - step / steps) / _COOL_DOWN)
+        rate = learning_rate * min(1, (step + 1) / (_WARM_UP * steps), (1 - step / steps) / _COOL_DOWN)
         for optimizer in optimizers:
             optimizer.param_groups[0]["lr"] = rate
             optimizer.step()
@@ -59,7 +71,7 @@ def descend(network: LineGraphNetwork, batches: list[Sector], settings: Classifi
         job.reporter.advance(f"{job.label}: loss {recent:.4f}", step + 1, steps)
 
 
-def _optimizers(network: LineGraphNetwork) -> list[torch.optim.Optimizer]:
+def _optimizers(network: torch.nn.Module) -> list[torch.optim.Optimizer]:
     """Muon for the dense layers, where it needs far fewer steps than Adam; Adam for the rest."""
     dense: list[torch.Tensor] = []
     others: list[torch.Tensor] = []

@@ -32,7 +32,7 @@ from gnnpipe.kernels.track_fit import innovations, misfits, track_hits
 from gnnpipe.models.track_model import DetectorModel, upload_conditions
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
-from gnnpipe.training.gate import known_layers
+from gnnpipe.training.gate import known_extents, known_layers
 from gnnpipe.training.shapes import fit_response
 from gnnpipe.truth import NOISE
 
@@ -143,9 +143,7 @@ def fit_detector(examples: Sequence[Example], field: float, label: str, context:
     keys = known_layers(examples, context)
     located = [locate_hits(context, example.graph.hits, context.upload(keys)) for example in examples]
     hits = [context.download_all([each.points, each.layer]) for each in located]
-    points, layer = (np.concatenate(part) for part in zip(*hits, strict=True))
-    extents = _extents(points, layer, len(keys))
-    sample = _sample(examples, hits)
+    extents, sample = known_extents(examples, keys, context), _sample(examples, hits)
     if len(sample.event) < _FEWEST_TRACKS:
         raise ConfigError(
             f"{label}: the events have {len(sample.event)} particles from the beam line with {_FEWEST_HITS} hits or "
@@ -201,12 +199,6 @@ def _tables(values: Array, extents: Array) -> tuple[Array, Array]:
     physics[:LOSS], physics[LOSS] = np.exp(physics[:LOSS]), physics[LOSS] * _LOSS_UNIT
     physics[LENGTH] = max(np.abs(extents).max(), 1)
     return layers, physics
-
-
-def _extents(points: Array, layer: Array, count: int) -> Array:
-    """[L,4]: the lowest and highest r, then z."""
-    within = (points[layer == each, 3:1:-1] for each in range(count))
-    return np.array([np.column_stack([own.min(axis=0), own.max(axis=0)]).ravel() for own in within], np.float64)
 
 
 def _sample(examples: Sequence[Example], hits: Sequence[Sequence[Array]]) -> _Sample:

@@ -9,10 +9,10 @@ import numpy as np
 
 from gnnpipe.config import Config, save_config
 from gnnpipe.config.names import stage_label
-from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.errors import ConfigError
+from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.io.labelled import LabelledSource, find_labelled
-from gnnpipe.io.trackml import part_files
+from gnnpipe.io.labelled import LabelledSource
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.score_cut import ScoreCut
@@ -22,7 +22,9 @@ from gnnpipe.training.cuts import builder_chain
 from gnnpipe.training.examples import Example
 from gnnpipe.training.folder import TrainingFolder, digest, relocated
 from gnnpipe.training.job import Job, Reporter
+from gnnpipe.training.sample import chosen_sources, read_sample
 from gnnpipe.training.trainers import TRAINERS
+from gnnpipe.training.warm_start import earlier_stages
 
 
 def train(
@@ -32,23 +34,17 @@ def train(
     settings = config.train or TrainingRun()
     labels = [stage_label(position, stage) for position, stage in enumerate(config.stages)]
     _check(config, labels, context)
-    sources = find_labelled(events, config.detector)
-    if len(sources) > settings.max_events:
-        reporter.say(f"Using the first {settings.max_events} of {len(sources)} events; train.max_events sets that.")
-        sources = sources[: settings.max_events]
+    starts = earlier_stages(config.stages, settings.start_from)
+    for start, original in zip(starts, config.stages, strict=True):
+        if start is not None and _learns(original):
+            start.model_copy().load(context)
+    sources = chosen_sources(config, events, settings, reporter)
     stages = relocated(config.stages, output.resolve())
-    files = [
-        file
-        for each in sources
-        for part in ("hits", "cells", "truth", "particles")
-        for file in part_files(each.path, part)
-    ]
-    geometry = {file for each in sources if (file := each.geometry.file_for(each.path))}
-    folder = TrainingFolder(output, config, stages, digest(files), digest(sorted(geometry)), overwrite)
+    folder = TrainingFolder(output, config, stages, _provenance(sources, starts), overwrite)
 
     with context:
-        examples = _read(sources, settings, config.stages[0], context, reporter)
-        training, held_out = _split(len(examples), settings, reporter)
+        sample = read_sample(sources, config, settings, context, reporter)
+        examples, training, held_out = sample.examples, sample.training, sample.held_out
         for position, (original, label) in enumerate(zip(config.stages, labels, strict=True)):
             planned = stages[position]
             stage = folder.finished(position, planned)
@@ -56,7 +52,7 @@ def train(
                 job = Job(
                     label, [examples[i] for i in training], [examples[i] for i in held_out],
                     tuple(stages[position + 1 :]), settings.seed * 1000 + position, folder.checkpoint(position),
-                    context, reporter,
+                    context, reporter, starts[position],
                 )  # fmt: skip
                 stage = TRAINERS[type(planned)](planned, job)
                 del job
@@ -69,7 +65,8 @@ def train(
             if stage.gives.edges or isinstance(stage, ScoreCut):
                 reporter.say(f"{label}: held out: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
 
-    trained = {"stages": tuple(stages), "input": None, "output": None, "from_stage": None}
+    trained: dict[str, Any] = {"stages": tuple(stages), "input": None, "output": None, "from_stage": None}
+    trained |= {"events": None, "train": config.train and config.train.model_copy(update={"start_from": None})}
     save_config(config.model_copy(update=trained), folder.config_path)
     return folder.config_path
 
@@ -83,7 +80,10 @@ def _learns(stage: Stage) -> bool:
 def _check(config: Config, labels: list[str], context: ExecutionContext) -> None:
     """Find now what would otherwise end the training half way."""
     if config.stages[0].needs.edges or config.stages[0].needs.tracks:
-        raise ConfigError(f"{labels[0]} needs a graph, but training starts from hits; put a layer_graph first")
+        raise ConfigError(
+            f"{labels[0]} needs a graph, but training starts from hits; "
+            "put a layer_graph, metric_learning or module_map first"
+        )
     for position, (stage, label) in enumerate(zip(config.stages, labels, strict=True)):
         if isinstance(stage, ScoreCut) and stage.train is not None and stage.train.efficiency is None:
             builder_chain(config.stages[position + 1 :], label)
@@ -91,31 +91,15 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
             stage.model_copy().load(context)
 
 
-def _read(
-    sources: list[LabelledSource], settings: TrainingRun, first: Stage, context: ExecutionContext, reporter: Reporter
-) -> list[Example]:
-    examples = []
-    dropped = np.random.default_rng([settings.seed, 1]).permutation(len(sources)) < int(
-        settings.drop_shapes * len(sources)
-    )
-    for source, without_shapes in zip(sources, dropped, strict=True):
-        try:
-            examples.append(Example.read(source, settings.volumes, not without_shapes, context))
-            if missing := [name for name in first.needs.columns if name not in examples[-1].graph.hits]:
-                raise EventError(f"{source.path} has no column {missing[0]}, which {first.type} needs")
-        except EventError as error:
-            raise EventError(f"{source.name}: {error}. Mend this event or leave it out.") from error
-        reporter.advance("reading events", len(examples), len(sources))
-    return examples
-
-
-def _split(count: int, settings: TrainingRun, reporter: Reporter) -> tuple[list[int], list[int]]:
-    if count == 1:
-        reporter.say("Warning: with one event, none can be held out: the cuts and figures will be too optimistic.")
-        return [0], [0]
-    order = np.random.default_rng(settings.seed).permutation(count).tolist()
-    held_out = min(max(round(settings.held_out * count), 1), count - 1)
-    return sorted(order[held_out:]), sorted(order[:held_out])
+def _provenance(sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
+    """What a training depends on besides its config."""
+    files = dict.fromkeys(file for source in sources for file in source.files())
+    geometry = {file for source in sources if (file := source.geometry.file_for(source.path))}
+    return {
+        "events": f"{EventRanges.of(source.number for source in sources)}: {digest(list(files))}",
+        "geometry": digest(sorted(geometry)),
+        "starting weights": digest([file for start in starts if start for file in start.files.values()]),
+    }
 
 
 def _copied(original: Stage, planned: Stage, label: str, reporter: Reporter) -> Stage:
@@ -143,7 +127,8 @@ def _edge_figures(examples: list[Example], context: ExecutionContext) -> dict[st
         unused = example.unused(context)
         edges, pure, judged = edges + len(weight), pure + is_pure.sum(), judged + (weight > 0).sum()
         candidates = edge_index[:, is_pure]
-        found += (example.are_true(candidates) & unused[candidates].all(axis=0)).sum()
+        true = candidates[:, example.are_true(candidates) & unused[candidates].all(axis=0)]
+        found += len(np.unique(true.min(axis=0) * len(unused) + true.max(axis=0)))
         wanted += unused[example.true_edges].all(axis=0).sum()
     shares = {"efficiency": (found, wanted), "purity": (pure, judged)}
     return {"edges": edges // len(examples)} | {key: round(a / b, 4) if b else None for key, (a, b) in shares.items()}

@@ -13,6 +13,7 @@ from gnnpipe.io.arrays import rows_of
 from gnnpipe.io.labelled import LabelledSource
 from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.circles import Circles
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
 # Soft tracks are the many, but hard ones are what physicists need: a hit counts up to this much more at high pT.
@@ -21,7 +22,11 @@ _PT_KNOTS, _IMPORTANCE = (0.5, 2.0), (1.0, 4.0)
 
 @dataclass(frozen=True)
 class Example:
-    """Truth by node. `particle` is NOISE, UNLABELLED or counts from 1; `pt` and `radius` are NaN where unknown."""
+    """Truth by node. `particle` is NOISE, UNLABELLED or counts from 1; `pt` and `radius` are NaN where unknown.
+
+    `fields` holds the Bz that each hard particle's path and true momentum imply. A copy is made of rotated and mirrored
+    events, and its module numbers mean nothing; it is a repeat if its tracks are also in another example.
+    """
 
     name: str
     graph: Graph
@@ -29,11 +34,18 @@ class Example:
     pt: Array
     radius: Array
     true_edges: Array
+    r: Array
+    fields: Array
+    is_pt_estimated: bool = False
+    is_copy: bool = False
+    is_repeat: bool = False
 
     @classmethod
     def read(
-        cls, source: LabelledSource, volumes: list[int] | None, with_cells: bool, context: ExecutionContext
-    ) -> Self:
+        cls, source: LabelledSource, volumes: list[int] | None, with_cells: bool, context: ExecutionContext,
+        field: float | None = None,
+    ) -> Self:  # fmt: skip
+        """Where the truth has no vertices at all, or no momenta, they are estimated: the latter only with a `field`."""
         event, truth = source.read(with_cells=with_cells)
         if volumes is not None:
             event, truth = _within(volumes, event, truth)
@@ -41,14 +53,20 @@ class Example:
         rows = rows_of(context.download(graph.hits["hit_id"]), truth.hit_id)
         ids = truth.particle_id[rows]
         listed = np.where(ids > NOISE, rows_of(ids, truth.particles.particle_id), -1)
-        return cls(
-            name=source.name,
-            graph=graph,
-            particle=np.where(ids > NOISE, np.unique(ids, return_inverse=True)[1] + 1, ids.clip(UNLABELLED)),
-            pt=np.append(truth.particles.pt, np.nan)[listed],
-            radius=np.append(truth.particles.production_radius, np.nan)[listed],
-            true_edges=np.argsort(rows)[true_edges(event, truth)],
-        )
+        particle = numbered(ids)
+        known = truth.particles.pt, truth.particles.production_radius, truth.particles.charge
+        pt, radius, charge = (np.append(values, np.nan)[listed] for values in known)
+        edges = np.argsort(rows)[true_edges(event, truth)]
+        x, y, r = context.download_all([graph.hits[name] for name in ("x", "y", "r")])
+        circles = Circles.of(x, y, particle, edges)
+        if np.isnan(radius).all():
+            radius = circles.production_radius()[particle.clip(NOISE)]
+        fields = circles.fields(particle, charge * pt, radius)
+        if field and edges.size and np.isnan(pt).all():
+            return cls(
+                source.name, graph, particle, circles.pt(field)[particle.clip(NOISE)], radius, edges, r, fields, True
+            )
+        return cls(source.name, graph, particle, pt, radius, edges, r, fields)
 
     @property
     def importance(self) -> Array:
@@ -61,11 +79,15 @@ class Example:
 
     def chosen(self, settings: GateTraining) -> Array:
         """Which hits belong to the particles that a stage is to be fitted to."""
-        return (self.pt >= settings.min_pt) & (self.radius <= settings.max_production_radius)
+        return (np.nan_to_num(self.pt) >= settings.min_pt) & (self.radius <= settings.max_production_radius)
 
     def are_true(self, edge_index: Array) -> Array:
-        key = [len(self.particle), 1]
-        return rows_of(key @ edge_index, key @ self.true_edges) >= 0
+        """An edge that points inwards may also be a true one reversed."""
+        key = np.array([len(self.particle), 1])
+        wanted, inwards = key @ self.true_edges, self.r[edge_index[1]] <= self.r[edge_index[0]]
+        found: Array = rows_of(key @ edge_index, wanted) >= 0
+        found[inwards] |= rows_of(key[::-1] @ edge_index[:, inwards], wanted) >= 0
+        return found
 
     def targets(self, edge_index: Array) -> tuple[Array, Array]:
         """Whether each edge joins two hits of one particle, and its weight in the loss: 0 at an unlabelled hit."""
@@ -73,6 +95,11 @@ class Example:
         pure = (source == target) & (source > NOISE)
         weight = np.where(pure, self.importance[edge_index[0]], np.float32(1))
         return pure, weight * ((source != UNLABELLED) & (target != UNLABELLED))
+
+
+def numbered(ids: Array) -> Array:
+    """Particles' ids as numbers from 1 to at most the count of hits."""
+    return np.where(ids > NOISE, np.unique(ids, return_inverse=True)[1] + 1, ids.clip(UNLABELLED))
 
 
 def _within(volumes: list[int], event: Event, truth: Truth) -> tuple[Event, Truth]:

@@ -12,7 +12,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.stages.base import Stage
 
-VERSION = 1
+VERSION = 2
 
 
 def digest(paths: Sequence[Path]) -> str:
@@ -39,18 +39,18 @@ def relocated(stages: Sequence[Stage], folder: Path) -> list[Stage]:
 
 
 class TrainingFolder:
-    """Resumes only the same training: the same stages, settings, events and module geometry."""
+    """Resumes only the same training: the same stages, settings, events, module geometry and starting weights."""
 
     def __init__(
-        self, path: Path, config: Config, stages: Sequence[Stage], events: str, geometry: str, overwrite: bool
+        self, path: Path, config: Config, stages: Sequence[Stage], provenance: dict[str, str], overwrite: bool
     ) -> None:
         self.config_path, self._record_path = path / "config.yaml", path / "training.json"
         self._path = path
         identity = {
             "stages": [stage_data(stage, lambda file: file.name) for stage in stages],
-            "train": config.train and config.train.model_dump(),
-            "events": events,
-            "geometry": geometry,
+            "train": config.train and config.train.model_dump(exclude={"start_from"}),
+            "table": (table := getattr(config, "table", None)) and table.model_dump(mode="json"),
+            **provenance,
         }
         self._record: dict[str, Any] = {"version": VERSION, **identity, "finished": {}}
         ours = [self.config_path, self._record_path, *(file for stage in stages for file in stage.files.values())]

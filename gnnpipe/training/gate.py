@@ -9,6 +9,7 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.layers import layer_keys, locate_hits
 from gnnpipe.kernels.triplets import SOURCE, TARGET, bearings_by_edge
 from gnnpipe.models.gate import GateModel
+from gnnpipe.stages.layer_extents import measure_extents
 from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
@@ -23,6 +24,14 @@ _NARROWEST_GATE = 9.0
 
 def known_layers(examples: Sequence[Example], context: ExecutionContext) -> Array:
     return np.unique(np.concatenate([np.unique(_layer_keys(example, context)) for example in examples]))
+
+
+def known_extents(examples: Sequence[Example], layers: Array, context: ExecutionContext) -> Array:
+    """[L,4]: the lowest and highest r, then z, of each of the examples' `known_layers`."""
+    r = np.concatenate([example.r for example in examples])
+    z = np.concatenate([context.download(example.graph.hits["z"]) for example in examples])
+    layer = np.searchsorted(layers, np.concatenate([_layer_keys(example, context) for example in examples]))
+    return measure_extents(r, z, layer, len(layers))
 
 
 def layer_pairs(example: Example, edges: Array, layers: Array, context: ExecutionContext) -> Array:

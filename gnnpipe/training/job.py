@@ -17,7 +17,10 @@ class Reporter(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """The examples' graphs are as they reach the stage. `checkpoint` is a file that the trainer may use."""
+    """The examples' graphs are as they reach the stage. `checkpoint` is a file that the trainer may use.
+
+    `start` is the stage of an earlier config whose model files the trainer may begin with.
+    """
 
     label: str
     training: list[Example]
@@ -27,3 +30,9 @@ class Job:
     checkpoint: Path
     context: ExecutionContext
     reporter: Reporter
+    start: Stage | None = None
+
+    @property
+    def distinct(self) -> list[Example]:
+        """The training examples that repeat no other's tracks. A fit that counts its sample takes only these."""
+        return [example for example in self.training if not example.is_repeat]

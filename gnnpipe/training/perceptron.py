@@ -9,6 +9,7 @@ from torch import nn
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import Array
 from gnnpipe.kernels.perceptron import HIDDEN, weight_rows
+from gnnpipe.training.warm_start import RATE_SHARE
 
 _BATCH = 1024
 _LEARNING_RATE = 0.01
@@ -25,13 +26,15 @@ class Cases:
     weights: Array
 
 
-def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str) -> Array:
-    """The weights, with the inputs' scaling folded into the first layer. With no cases, every logit is 1."""
+def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str, start: Array | None = None) -> Array:
+    """The weights, with the inputs' scaling folded into the first layer. With no cases, `start` or a logit of 1."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     inputs, labels, weights = (torch.from_numpy(np.concatenate(column, dtype=np.float32)) for column in columns)
     usable = (inputs.abs() < _FARTHEST).all(dim=1) & (weights > 0)
     inputs, labels, weights = inputs[usable], labels[usable], weights[usable] / weights[usable].mean()
     if not len(inputs):
+        if start is not None:
+            return start
         table = np.zeros((weight_rows(inputs.shape[1]), HIDDEN), np.float32)
         table[-1] = 1
         return table
@@ -43,9 +46,12 @@ def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str) -> Arr
         torch.manual_seed(seed)
         first, second, last = nn.Linear(inputs.shape[1], HIDDEN), nn.Linear(HIDDEN, HIDDEN), nn.Linear(HIDDEN, 1)
         network = nn.Sequential(first, nn.ReLU(), second, nn.ReLU(), last)
+        rate = _LEARNING_RATE if start is None else RATE_SHARE * _LEARNING_RATE
+        if start is not None:
+            _unfold(torch.tensor(start), mean, scale, first, second, last)
         optimizer = torch.optim.AdamW(network.parameters(), weight_decay=_WEIGHT_DECAY, fused=True)
         for step in range(steps):
-            optimizer.param_groups[0]["lr"] = _LEARNING_RATE * min((step + 1) / 30, 1 - step / steps)
+            optimizer.param_groups[0]["lr"] = rate * min((step + 1) / 30, 1 - step / steps)
             rows = torch.randint(len(inputs), (_BATCH,))
             loss = nn.functional.binary_cross_entropy_with_logits(
                 network(inputs[rows])[:, 0], labels[rows], weights[rows]
@@ -68,3 +74,14 @@ def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str) -> Arr
     if not np.isfinite(table).all():
         raise GnnpipeError(f"{label}: the loss is no longer finite; check the events' positions and truth")
     return table
+
+
+@torch.no_grad()
+def _unfold(table: torch.Tensor, mean: torch.Tensor, scale: torch.Tensor, *layers: nn.Linear) -> None:
+    """Set the layers so that they give on scaled inputs what the table gives on plain ones."""
+    first, first_bias, second, second_bias, last, last_bias = table.split([len(mean), 1, HIDDEN, 1, 1, 1])
+    weights = torch.where(scale > 0, first.T / scale, 0), second.T, last
+    biases = first_bias[0] + mean @ first, second_bias[0], last_bias[0, :1]
+    for layer, weight, bias in zip(layers, weights, biases, strict=True):
+        layer.weight.copy_(weight)
+        layer.bias.copy_(bias)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 import numpy as np
 
@@ -14,6 +15,7 @@ from gnnpipe.stages.fit_tracks import FitTracks
 from gnnpipe.stages.refine_tracks import RefineTracks
 from gnnpipe.stages.track_stage import TrackStage, TrackTraining
 from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.circles import measured_field
 from gnnpipe.training.cuts import track_merit
 from gnnpipe.training.detector import fit_detector
 from gnnpipe.training.examples import Example
@@ -24,6 +26,9 @@ from gnnpipe.truth import NOISE, UNLABELLED
 _EASY_SHARE = 0.04  # Of the links that are already judged rightly, only so many are kept.
 _UNMENDED_WEIGHT = 0.1  # The rounds leave few bad tracks to learn from, so the tracks before them count a little.
 _FIRST_EVENTS = 6  # Enough for a first network, which only has to show which links are hard.
+_FIELD_DOUBT = 0.1  # The tracks measure the field along their paths, not at the origin.
+
+FittingStage = TypeVar("FittingStage", bound=TrackStage)
 
 
 @dataclass(frozen=True)
@@ -49,13 +54,14 @@ class _Majorities:
 def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
     """The link network is fitted twice: the second time also to the links that the first one's rounds lead to."""
     context, steps, random = job.context, (stage.train or TrackTraining()).steps, np.random.default_rng(job.seed)
-    detector = _detector(stage, job)
+    stage = _in_true_field(stage, job)
+    detector, (track_start, link_start) = _detector(stage, job), _earlier_weights(job)
     tracker = detector.upload(stage.field, context)
     cases = [
         _link_cases(example, each, each.links(), None, random, context)
         for example, each in _begun(job.training[:_FIRST_EVENTS], tracker, "first links", job)
     ]
-    first = context.upload(fit_perceptron(cases, 1 + steps // 3, job.seed, job.label))
+    first = context.upload(fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, link_start))
 
     cases = []
     for example, each in _begun(job.training, tracker, "links", job):
@@ -64,7 +70,7 @@ def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
             logits = perceptron(context, links.inputs, first)
             cases.append(_link_cases(example, each, links, context.download(logits), random, context))
             each.apply(links, logits)
-    link_weights = fit_perceptron(cases, steps, job.seed, job.label)
+    link_weights = fit_perceptron(cases, steps, job.seed, job.label, link_start)
 
     cases, final = [], context.upload(link_weights)
     for example, each in _begun(job.training, tracker, "tracks", job):
@@ -75,22 +81,44 @@ def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
                 cases.append(replace(unmended, weights=_UNMENDED_WEIGHT * unmended.weights))
             each.apply(links, perceptron(context, links.inputs, final))
         cases.append(_track_cases(example, each, context, by_importance=True))
-    TrackModel(detector, fit_perceptron(cases, 1 + steps // 3, job.seed, job.label), link_weights).save(stage.model)
+    track_weights = fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, track_start)
+    TrackModel(detector, track_weights, link_weights).save(stage.model)
     _report_gain(stage.model_copy(), job)
     return stage
 
 
 def train_fitter(stage: FitTracks, job: Job) -> FitTracks:
+    stage = _in_true_field(stage, job)
     detector, steps = _detector(stage, job), (stage.train or TrackTraining()).steps
     begun = _begun(job.training, detector.upload(stage.field, job.context), "tracks", job)
     cases = [_track_cases(example, each, job.context, by_importance=False) for example, each in begun]
-    TrackModel(detector, fit_perceptron(cases, 1 + steps // 3, job.seed, job.label)).save(stage.model)
+    track_weights = fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, _earlier_weights(job)[0])
+    TrackModel(detector, track_weights).save(stage.model)
     return stage
+
+
+def _in_true_field(stage: FittingStage, job: Job) -> FittingStage:
+    """A config that was written for another detector has that one's field."""
+    field = measured_field(np.concatenate([example.fields for example in (*job.training, *job.held_out)]))
+    if field is None or abs(field - stage.field) < _FIELD_DOUBT * abs(field):
+        return stage
+    field = float(f"{field:.3g}")
+    job.reporter.say(f"{job.label}: the true momenta show a field of {field:g} T, which replaces {stage.field:g} T")
+    return stage.model_copy(update={"field": field})
+
+
+def _earlier_weights(job: Job) -> tuple[Array | None, Array | None]:
+    """Those that judge tracks, and links."""
+    if not isinstance(job.start, TrackStage):
+        return None, None
+    job.reporter.say(f"{job.label}: starting from {job.start.model.name}")
+    model = TrackModel.load(job.start.model, with_links=isinstance(job.start, RefineTracks))
+    return model.track_weights, model.link_weights
 
 
 def _detector(stage: TrackStage, job: Job) -> DetectorModel:
     job.reporter.advance(f"{job.label}: resolutions, scattering and field", 0, 1)
-    return fit_detector(job.training, stage.field, job.label, job.context)
+    return fit_detector(job.distinct, stage.field, job.label, job.context)
 
 
 def _begun(examples: list[Example], tracker: Tracker, activity: str, job: Job) -> Iterator[tuple[Example, Refinement]]:

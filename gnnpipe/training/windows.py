@@ -1,30 +1,35 @@
 """Learn `layer_graph`: which pairs of layers particles cross in succession, and inside what windows."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.doublets import WINDOW_COLUMNS, doublets
+from gnnpipe.kernels.doublets import MAX_Z, MAX_Z0, MIN_Z, MIN_Z0, WINDOW_COLUMNS, doublets
 from gnnpipe.kernels.helix import helices
 from gnnpipe.kernels.layers import locate_hits
 from gnnpipe.models.windows import WindowsModel, upload_windows
 from gnnpipe.stages.layer_graph import LayerGraph, WindowsTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
-from gnnpipe.training.gate import fit_gate, known_layers, layer_pairs
+from gnnpipe.training.gate import fit_gate, known_extents, known_layers, layer_pairs
 from gnnpipe.training.job import Job
 from gnnpipe.training.shapes import shape_limits
 
 _MARGIN = 0.02
 _SLACK = 0.1  # How far one pair's curvature and z0 may reach beyond those of all pairs together.
 _COSTING_EVENTS = 2
+_PROMPT_RADIUS = 1.0
+_VERTEX_SIGMAS = 3.5
 
 
 def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
-    settings, context, examples = stage.train or WindowsTraining(), job.context, job.training
+    settings, context, examples = stage.train or WindowsTraining(), job.context, job.distinct
     layers = known_layers(examples, context)
     edges = [_wanted_edges(example, stage, settings, context) for example in examples]
-    values = np.concatenate([_measure(example, own, context) for example, own in zip(examples, edges, strict=True)])
+    measured = [_measure(example, own, context) for example, own in zip(examples, edges, strict=True)]
+    values = np.concatenate(measured)
     if len(values) == 0 and stage.hits == "all":
         raise ConfigError(
             f"{job.label}: the events have no true edge to learn from; check their truth, "
@@ -40,6 +45,7 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
         overall = _ranges(values, settings.coverage)
         for pair in range(len(pairs)):
             bounds[pair] = _window(values[pair_of_edge == pair], overall, settings.coverage)
+        bounds = _for_any_vertex(bounds, _unseen_vertices(examples, context))
         cost = sum(
             _candidates(example, stage, layers, pairs, bounds, context) for example in examples[:_COSTING_EVENTS]
         )
@@ -47,11 +53,36 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
         pairs, bounds = pairs[keep], bounds[keep]
 
     gate = fit_gate(examples, edges, layers, pairs, settings, context)
-    WindowsModel(bounds, shape_limits(examples, edges, gate, settings.shape_coverage, context), gate).save(
-        stage.windows
-    )
+    limits = shape_limits(examples, edges, gate, settings.shape_coverage, context)
+    model = WindowsModel(bounds, limits, gate, known_extents(examples, layers, context))
     job.reporter.say(f"{job.label}: {len(pairs)} pairs of {len(layers)} layers, from {len(values):,} true edges")
+    if isinstance(job.start, LayerGraph):
+        _keep_the_better(stage, WindowsModel.load(job.start.windows), model, settings, job)
+    else:
+        model.save(stage.windows)
     return stage
+
+
+def _keep_the_better(
+    stage: LayerGraph, earlier: WindowsModel, new: WindowsModel, settings: WindowsTraining, job: Job
+) -> None:
+    """Earlier windows for the same detector have often seen far more tracks than the new ones."""
+    found = []
+    for model in (earlier, new):
+        model.save(stage.windows)
+        trial = stage.model_copy()
+        trial.load(job.context)
+        found.append(0)
+        for example in job.held_out:
+            edges = job.context.download(trial(example.graph, job.context).edge_index)
+            found[-1] += int((example.are_true(edges) & example.chosen(settings)[edges[0]]).sum())
+    if found[0] >= max(found[1], 1):
+        earlier.save(stage.windows)
+    kept = "earlier" if found[0] >= max(found[1], 1) else "new"
+    job.reporter.say(
+        f"{job.label}: the earlier windows find {found[0]:,} held-out true edges, the new ones {found[1]:,}; "
+        f"keeping the {kept}"
+    )
 
 
 def _wanted_edges(example: Example, stage: LayerGraph, settings: WindowsTraining, context: ExecutionContext) -> Array:
@@ -59,8 +90,7 @@ def _wanted_edges(example: Example, stage: LayerGraph, settings: WindowsTraining
     if stage.hits == "unused":
         wanted &= example.unused(context)
     source, target = example.true_edges
-    r = context.download(example.graph.hits["r"])
-    edges: Array = example.true_edges[:, wanted[source] & wanted[target] & (r[target] > r[source])]
+    edges: Array = example.true_edges[:, wanted[source] & wanted[target] & (example.r[target] > example.r[source])]
     return np.ascontiguousarray(edges)
 
 
@@ -90,6 +120,31 @@ def _window(values: Array, overall: Array, coverage: float) -> Array:
     slack = _SLACK * (overall[1] - overall[0])
     low[1:3], high[1:3] = np.maximum(low, overall[0] - slack)[1:3], np.minimum(high, overall[1] + slack)[1:3]
     return np.array([high[0], high[1], low[2], high[2], low[3], high[3], low[4], high[4]])
+
+
+def _unseen_vertices(examples: Sequence[Example], context: ExecutionContext) -> tuple[float, float]:
+    """How far along z, down and up, a new event's collision may lie beyond those of the examples.
+
+    Without pile-up an event shows one z, however many tracks it has. With it, each shows the whole luminous region.
+    """
+    centres, widths = [], []
+    for example in examples:
+        prompt = example.true_edges[:, example.radius[example.true_edges[0]] < _PROMPT_RADIUS]
+        if prompt.size:
+            low, middle, high = np.quantile(_measure(example, prompt, context)[:, 2], [0.25, 0.5, 0.75])
+            centres.append(middle)
+            widths.append(high - low)
+    if len(centres) < 2 or np.std(centres) <= np.median(widths):
+        return 0, 0
+    reach = _VERTEX_SIGMAS * np.std(centres, ddof=1) * (1 + 1 / len(centres))
+    return max(reach + min(centres) - np.mean(centres), 0), max(reach + np.mean(centres) - max(centres), 0)
+
+
+def _for_any_vertex(bounds: Array, unseen: tuple[float, float]) -> Array:
+    widened = bounds.copy()
+    widened[:, [MIN_Z0, MIN_Z]] -= unseen[0]
+    widened[:, [MAX_Z0, MAX_Z]] += unseen[1]
+    return widened
 
 
 def _candidates(

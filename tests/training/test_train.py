@@ -42,7 +42,9 @@ def models(folder):
 def folder(tmp_path_factory):
     folder = tmp_path_factory.mktemp("barrel")
     write_barrel(folder / "events", range(4))
-    (folder / "recipe.yaml").write_text(yaml.safe_dump({"input": "events", "device": "cpu", "stages": STAGES}))
+    (folder / "recipe.yaml").write_text(
+        yaml.safe_dump({"input": "events", "device": "cpu", "train": {"augment": False}, "stages": STAGES})
+    )
     return folder
 
 

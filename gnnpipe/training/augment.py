@@ -1,0 +1,139 @@
+"""More examples from few: events rotated, mirrored and laid over each other.
+
+A solenoid's field and a cylindrical tracker look the same after a turn about the beam, a mirror in φ (which swaps the
+charges), and a mirror in z (which swaps the endcaps). A mirror in z shows the windows new tracks. An overlay shows
+the networks new false edges.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnnpipe.event import Array, Event
+from gnnpipe.graph import Graph
+from gnnpipe.kernels.layers import layer_keys
+from gnnpipe.stages.layer_extents import lie_within
+from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.examples import Example, numbered
+from gnnpipe.training.gate import known_extents, known_layers
+from gnnpipe.truth import NOISE
+
+ENOUGH_TRUE_EDGES = 100_000  # About one full TrackML event's.
+_MOST_AUTO_COPIES = 7
+_MOST_OVERLAID_HITS = 20_000  # False edges grow as the square of the hits, and dense events have enough of them.
+_MIRRORED_SHARE = 0.95
+_VECTORS = (("x", "y", "z"), ("u_x", "u_y", "u_z"), ("v_x", "v_y", "v_z"))
+
+
+@dataclass(frozen=True)
+class _Mirror:
+    """`partner[l]` is the position among `keys` of the layer that is layer l's mirror image in z."""
+
+    keys: Array
+    extents: Array
+    partner: Array
+
+    def reflected(self, hits: dict[str, Array]) -> tuple[Array, Array]:
+        """The key of the layer that each hit's image is given to, and whether it lies on that."""
+        layer = self.partner[np.searchsorted(self.keys, layer_keys(hits["volume_id"], hits["layer_id"]))]
+        return self.keys[layer], lie_within(hits["r"], -hits["z"], layer, self.extents)
+
+
+def copies_each(examples: Sequence[Example], settings: TrainingRun) -> int:
+    if settings.augment != "auto" and settings.augment is not True:
+        return int(settings.augment)
+    wanted = ENOUGH_TRUE_EDGES // max(sum(example.true_edges.shape[1] for example in examples), 1)
+    return max(min(wanted, _MOST_AUTO_COPIES, settings.max_events // len(examples) - 1), 0)
+
+
+def augmented(examples: Sequence[Example], settings: TrainingRun, context: ExecutionContext) -> list[Example]:
+    """The copies alone. Each example's first is its mirror image in z, where the detector is symmetric."""
+    if not (count := copies_each(examples, settings)):
+        return []
+    random = np.random.default_rng([settings.seed, 2])
+    hits = [example.graph.hits.download(context) for example in examples]
+    mirror = _find_mirror(examples, hits, context)
+    copies = []
+    for number in range(count):
+        is_new = number == 0 and mirror is not None
+        for own in range(len(examples)):
+            chosen = [own] if is_new else _overlaid(own, hits, settings.overlay, random)
+            flips = [mirror if is_new or random.random() < 0.5 else None for _ in chosen]
+            parts = [_moved(hits[each], flip, random) for each, flip in zip(chosen, flips, strict=True)]
+            copies.append(_joined([examples[each] for each in chosen], parts, not is_new, context))
+    return copies
+
+
+def _find_mirror(
+    examples: Sequence[Example], hits: Sequence[dict[str, Array]], context: ExecutionContext
+) -> _Mirror | None:
+    if not all("volume_id" in each and "layer_id" in each and len(each["z"]) for each in hits):
+        return None
+    keys = known_layers(examples, context)
+    extents = known_extents(examples, keys, context)
+    images = extents[:, [0, 1, 3, 2]] * [1, 1, -1, -1]
+    # A few hits show well where a layer is, but not how far it reaches: its thin direction counts most.
+    thickness = np.repeat(np.diff(extents, axis=1)[:, ::2], 2, axis=1) + 10
+    distance = (abs(images[:, None] - extents) / np.maximum(thickness[:, None], thickness)).sum(axis=2)
+    mirror = _Mirror(keys, extents, distance.argmin(axis=1))
+    return mirror if np.concatenate([mirror.reflected(each)[1] for each in hits]).mean() > _MIRRORED_SHARE else None
+
+
+def _overlaid(own: int, hits: Sequence[dict[str, Array]], most: int, random: np.random.Generator) -> list[int]:
+    """The example and some others with the same columns. Events of every density are made, the true one among them."""
+    alike = [each for each in range(len(hits)) if hits[each].keys() == hits[own].keys()]
+    others = random.choice(alike, random.integers(most)).tolist()
+    sizes = np.cumsum([len(hits[each]["z"]) for each in [own, *others]])[1:]
+    return [own, *others[: np.count_nonzero(sizes <= _MOST_OVERLAID_HITS)]]
+
+
+def _moved(
+    hits: dict[str, Array], mirror: _Mirror | None, random: np.random.Generator
+) -> tuple[dict[str, Array], Array]:
+    """The hits turned by a random angle and perhaps mirrored in φ and in z, and which of them are still on a layer."""
+    angle, handedness = random.uniform(0, 2 * np.pi), random.choice([-1, 1])
+    cosine, sine, side = np.cos(angle), np.sin(angle), 1 if mirror is None else -1
+    matrix = np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) * [1, handedness, side]
+    moved = {name: column for name, column in hits.items() if name not in ("r", "phi")}
+    for names in _VECTORS:
+        if names[0] in hits:
+            # A module's normal is u x v. Reversing v makes it follow a mirror, as the charges' drift does.
+            sign = handedness * side if names[0] == "v_x" else 1
+            moved |= zip(names, (sign * matrix @ [hits[name] for name in names]).astype(np.float32), strict=True)
+    if mirror is None:
+        return moved, np.ones(len(hits["z"]), bool)
+    keys, kept = mirror.reflected(hits)
+    moved["volume_id"], moved["layer_id"] = (part.astype(np.int32) for part in np.divmod(keys, 2**32))
+    return moved, kept
+
+
+def _joined(
+    examples: Sequence[Example], parts: Sequence[tuple[dict[str, Array], Array]], is_repeat: bool,
+    context: ExecutionContext,
+) -> Example:  # fmt: skip
+    particles, edges, hit_count, particle_count = [], [], 0, 0
+    for example in examples:
+        particles.append(np.where(example.particle > NOISE, example.particle + particle_count, example.particle))
+        edges.append(example.true_edges + hit_count)
+        hit_count += len(example.particle)
+        particle_count += example.particle.max(initial=NOISE)
+    kept, true_edges = np.concatenate([kept for _, kept in parts]), np.concatenate(edges, axis=1)
+    columns = {name: np.concatenate([hits[name] for hits, _ in parts])[kept] for name in parts[0][0]}
+    graph = Graph.from_event(Event(0, columns | {"hit_id": np.flatnonzero(kept)}), context)
+    rows, r = context.download_all([graph.hits["hit_id"], graph.hits["r"]])
+    node = np.zeros(hit_count, np.int64)
+    node[rows] = np.arange(len(rows))
+    return Example(
+        name=f"a copy of {examples[0].name}",
+        graph=graph,
+        particle=numbered(np.concatenate(particles)[rows]),
+        pt=np.concatenate([example.pt for example in examples])[rows],
+        radius=np.concatenate([example.radius for example in examples])[rows],
+        true_edges=np.ascontiguousarray(node[true_edges[:, kept[true_edges].all(axis=0)]]),
+        r=r,
+        fields=np.empty(0),
+        is_copy=True,
+        is_repeat=is_repeat,
+    )

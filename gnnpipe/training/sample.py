@@ -1,0 +1,99 @@
+"""The events of a training: chosen, read, split into those to learn from and those to judge by, and augmented."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.config import Config
+from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.event import GEOMETRY_COLUMNS
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.io.labelled import LabelledSource, find_labelled
+from gnnpipe.stages.layer_graph import LayerGraph
+from gnnpipe.stages.track_stage import TrackStage
+from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.augment import augmented
+from gnnpipe.training.examples import Example
+from gnnpipe.training.job import Reporter
+
+
+@dataclass(frozen=True)
+class Sample:
+    """`training` and `held_out` are positions among `examples`. No copy is made of a held-out event."""
+
+    examples: list[Example]
+    training: list[int]
+    held_out: list[int]
+
+
+def chosen_sources(config: Config, path: Path | str, settings: TrainingRun, reporter: Reporter) -> list[LabelledSource]:
+    sources = find_labelled(path, config.detector, getattr(config, "table", None))
+    if (events := getattr(config, "events", None)) is not None:
+        present, wanted = EventRanges.of(source.number for source in sources), EventRanges.parse(str(events))
+        if not (sources := [source for source in sources if source.number in wanted]):
+            raise ConfigError(f"{path} has the events {present}, and none of {wanted}; choose others with --events")
+    if len(sources) > settings.max_events:
+        reporter.say(f"Using the first {settings.max_events} of {len(sources)} events; train.max_events sets that.")
+    return sources[: settings.max_events]
+
+
+def read_sample(
+    sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
+) -> Sample:
+    examples = _read(sources, config, settings, context, reporter)
+    training, held_out = _split(len(examples), settings, reporter)
+    learned, judged = (EventRanges.of(sources[each].number for each in part) for part in (training, held_out))
+    reporter.say(f"Learning from the events {learned}; held out: {judged}.")
+    # Other graph builders tell hits apart by their modules or their φ, which a copy changes.
+    if settings.augment != "auto" or any(isinstance(stage, LayerGraph) for stage in config.stages):
+        if copies := augmented([examples[each] for each in training], settings, context):
+            reporter.say(f"Adding {len(copies)} rotated, mirrored and overlaid copies; train.augment sets that.")
+        training = [*training, *range(len(examples), len(examples) + len(copies))]
+        examples += copies
+    return Sample(examples, training, held_out)
+
+
+def _read(
+    sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
+) -> list[Example]:
+    field = settings.field or next((stage.field for stage in config.stages if isinstance(stage, TrackStage)), None)
+    order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
+    examples = []
+    for source, with_shapes in zip(sources, order >= int(settings.drop_shapes * len(sources)), strict=True):
+        try:
+            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, field))
+            _check_needs(examples[-1], source, config)
+        except EventError as error:
+            raise EventError(f"{source.name}: {error}. Mend this event or leave it out.") from error
+        reporter.advance("reading events", len(examples), len(sources))
+    if any(example.is_pt_estimated for example in examples):
+        reporter.say(
+            f"The truth has no momenta, so pT is estimated from the hits in {field:g} T; train.field sets that."
+        )
+    elif all(np.isnan(example.pt).all() for example in examples) and any(e.true_edges.size for e in examples):
+        for stage in config.stages:
+            if getattr(getattr(stage, "train", None), "min_pt", 0):
+                raise ConfigError(
+                    f"{stage.name or stage.type} has a train.min_pt, but the truth has no momenta; give the field in "
+                    "tesla with --set train.field=2, so that pT can be estimated, or set min_pt to 0"
+                )
+    return examples
+
+
+def _check_needs(example: Example, source: LabelledSource, config: Config) -> None:
+    """A later stage may get other columns from an earlier one, but the geometry's come only from the input."""
+    for position, stage in enumerate(config.stages):
+        for name in stage.needs.columns:
+            if name not in example.graph.hits and (position == 0 or name in GEOMETRY_COLUMNS):
+                raise EventError(f"{source.path} has no column {name}, which {stage.type} needs")
+
+
+def _split(count: int, settings: TrainingRun, reporter: Reporter) -> tuple[list[int], list[int]]:
+    if count == 1:
+        reporter.say("Warning: with one event, none can be held out: the cuts and figures will be too optimistic.")
+        return [0], [0]
+    order = np.random.default_rng(settings.seed).permutation(count).tolist()
+    held_out = min(max(round(settings.held_out * count), 1), count - 1)
+    return sorted(order[held_out:]), sorted(order[:held_out])

@@ -1,0 +1,65 @@
+"""Begin a training with the weights of an earlier one."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import torch
+
+from gnnpipe.config import load_config
+from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.errors import ConfigError
+from gnnpipe.models.classifier import ClassifierModel
+from gnnpipe.models.gate import GateModel
+from gnnpipe.models.network import LineGraphNetwork
+from gnnpipe.stages.base import Stage
+
+RATE_SHARE = 0.3  # Of the learning rate. The full one would soon wipe out what the weights know.
+
+
+def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Stage | None]:
+    """For each stage, the earlier config's of the same type and name, or else the next of its type that is left."""
+    if start_from is None:
+        return [None] * len(stages)
+    earlier = [stage for stage in load_config(_config_file(start_from)).stages if stage.files]
+    matches: list[Stage | None] = [None] * len(stages)
+    for by_name in (True, False):
+        for position, stage in enumerate(stages):
+            fitting = [
+                each for each in earlier if type(each) is type(stage) and (each.name == stage.name or not by_name)
+            ]
+            if matches[position] is None and fitting and (stage.name or not by_name):
+                matches[position] = fitting[0]
+                earlier = [each for each in earlier if each is not fitting[0]]
+    if not any(matches):
+        raise ConfigError(f"{start_from} has no model for any of these stages; choose another to start from")
+    return matches
+
+
+def _config_file(start_from: Path) -> Path:
+    """Configs' paths are made absolute when they are read, a shipped config's name among them."""
+    if (start_from / "config.yaml").is_file():
+        return start_from / "config.yaml"
+    if start_from.is_file():
+        return start_from
+    if start_from.name in shipped_configs():
+        return shipped_configs()[start_from.name]
+    raise ConfigError(
+        f"cannot start from {start_from}: give a config file, a finished training's folder, or one of "
+        + ", ".join(shipped_configs())
+    )
+
+
+def adapted_network(earlier: ClassifierModel, gate: GateModel) -> LineGraphNetwork:
+    """The earlier network for the gate's pairs of layers. A pair that is new to it starts from the others' mean."""
+    weights = earlier.network.state_dict()
+    biases, known = weights["pair_bias"], {pair: row for row, pair in enumerate(_pair_keys(earlier.gate))}
+    typical = biases.mean(dim=0)
+    rows = [biases[known[pair]] if pair in known else typical for pair in _pair_keys(gate)]
+    with torch.random.fork_rng(devices=[]):
+        network = LineGraphNetwork(len(earlier.network.embed), len(earlier.network.rounds), len(gate.pairs))
+    network.load_state_dict(weights | {"pair_bias": torch.stack([*rows, typical])})
+    return network
+
+
+def _pair_keys(gate: GateModel) -> list[tuple[int, int]]:
+    return [(inner, outer) for inner, outer in gate.layers[gate.pairs].tolist()]
