@@ -26,15 +26,20 @@ class EdgeJudge:
         self._truth = truth
         self._wanted = edges[:, particles.are_targets(selection)[particles.of_hit[edges[0]]]]
         self._is_hard = particles.pt[particles.of_hit[self._wanted[0]]] > HARD_PT
+        self._last: tuple[Array, Counter[str]] | None = None
+        self.last_labels: tuple[Array, ...] = ()
+        """For each edge of the graph counted last: whether it is true, and whether truth can tell."""
 
     def count_in_turn(self, graphs: Iterable[Snapshot]) -> Iterator[Counter[str]]:
+        self._last = None
+        return map(self.count_next, graphs)
+
+    def count_next(self, graph: Snapshot) -> Counter[str]:
         """One run's dumps in order. Edges that a stage left alone keep their counts, however it moved the tracks."""
-        edges, counts = None, Counter[str]()
-        for graph in graphs:
-            # Two passes may both find no edge, on different hits.
-            if edges is None or not edges.size or not np.array_equal(edges, graph.edge_index):
-                edges, counts = graph.edge_index, self.count(graph)
-            yield counts
+        # Two passes may both find no edge, on different hits.
+        if self._last is None or not graph.edge_index.size or not np.array_equal(self._last[0], graph.edge_index):
+            self._last = graph.edge_index, self.count(graph)
+        return self._last[1]
 
     def count(self, graph: Snapshot) -> Counter[str]:
         """Counts that add up over events."""
@@ -43,6 +48,7 @@ class EdgeJudge:
         source, target = label[graph.edge_index]
         judged = (source != UNLABELLED) & (target != UNLABELLED)
         pure = (source == target) & (source > NOISE) & (graph.edge_index[0] != graph.edge_index[1])
+        self.last_labels = pure, judged
 
         in_play = np.zeros(len(self._truth.hit_id), bool)
         in_play[rows[(rows >= 0) & ~_taken_earlier(graph)]] = True

@@ -1,1 +1,1 @@
-"""Looking into a finished run, by running parts of it again. Private: nothing here is public API."""
+"""Looking into a finished run: its dumps, and parts of it run again. Private, but for `load_dump`."""

@@ -1,0 +1,94 @@
+"""What a path on the command line stands for."""
+
+import os
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal
+
+from gnnpipe.errors import ConfigError
+from gnnpipe.event import event_name
+from gnnpipe.inspection.run_folder import EVENT_FOLDER, EventFolder, RunFolder, holds_a_run, stage_folders
+from gnnpipe.io.dump import STAGE_FOLDER, is_graph_folder
+
+
+@dataclass(frozen=True)
+class Target:
+    """`input` is anything else, which may be events. `run` and `event` say where it lies, if in a run."""
+
+    kind: Literal["array", "dump", "event", "run", "tracks", "input"]
+    path: Path
+    run: RunFolder | None = None
+    event: int | None = None
+
+
+def find_target(path: Path | str, event: int | str | None = None, stage: int | str | None = None) -> Target:
+    """`event` and `stage` narrow a run down. Raises ConfigError."""
+    target = _recognised(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    if target.run is None or target.kind not in ("run", "event"):
+        if stage is not None:
+            raise ConfigError(f"{path}: a stage can be chosen only in a run's or an event's folder")
+        return target
+    run = target.run
+    if event is not None or (stage is not None and target.kind == "run"):
+        target = replace(target, kind="event", event=run.find_event(event))
+    if stage is None or target.event is None:
+        return target
+    info = run.find_stage(stage)
+    if (folder := run.dump_folders(target.event).get(info.position)) is None:
+        raise ConfigError(f"{run.path} has no dump of {info.label} for {event_name(target.event)}; run with --dump")
+    return replace(target, kind="dump", path=folder)
+
+
+def find_run(path: Path | str) -> Target:
+    """A run, or any part of one."""
+    target = find_target(path)
+    if target.run is None:
+        fault = "is not a run's output folder" if target.path.exists() else "does not exist"
+        raise ConfigError(f"{path} {fault}; pass the --output of gnnpipe run")
+    return target
+
+
+def _recognised(path: Path) -> Target:
+    if path.suffix == ".npy" and not path.is_dir():
+        if not path.is_file():
+            raise ConfigError(f"{path}: no such file")
+        return _inside("array", path, path.absolute().parent)
+    if path.is_file():
+        if path.name in ("summary.json", "config.yaml", "meta.json") and _recognised(path.parent).kind != "input":
+            return _recognised(path.parent)
+        return Target("tracks" if _lists_tracks(path) else "input", path)
+    if not path.is_dir():
+        return Target("input", path)
+    if is_graph_folder(path):
+        return _inside("dump", path, path.absolute())
+    if holds_a_run(path):
+        return Target("run", path, RunFolder(path))
+    if any(map(is_graph_folder, stage_folders(path).values())):
+        run, event = _run_of(path)
+        return Target("event", path, run, event)
+    if any(stage_folders(child) for child in path.iterdir() if EVENT_FOLDER.fullmatch(child.name)):
+        whole = path.resolve()
+        return Target("run", path, RunFolder(whole.parent) if whole.name == "dump" else RunFolder(path, path))
+    return Target("dump" if any(path.glob("*.npy")) else "input", path)
+
+
+def _inside(kind: Literal["array", "dump"], path: Path, folder: Path) -> Target:
+    folder = folder.resolve()
+    if STAGE_FOLDER.fullmatch(folder.name) and EVENT_FOLDER.fullmatch(folder.parent.name):
+        return Target(kind, path, *_run_of(folder.parent))
+    return Target(kind, path)
+
+
+def _run_of(event_folder: Path) -> tuple[RunFolder, int]:
+    whole = event_folder.resolve()
+    if whole.parent.name == "dump" and (named := EVENT_FOLDER.fullmatch(whole.name)):
+        return RunFolder(whole.parent.parent), int(named[1])
+    alone = EventFolder(event_folder)
+    return alone, alone.events[0]
+
+
+def _lists_tracks(path: Path) -> bool:
+    if path.name.endswith(("-tracks.csv", "-tracks.csv.gz")):
+        return True
+    with path.open("rb") as file:
+        return file.read(16) == b"hit_id,track_id,"
