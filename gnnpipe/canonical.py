@@ -6,6 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.event import Array, Event
+from gnnpipe.kernels.radix import stable_order
 from gnnpipe.shapes import shape_columns
 
 FEATURE_NAMES = ("r", "phi", "z")
@@ -42,7 +43,7 @@ def _sort(columns: Mapping[str, Array]) -> NDArray[np.intp]:
     """One sort of one key for all hits, and a full comparison only among those that share a key."""
     bits = columns["phi"].view(np.int32).astype(np.int64)
     key = (_layer_rank(columns) << 32) + np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    order = np.argsort(key)
+    order = stable_order(key)
     same = np.flatnonzero(np.diff(key[order]) == 0)
     tied = np.union1d(same, same + 1)
     rows = order[tied]

@@ -8,6 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from gnnpipe.kernels._launch import kernel, prange, serial, signed
+from gnnpipe.kernels.radix import stable_order
 from gnnpipe.tensor import DType, ExecutionContext, Tensor, boolean, float32, float64, int16, int32, int64, uint8
 from gnnpipe.tensor.dtypes import dtype_name
 
@@ -33,7 +34,7 @@ def argsort(context: ExecutionContext, keys: Tensor, descending: bool = False) -
     """The sorted keys and their int64 rows. Ties go to the earlier row; -0.0 equals 0.0, and NaN is the largest."""
     _check_vector(context, keys, "argsort: `keys`")
     with context:
-        order = None if context.uses_twins else _sort_on_host(context, keys, descending)
+        order = None if context.uses_twins else _sort_on_host(keys, descending)
         if order is None:
             values = keys.torch(read_only=True)
             if values.is_floating_point():
@@ -100,27 +101,13 @@ def take(context: ExecutionContext, tensor: Tensor, rows: Tensor, axis: int = 0)
     return result.reinterpret(tensor.dtype)
 
 
-def _sort_on_host(context: ExecutionContext, keys: Tensor, descending: bool) -> Tensor | None:
+def _sort_on_host(keys: Tensor, descending: bool) -> Tensor | None:
     if keys.dtype == float64 and not descending:  # Timsort, which is quick on hits that are nearly in order.
         return Tensor(torch.from_numpy(np.argsort(keys.numpy(), kind="stable")))
-    return _sort_packed(context, keys, descending)
-
-
-def _sort_packed(context: ExecutionContext, keys: Tensor, descending: bool) -> Tensor | None:
-    """If a key and its row fit one word, no two words are equal and NumPy's vectorised unstable sort will do."""
-    if keys.dtype not in (float32, int32, int64) or not len(keys):
+    if keys.dtype not in (float32, int32, int64):
         return None
-    row_bits = len(keys).bit_length()
-    values = keys.numpy()
-    key_bits = 32 if keys.dtype != int64 else max(int(values.max()), ~int(values.min())).bit_length() + 1
-    if key_bits + row_bits > 64:
-        return None
-    order = context.empty(len(keys), int64)
-    words, is_float = order.numpy(), keys.dtype == float32
-    _pack(values.view(np.int32) if is_float else values, is_float, descending, row_bits, words)
-    words.sort()
-    words &= (1 << row_bits) - 1
-    return order
+    values = _as_ordered_integers(keys.numpy().view(np.int32)) if keys.dtype == float32 else keys.numpy()
+    return Tensor(torch.from_numpy(stable_order(~values if descending else values)))
 
 
 def _check_vector(context: ExecutionContext, tensor: Tensor, role: str, *dtypes: DType) -> None:
@@ -140,15 +127,13 @@ def _scan(counts: NDArray[Any], result: NDArray[np.int64]) -> None:
 
 
 @serial
-def _pack(bits: NDArray[Any], is_float: bool, descending: bool, row_bits: int, words: NDArray[np.int64]) -> None:
+def _as_ordered_integers(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Of float32 values: both zeros are equal, and every NaN is the largest."""
+    keys = np.empty(len(bits), np.int32)
     for row in range(len(bits)):
-        key = np.int64(bits[row])
-        if is_float:
-            magnitude = key & 0x7FFFFFFF
-            key = magnitude if key >= 0 else -magnitude
-            if magnitude > 0x7F800000:  # NaN
-                key = np.int64(0x7FFFFFFF)
-        words[row] = ((~key if descending else key) << row_bits) | row
+        magnitude = bits[row] & 0x7FFFFFFF
+        keys[row] = 0x7FFFFFFF if magnitude > 0x7F800000 else magnitude if bits[row] >= 0 else -magnitude
+    return keys
 
 
 @serial

@@ -2,10 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from gnnpipe.event import POSITION_COLUMNS
 from gnnpipe.graph import Graph
+from gnnpipe.kernels.radix import stable_order
 from gnnpipe.kernels.track_order import track_order
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tracks import Tracks, parameter_table
@@ -44,6 +43,6 @@ def download_tracks(graph: Graph, context: ExecutionContext) -> Tracks | None:
     positions = (hits["x"], hits["y"], hits["z"]) if all(name in hits for name in POSITION_COLUMNS) else None
     order = track_order(context, graph.track_id, positions)
     hit_id, track_id, place = context.download_all([hits["hit_id"], graph.track_id, order])
-    rows = np.argsort(hit_id)
+    rows = stable_order(hit_id)
     parameters = None if graph.track_parameters is None else parameter_table(context.download(graph.track_parameters))
     return Tracks(hit_id[rows], track_id[rows], place[rows], parameters)

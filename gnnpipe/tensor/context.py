@@ -19,7 +19,7 @@ from gnnpipe.tensor.timer import Timer, time_host, time_stream
 
 class _Entered(threading.local):
     def __init__(self) -> None:
-        self.stack: list[tuple[ExecutionContext, ExitStack]] = []
+        self.stack: list[tuple[ExecutionContext, ExitStack | None]] = []
 
 
 _entered = _Entered()
@@ -50,8 +50,12 @@ class ExecutionContext:
 
     def __enter__(self) -> Self:
         stack = _entered.stack
+        is_current = bool(stack) and stack[-1][0] is self
+        if is_current and self.stream is None:  # An event comes here a thousand times.
+            stack.append((self, None))
+            return self
         with ExitStack() as undo:
-            if not stack or stack[-1][0] is not self:
+            if not is_current:
                 undo.enter_context(bounded_threads(self.threads))
                 _keep_full_precision()
             if self.stream is not None:
@@ -62,7 +66,8 @@ class ExecutionContext:
         return self
 
     def __exit__(self, *exception: object) -> None:
-        _entered.stack.pop()[1].close()
+        if undo := _entered.stack.pop()[1]:
+            undo.close()
 
     def synchronize(self) -> None:
         """Block the host until the work queued so far is done."""
