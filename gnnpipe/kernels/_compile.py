@@ -2,6 +2,7 @@
 
 import ast
 import hashlib
+import re
 import sys
 from collections.abc import Callable
 from contextlib import suppress
@@ -11,10 +12,12 @@ from pathlib import Path
 from typing import Any, TypeVar, cast
 
 import numba
+from numba.core.runtime import rtsys
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
+_IMPORT = re.compile(rb"^(?:import .*|from \S+ import (?:\([^)]*\)|.*))", re.MULTILINE)
 
 
 def inline(function: Function) -> Function:
@@ -34,6 +37,8 @@ def compile_cached(function: Function, *, parallel: bool) -> Function:
     if not numba.config.DISABLE_JIT:
         with suppress(RuntimeError):  # Numba's "no locator available"
             compiled._cache = _DiskCache(function)
+        # Other packages' Numba extensions are imported when something is compiled, and need not be to load it.
+        compiled._compilation_chain_init_hook = lambda: None
     return cast(Function, compiled)
 
 
@@ -52,8 +57,10 @@ class _DiskCache(numba.core.caching.FunctionCache):  # type: ignore[misc]
         )
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
+        # Compiled code needs only the runtime. Numba would first import its whole compiler, which takes half a second.
+        rtsys.initialize(target_context)
         with suppress(OSError):  # another user's files
-            return super().load_overload(signature, target_context)
+            return self._load_overload(signature, target_context)
         return None
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
@@ -88,7 +95,11 @@ def _file_of(module: str) -> Path:
 def _imports(source: bytes, package: str | None) -> tuple[str, ...]:
     """The top-level imports' names. `from a import b` gives both `a` and `a.b`, which may be a module."""
     names: list[str] = []
-    for statement in ast.parse(source).body:
+    try:
+        tree = ast.parse(b"\n".join(_IMPORT.findall(source)))  # Whole files are slow to parse.
+    except SyntaxError:
+        tree = ast.parse(source)
+    for statement in tree.body:
         if isinstance(statement, ast.Import):
             names += [alias.name for alias in statement.names]
         elif isinstance(statement, ast.ImportFrom):

@@ -13,6 +13,8 @@ from gnnpipe.kernels.helix import helix
 from gnnpipe.kernels.layers import LocatedHits
 from gnnpipe.kernels.shapes import directions, fitting_lanes
 from gnnpipe.kernels.simd import LANES, at_most, count_bits, load, lowest_bit
+from gnnpipe.kernels.sorted import lower_bound
+from gnnpipe.limits import check_edges
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int16, int32, int64
 
 # A window's columns. The last four bound the inner hit, which spares most hits most searches.
@@ -75,19 +77,14 @@ def gather_sorted(
 @kernel
 def start_cells(n: int, keys: Array, key_count: int, cells: Array) -> None:
     for cell in prange(n):
-        cells[cell] = np.searchsorted(keys, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2)
+        cells[cell] = lower_bound(keys, 0, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2)
 
 
 @inline
 def first_slot(keys: Array, cells: Array, key: float) -> int:
-    """np.searchsorted, among the few keys of one cell."""
+    """`lower_bound`, among the few keys of one cell."""
     cell = int(np.floor(key * CELLS_PER_RADIAN)) + CELLS_PER_LAYER // 2
-    slot, length = np.int64(cells[cell]), np.int64(cells[cell + 1] - cells[cell])
-    while length > 0:
-        half = length >> 1
-        is_below = np.int64(keys[unsigned(slot + half)] < key)
-        slot, length = slot + is_below * (length - half), half
-    return int(slot)
+    return lower_bound(keys, cells[cell], cells[cell + 1], key)
 
 
 @inline
@@ -225,7 +222,9 @@ class DoubletSearch:
         with context.arena.borrow(((n,), int32)) as (counts,):
             count_doublets(context, n, *self._inputs, piece.start, piece.stop, verdicts, counts)
             starts = offsets(context, counts)
-        return Census(piece, starts, int(starts[n].item()), verdicts)
+        total = int(starts[n].item())
+        check_edges(total, "the graph of candidate pairs")
+        return Census(piece, starts, total, verdicts)
 
     def edges(self, census: Census) -> Tensor:
         """[2,E] int64, ascending in the source's slot and then in the target's."""

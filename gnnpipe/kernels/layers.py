@@ -7,6 +7,7 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels._launch import kernel, prange
 from gnnpipe.kernels.atomics import atomic_add
+from gnnpipe.kernels.sorted import lower_bound
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32
 
 LOCATING_COLUMNS = ("x", "y", "z", "r", "volume_id", "layer_id")
@@ -38,7 +39,7 @@ def locate(
     for hit in prange(n):
         points[hit, 0], points[hit, 1], points[hit, 2], points[hit, 3] = x[hit], y[hit], z[hit], r[hit]
         key = (np.int64(volume_id[hit]) << 32) + layer_id[hit]
-        position = np.searchsorted(known, key)
+        position = lower_bound(known, 0, known_count, key)
         if position == known_count or known[position] != key:
             position = known_count
             atomic_add(unknown, 0, 1)

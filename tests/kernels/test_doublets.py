@@ -5,10 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gnnpipe.errors import EventError
 from gnnpipe.kernels.balance import interleaved
 from gnnpipe.kernels.doublets import KEPT_VERDICTS, MAX_DPHI, doublets
 from gnnpipe.kernels.helix import helices
 from gnnpipe.kernels.simd import LANES
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (
     RADII,
@@ -115,3 +117,12 @@ def test_edges_point_outwards_only(context):
 @pytest.mark.parametrize("count", [0, 1, 127, 128, 129, 1000])
 def test_interleaving_visits_every_item_once(count):
     assert sorted(interleaved.py_func(item, count, 2) for item in range(count)) == list(range(count))
+
+
+def test_more_pairs_than_the_limit_are_refused_by_their_count(context):
+    hits = random_hits(300)
+    count = doublets_of(context, hits).shape[1]
+    with applying_limits(Limits(max_edges=count)):
+        assert doublets_of(context, hits).shape[1] == count > 1
+    with applying_limits(Limits(max_edges=count - 1)), pytest.raises(EventError, match=f"{count:,} edges.*max_edges"):
+        doublets_of(context, hits)

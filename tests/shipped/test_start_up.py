@@ -17,7 +17,8 @@ with event.install_recorder("numba:compile") as recorder:
         arguments = ["--input", sys.argv[1], "--output", f"{sys.argv[2]}/{config}", "--device=cpu", "--threads=1"]
         main(["run", config, *arguments], standalone_mode=False)
 print([str(each.data["dispatcher"]) for _, each in recorder.buffer if each.is_start])
-print([name for name in ("torch._dynamo", "torch_geometric", "pandas") if name in sys.modules])
+slow = ("torch._dynamo", "torch_geometric", "pandas", "scipy.linalg", "awkward", "distributed", "onnxruntime")
+print([name for name in slow if name in sys.modules])
 """
 
 
