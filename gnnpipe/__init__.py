@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from gnnpipe.config import Config, load_config, save_config
     from gnnpipe.event import Event
     from gnnpipe.graph import Graph
+    from gnnpipe.inspection.load import load_dump
     from gnnpipe.pipeline import Pipeline, read_events
     from gnnpipe.stages.base import Gives, Needs, Stage
     from gnnpipe.tracks import Tracks
@@ -36,6 +37,7 @@ __all__ = [
     "Stage",
     "Tracks",
     "load_config",
+    "load_dump",
     "note",
     "read_events",
     "save_config",
@@ -52,6 +54,7 @@ _MODULE_OF = {
     "Stage": "stages.base",
     "Tracks": "tracks",
     "load_config": "config",
+    "load_dump": "inspection.load",
     "read_events": "pipeline",
     "save_config": "config",
 }

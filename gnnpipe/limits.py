@@ -13,8 +13,11 @@ class Limits:
     """The keys of a config's `limits`."""
 
     max_hits: int = 50_000_000
+    """The most hits that an event may have."""
     max_edges: int = 1_000_000_000
+    """The most edges that a graph may have. `layer_graph` counts its candidate pairs, before the gate."""
     max_file_bytes: int = 8_000_000_000
+    """The largest size of an input file, or of what is read of it, once it is decompressed."""
 
 
 _DEFAULTS = Limits()

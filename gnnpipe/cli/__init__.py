@@ -9,8 +9,8 @@ from gnnpipe import __version__
 from gnnpipe.errors import GnnpipeError
 
 COMMANDS = (
-    "run", "init", "check", "stages", "evaluate", "inspect", "diff", "explain", "scan", "report", "submit", "status",
-    "simulate", "train", "export", "benchmark", "doctor",
+    "run", "init", "check", "stages", "schema", "evaluate", "inspect", "diff", "explain", "scan", "report", "submit",
+    "status", "simulate", "train", "export", "benchmark", "doctor",
 )  # fmt: skip
 INTERRUPTED = 130
 _DEBUG = "gnnpipe.debug"
