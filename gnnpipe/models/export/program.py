@@ -1,0 +1,80 @@
+"""A module under ACTS's convention, and writing it as TorchScript or ONNX."""
+
+import io
+from dataclasses import dataclass
+from functools import cached_property
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+
+from gnnpipe.errors import ConfigError, GnnpipeError
+from gnnpipe.io.atomic import atomic_file
+from gnnpipe.models.outside.carried import Carried
+from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES
+from gnnpipe.models.outside.loading import load_outside
+from gnnpipe.models.outside.model import CARRIED_KEY
+from gnnpipe.models.outside.torch_models import quietly
+from gnnpipe.tensor import ExecutionContext
+
+OPSET = 17
+_TOLERANCE = 1e-3
+
+
+def require_onnx() -> None:
+    if missing := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
+        raise ConfigError(f"writing ONNX needs {missing[0]}: pip install 'gnnpipe[onnx]', or use --format torchscript")
+
+
+@dataclass(frozen=True)
+class Program:
+    """`module` maps nodes, edge_index and perhaps ACTS's edge features to [E] logits, and can be scripted."""
+
+    module: torch.nn.Module
+    carried: Carried
+
+    def save(self, path: Path, kind: str) -> None:
+        """`kind` is "onnx" or "torchscript". The file appears only if it reads back to the module's scores."""
+        with atomic_file(path) as temporary:
+            with quietly():
+                temporary.write_bytes(self._onnx() if kind == "onnx" else self._torchscript())
+            context, inputs = ExecutionContext("cpu"), self._example(nodes=40, edges=150)
+            with torch.no_grad():
+                expected = self.module(*inputs)
+            if not torch.allclose(load_outside(temporary, context)(context, *inputs), expected, _TOLERANCE, _TOLERANCE):
+                raise GnnpipeError(f"{path} is not written: torch {torch.__version__} exported it with other scores")
+
+    @cached_property
+    def _scripted(self) -> torch.jit.ScriptModule:
+        scripted: torch.jit.ScriptModule = torch.jit.script(self.module.eval().requires_grad_(False))
+        return scripted
+
+    def _torchscript(self) -> bytes:
+        file = io.BytesIO()
+        torch.jit.save(self._scripted, file, _extra_files={CARRIED_KEY: self.carried.model_dump_json()})
+        return file.getvalue()
+
+    def _onnx(self) -> bytes:
+        import onnx
+
+        example, file = self._example(nodes=7, edges=11), io.BytesIO()
+        axes = {"nodes": {0: "N"}, "edge_index": {1: "E"}, "edge_features": {0: "E"}}
+        names = list(axes)[: len(example)]
+        # Only the exporter of TorchScript takes a loop whose length depends on the data.
+        torch.onnx.export(
+            self._scripted, example, file, input_names=names, output_names=["logits"], opset_version=OPSET,  # type: ignore[arg-type]
+            dynamic_axes={name: axes[name] for name in names} | {"logits": {0: "E"}}, dynamo=False,
+        )  # fmt: skip
+        model = onnx.load_from_string(file.getvalue())
+        onnx.helper.set_model_props(model, {CARRIED_KEY: self.carried.model_dump_json()})
+        return bytes(model.SerializeToString())
+
+    def _example(self, nodes: int, edges: int) -> tuple[torch.Tensor, ...]:
+        """Close to a line away from the origin, so that edges continue each other."""
+        random = torch.Generator().manual_seed(0)
+        width = len(self.carried.features or ())
+        points = torch.linspace(1, 2, nodes)[:, None] + 1e-4 * torch.rand((nodes, width), generator=random)
+        sources = torch.randint(nodes - 3, (edges,), generator=random)
+        edge_index = torch.stack([sources, sources + torch.randint(1, 4, (edges,), generator=random)])
+        features = torch.rand((edges, len(EDGE_FEATURE_NAMES)), generator=random)
+        return (points, edge_index, features) if self.carried.edge_features else (points, edge_index)
