@@ -74,12 +74,12 @@ class ReachJudge:
         free_particle[tracks.row] = -1
         rows = rows_of(hit_id, self._event.hits["hit_id"])
         source, target = free_particle[rows][edges]
-        root = _lowest_connected(len(self._event), rows[edges[:, (source == target) & (source >= 0)]])
+        root = lowest_connected(len(self._event), rows[edges[:, (source == target) & (source >= 0)]])
         free = np.flatnonzero(free_particle >= 0)
         return Members(np.append(tracks.row, free), np.append(tracks.track, len(tracks.sizes) + root[free]))
 
 
-def _lowest_connected(nodes: int, edges: Array) -> Array:
+def lowest_connected(nodes: int, edges: Array) -> Array:
     root = np.arange(nodes)
     while (edges := edges[:, edges[0] != edges[1]]).size:
         np.minimum.at(root, edges.max(axis=0), edges.min(axis=0))

@@ -1,12 +1,13 @@
 """An event's dumps as a series of steps, each with what it leaves to the stages after it."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from gnnpipe.errors import GnnpipeError
+from gnnpipe.evaluation.stage_kinds import EDGE_CAUSES, KEEP_EVERY_EDGE, TRACK_BUILDERS
 from gnnpipe.event import Array
 from gnnpipe.io.dump import TOPOLOGY, omitted_arrays, read_dump
 from gnnpipe.io.inputs import Source, find_dumps
@@ -17,10 +18,7 @@ from gnnpipe.tracks import Tracks
 Replay = Callable[[int, Snapshot], Mapping[str, Array]]
 """From a `layer_graph`'s position and dump: its edges after each of its parts, in order. Raises GnnpipeError."""
 
-_GRAPH_BUILDER = "layer_graph"
-_KEEP_EVERY_EDGE = ("edge_classifier", "sigmoid")
-_EDGE_CAUSES = {_GRAPH_BUILDER: "graph", "score_cut": "cut", "edge_limit": "limit"}
-_TRACK_BUILDERS = ("best_first", "connected_components")
+_HAS_PARTS = "layer_graph"
 
 
 @dataclass(frozen=True)
@@ -55,22 +53,28 @@ class StepReader:
         self.notes: dict[str, None] = {}
 
     def steps(self, number: int, final: Tracks | None) -> Iterator[Step]:
+        graphs = (
+            (dump.stage or 0, dump.stage_type or "", read_dump(dump.path, topology_suffices=True))
+            for dump in judged_dumps(self._run, number)
+        )
+        return self.steps_of(graphs, final)
+
+    def steps_of(self, graphs: Iterable[tuple[int, str, Snapshot]], final: Tracks | None) -> Iterator[Step]:
+        """From each dumped stage's position, type and graph."""
         before, position, built = None, -1, False
-        for dump in judged_dumps(self._run, number):
-            assert dump.stage is not None
-            graph, kind = read_dump(dump.path, topology_suffices=True), dump.stage_type or ""
-            unseen = self._hides_losses(range(position + 1, dump.stage))
+        for stage, kind, graph in graphs:
+            unseen = self._hides_losses(range(position + 1, stage))
             built = _has_built_tracks(kind, graph, before, built)
-            before, position = graph, dump.stage
+            before, position = graph, stage
             hit_id = graph.hits["hit_id"]
             track_id = np.zeros_like(hit_id) if graph.track_id is None else graph.track_id
             tracks = Tracks(hit_id, track_id, np.zeros_like(hit_id))
-            parts = self._parts(position, graph) if kind == _GRAPH_BUILDER else {}
+            parts = self._parts(position, graph) if kind == _HAS_PARTS else {}
             for part, edges in parts.items():
                 yield Step(position, kind, part, "not dumped" if unseen else part, tracks, hit_id, edges)
                 unseen = False
             if not parts:
-                cause = "not dumped" if unseen else None if built else _EDGE_CAUSES.get(kind, "cut")
+                cause = "not dumped" if unseen else None if built else EDGE_CAUSES.get(kind, "cut")
                 yield Step(position, kind, None, cause, tracks, hit_id, None if built else graph.edge_index)
         ends_in_a_dump = position == len(self._types) - 1 if self._types else built
         if before is not None and final is not None and not ends_in_a_dump:
@@ -78,7 +82,7 @@ class StepReader:
             yield Step(None, "tracks", None, "not dumped" if unseen else None, final, final.hit_id, None)
 
     def _hides_losses(self, skipped: Sequence[int]) -> bool:
-        hides = any(at >= len(self._types) or self._types[at] not in _KEEP_EVERY_EDGE for at in skipped)
+        hides = any(at >= len(self._types) or self._types[at] not in KEEP_EVERY_EDGE for at in skipped)
         if hides:
             self.notes["Some stages have no dump, so their losses are counted at the next; run with --dump."] = None
         return hides
@@ -96,9 +100,9 @@ class StepReader:
 
 def _has_built_tracks(kind: str, graph: Snapshot, before: Snapshot | None, built_before: bool) -> bool:
     """Whether the edges are used up. Other stages, users' own among them, are known by what they changed."""
-    if kind in _EDGE_CAUSES or kind in _KEEP_EVERY_EDGE or graph.track_id is None:
+    if kind in EDGE_CAUSES or kind in KEEP_EVERY_EDGE or graph.track_id is None:
         return False
-    if kind in _TRACK_BUILDERS or before is None or before.track_id is None:
+    if kind in TRACK_BUILDERS or before is None or before.track_id is None:
         return True
     if not np.array_equal(graph.track_id, before.track_id):
         return True

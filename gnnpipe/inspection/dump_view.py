@@ -75,14 +75,14 @@ class Dump(Mapping[str, Array]):
     def __repr__(self) -> str:
         return f"Dump({str(self.path)!r}: {', '.join(self)})"
 
-    @property
+    @cached_property
     def nodes(self) -> int | None:
         for name in ("node_features", "hit_id"):
             if name in self and self[name].ndim:
                 return len(self[name])
         return self.meta.nodes
 
-    @property
+    @cached_property
     def edges(self) -> int | None:
         if "edge_index" in self and self["edge_index"].ndim == 2:
             return int(self["edge_index"].shape[1])

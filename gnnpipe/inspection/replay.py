@@ -20,7 +20,7 @@ from gnnpipe.tensor import ExecutionContext
 
 def graph_parts(run: Path, position: int, dump: Snapshot) -> dict[str, Array]:
     """The edges after the windows, and after each further cut that the run had on. Raises GnnpipeError."""
-    stage = _recorded_stage(OutputFolder(run), position)
+    stage = recorded_stage(OutputFolder(run), position)
     is_on = {"shapes": stage.shapes and all(name in dump.hits for name in SHAPE_COLUMNS), "gate": stage.gate}
     switches = [name for name in is_on if is_on[name]]
     parts = ["windows", *switches]
@@ -31,7 +31,7 @@ def graph_parts(run: Path, position: int, dump: Snapshot) -> dict[str, Array]:
     return edges | {parts[-1]: dump.edge_index}
 
 
-def _recorded_stage(run: OutputFolder, position: int) -> LayerGraph:
+def recorded_stage(run: OutputFolder, position: int) -> LayerGraph:
     """Only this stage is read: the others may name code, which scoring a folder must not import."""
     identity = run.identity()
     try:

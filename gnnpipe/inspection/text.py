@@ -1,0 +1,80 @@
+"""Reports for a terminal or a script. Plain text has no markup to mistake a name for, and never shortens an id."""
+
+import json
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.evaluation.rates import Figures
+
+VERSION = 1
+_TRACK_RATES = (
+    ("eff_1", "efficiency above 1 GeV"),
+    ("eff_0.9", "above 0.9 GeV"),
+    ("eff_0", "at any pT"),
+    ("fake", "fakes"),
+)
+PARTLY_LABELLED = "Some hits are unlabelled: all but the efficiency above 1 GeV are of the fully labelled volumes."
+
+
+def json_text(report: Figures) -> str:
+    """Strict JSON: NaN and infinities are null."""
+    return json.dumps(_plain({"version": VERSION} | report), allow_nan=False)
+
+
+def page(lines: Iterable[str]) -> str:
+    """Control characters in users' names are shown, not sent to the terminal."""
+    return "\n".join("".join(c if c.isprintable() else ascii(c)[1:-1] for c in line).rstrip() for line in lines)
+
+
+def table(header: Sequence[str], rows: Iterable[Sequence[object]], left: Sequence[int] = (0,)) -> Iterator[str]:
+    """The columns in `left` are text, and the others numbers. Columns with nothing in them are left out."""
+    cells = [[str(cell) for cell in row] for row in rows]
+    shown = [at for at in range(len(header)) if any(row[at] for row in cells)]
+    widths = [max(len(row[at]) for row in (header, *cells)) for at in range(len(header))]
+    for row in (header, *cells) if cells else ():
+        yield "  " + "  ".join(row[at].ljust(widths[at]) if at in left else row[at].rjust(widths[at]) for at in shown)
+
+
+def number(value: Any, digits: int = 4) -> str:
+    if value is None:
+        return ""
+    if isinstance(value, int | np.integer | np.bool_):
+        return f"{int(value):,}"
+    return f"{value:,.0f}" if 10**digits <= abs(value) < 1e9 else f"{value:.{digits}g}"
+
+
+def percent(share: float | None) -> str:
+    return "" if share is None else f"{share:.2%}"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def stage_name(stage: Figures) -> str:
+    return f"{stage['position']:>2} {stage['name'] or stage['type']}"
+
+
+def stage_label(stage: Figures) -> str:
+    return f"stage {stage['position']} ({', '.join(filter(None, (stage['name'], stage['type'])))})"
+
+
+def track_rate_lines(rates: Figures) -> Iterator[str]:
+    parts = [f"{label} {percent(rates[key]) or 'undefined'}" for key, label in _TRACK_RATES]
+    yield f"Tracks against truth: {', '.join(parts)}."
+    if rates["partly_labelled"]:
+        yield PARTLY_LABELLED
+
+
+def _plain(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {str(key): _plain(item) for key, item in value.items()}
+    if isinstance(value, list | tuple | np.ndarray):
+        return [_plain(item) for item in value]
+    if isinstance(value, float | np.floating):
+        # By way of its shortest text, so that float32's 0.1 stays 0.1.
+        return float(str(value)) if math.isfinite(value) else None
+    return value.item() if isinstance(value, np.generic) else value
