@@ -6,18 +6,41 @@ from gnnpipe.config.names import suggest
 from gnnpipe.errors import ConfigError
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
 
 
-def shipped_configs() -> dict[str, Path]:
+def _all_shipped() -> dict[str, Path]:
     """By name. A wheel carries them inside the package; a checkout has them beside it."""
     root = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
     return {path.stem: path for path in sorted((root / "configs").glob("*.yaml"))}
 
 
+def shipped_recipes() -> dict[str, Path]:
+    """Those that must be trained before they run."""
+    return {name: path for name, path in _all_shipped().items() if path.read_text("utf-8").startswith(_RECIPE_MARK)}
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Those that come with their weights."""
+    recipes = shipped_recipes()
+    return {name: path for name, path in _all_shipped().items() if name not in recipes}
+
+
+def missing_model_remedy(model: Path) -> str:
+    """A recipe's models would lie in a folder of its name, beside it."""
+    for name, recipe in shipped_recipes().items():
+        if model.parent == recipe.with_suffix(""):
+            return (
+                f"{name} is a recipe without weights: train it with `gnnpipe train {name} --input EVENTS "
+                "--output DIR`, and run DIR/config.yaml"
+            )
+    return "correct the path, or run gnnpipe train"
+
+
 def find_config(path_or_name: Path | str) -> Path:
     """A file of that name comes before a shipped config."""
     path = Path(path_or_name)
-    shipped = shipped_configs()
+    shipped = _all_shipped()
     if str(path) in shipped and not path.is_file():
         return shipped[str(path)]
     if path.parts[:1] == ("~",):

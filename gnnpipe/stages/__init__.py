@@ -6,10 +6,12 @@ from gnnpipe.stages.connected_components import ConnectedComponents
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 from gnnpipe.stages.edge_limit import EdgeLimit
 from gnnpipe.stages.fit_tracks import FitTracks
+from gnnpipe.stages.junction_removal import JunctionRemoval
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.refine_tracks import RefineTracks
 from gnnpipe.stages.score_cut import ScoreCut
 from gnnpipe.stages.sigmoid import Sigmoid
+from gnnpipe.stages.walkthrough import Walkthrough
 
 _BUILT_IN: list[type[Stage]] = [
     LayerGraph,
@@ -17,8 +19,10 @@ _BUILT_IN: list[type[Stage]] = [
     Sigmoid,
     ScoreCut,
     EdgeLimit,
+    JunctionRemoval,
     ConnectedComponents,
     BestFirst,
+    Walkthrough,
     RefineTracks,
     FitTracks,
 ]
