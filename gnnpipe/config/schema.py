@@ -3,12 +3,18 @@
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import ConfigDict, Field, InstanceOf, SerializeAsAny, model_validator
+from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, SerializeAsAny, model_validator
 
+from gnnpipe.config.blocks import Cluster, Count, DumpChoice, Events, LimitSettings
 from gnnpipe.config.chain import check_chain
 from gnnpipe.config.names import check_names, find_stage
+from gnnpipe.errors import ConfigError
+from gnnpipe.io.formats import format_names
+from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.stages.base import Settings, Stage
 from gnnpipe.stages.training_settings import TrainingRun
+
+Formats = Annotated[tuple[str, ...], BeforeValidator(format_names, json_schema_input_type=str | list[str])]
 
 
 class RunSettings(Settings):
@@ -17,21 +23,44 @@ class RunSettings(Settings):
     model_config = ConfigDict(populate_by_name=True)
 
     version: Literal[1] = 1
+    """The version of the config format."""
     input: Path | None = None
-    output: Path | None = None
+    """A folder of events, one event's file, a glob (in quotes), or dumps. Its format is detected."""
+    events: Events | None = None
+    """Only the input's events of these numbers, such as 0-7,12."""
+    table: TableLayout | None = None
+    """The columns and units of an input that is a flat table."""
     detector: Path | None = None
+    """The modules' geometry, which cluster shapes need. By default, a detectors.csv[.gz] beside or above the events."""
+    output: Path | None = None
+    """Where results go. By default, out/ in the working directory."""
+    formats: Formats = ("csv",)
+    """What to write besides the CSV tracks: any of parquet, root, prototracks, graph, submission and pyg."""
     device: str = "auto"
-    threads: Annotated[int, Field(ge=1)] | None = None
+    """cpu, cuda, cuda:N, or auto: a GPU if one can be used."""
+    threads: Count | None = None
+    """Bounds every thread pool in each process. By default, the granted cores, shared between the workers."""
     streams: int = Field(default=1, ge=1)
-    dump: bool = False
+    """Events in flight at once in each process."""
+    workers: Count | None = None
+    """Worker processes on this machine, each with one of the granted GPUs. By default the command does the work."""
+    dump: bool | DumpChoice = False
+    """true saves the graph as it leaves every stage; a block chooses stages, arrays and events."""
     from_stage: int | str | None = Field(default=None, alias="from")
+    """The first stage to run, on the dumps of the one before."""
+    limits: LimitSettings = LimitSettings()
+    """Bounds on the size of an event."""
+    cluster: Cluster | None = None
+    """The batch jobs of `gnnpipe submit` and `gnnpipe run --cluster`. A plain run ignores it."""
     train: TrainingRun | None = None
+    """Read by `gnnpipe train` only, like the stages' own `train` blocks."""
 
 
 class Config(RunSettings):
     """A list of stages in a possible order, and where and how to run them. Made by `load_config`."""
 
     stages: tuple[SerializeAsAny[InstanceOf[Stage]], ...] = Field(min_length=1)
+    """The stages, in order. Each has a `type`, its own settings, and optionally a `name` and `dump: true`."""
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:
@@ -39,8 +68,24 @@ class Config(RunSettings):
         check_chain(self.stages)
         if self.from_stage is not None:
             self.position(self.from_stage)
+        self.dumped_stages()
         return self
 
     def position(self, stage: int | str) -> int:
         """Where a stage is in the list, given its name, its position or a type that occurs once."""
         return find_stage(stage, [(each.name, each.type) for each in self.stages])
+
+    def dumped_stages(self) -> list[int]:
+        """The positions of the stages whose dumps are asked for."""
+        chosen = {position for position, stage in enumerate(self.stages) if stage.dump}
+        for wanted in (self.dump.stages or ()) if isinstance(self.dump, DumpChoice) else ():
+            of_type = {position for position, stage in enumerate(self.stages) if stage.type == wanted}
+            try:
+                is_name = any(stage.name == wanted for stage in self.stages)
+                chosen |= of_type if of_type and not is_name else {self.position(wanted)}
+            except ConfigError as error:
+                raise ConfigError(f"dump.stages: {error}") from error
+        everything = self.dump is True or (
+            isinstance(self.dump, DumpChoice) and self.dump.stages is None and not chosen
+        )
+        return list(range(len(self.stages))) if everything else sorted(chosen)
