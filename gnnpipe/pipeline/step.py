@@ -7,6 +7,7 @@ from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.graph import Graph
 from gnnpipe.notes import note
 from gnnpipe.pipeline.memory import is_out_of_memory
+from gnnpipe.pipeline.plugin_results import checked_result
 from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import ExecutionContext, Tensor
 
@@ -26,6 +27,8 @@ def apply_stage(stage: Stage, label: str, graph: Graph, context: ExecutionContex
         raise EventError(f"{label}: unexpected {type(error).__name__}: {error}") from error
     if not isinstance(graph, Graph):
         raise EventError(f"{label} returned {type(graph).__name__}; a stage must return a Graph")
+    if not type(stage).__module__.startswith("gnnpipe."):
+        graph = checked_result(stage, label, graph, context)
     if graph.track_parameters is not None and not stage.gives.leaves_parameters(had_them=True):
         graph = replace(graph, track_parameters=None)
 

@@ -4,6 +4,11 @@ import torch
 from torch import Tensor
 
 
+def _root(value: Tensor) -> Tensor:
+    """Rounded correctly, which torch's float32 root is not: z0 and the gate magnify a helix's last bit."""
+    return value.double().sqrt().float()
+
+
 def compressed(value: Tensor) -> Tensor:
     return value / (1.0 + value.abs()).sqrt()
 
@@ -13,7 +18,7 @@ def signed_by(value: Tensor, sign: Tensor) -> Tensor:
 
 
 def _cosine(sine: Tensor) -> Tensor:
-    return (1.0 - sine * sine).clamp(min=0.0).sqrt()
+    return _root((1.0 - sine * sine).clamp(min=0.0))
 
 
 def _arc_length(chord: Tensor, curvature: Tensor) -> Tensor:
@@ -22,7 +27,7 @@ def _arc_length(chord: Tensor, curvature: Tensor) -> Tensor:
 
 def _chord(source: Tensor, target: Tensor) -> Tensor:
     dx, dy = target[0] - source[0], target[1] - source[1]
-    return (dx * dx + dy * dy).sqrt() + 1e-9
+    return _root(dx * dx + dy * dy) + 1e-9
 
 
 def helix(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
@@ -31,7 +36,7 @@ def helix(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
     chord = _chord(source, target)
     curvature = 2.0 * (source[0] * dy - source[1] * dx) / (source[3] * target[3] * chord + 1e-9)
     arc = _arc_length(chord, curvature)
-    length = (arc * arc + dz * dz).sqrt()
+    length = _root(arc * arc + dz * dz)
     return curvature, arc, 2.0 * dz / (length + arc), arc / length
 
 

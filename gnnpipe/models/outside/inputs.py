@@ -71,22 +71,20 @@ class NodeFeatures:
     def edge_features(self, graph: Graph, edge_index: Tensor) -> Tensor:
         """[E,6]: ACTS's, from r, phi, z and eta at their scales here (1 for one that is not among these features).
 
-        Of a graph with unnamed features, the first four of these stand for them.
+        Of a graph with unnamed features, the first four stand for them.
         """
-        columns = self._columns(graph)
-        if _is_unnamed(graph) and _column(graph, "phi") is None:
-            if len(columns) < len(_CYLINDRICAL):
-                raise EventError(
-                    f"ACTS's edge features need r, phi, z and eta as the first four features, but there are "
-                    f"{len(columns)}; add them, name them under feature_names in meta.json, or add edge_features.npy"
-                )
-            # Without a scale of its own, phi is taken to be in units of pi already, as ACTS takes it.
-            columns, phi_unit = columns[:4], math.pi if columns[1][1] == 1 else columns[1][1]
-        else:
-            named = dict(self.scales) if isinstance(self.scales, Mapping) else {}
-            scale_of = named | {name.lower(): scale for name, scale in reversed(columns)}
-            columns = [(name, scale_of.get(name, 1.0)) for name in _CYLINDRICAL]
-            phi_unit = columns[1][1]
+        is_named = not _is_unnamed(graph) or _column(graph, "phi") is not None
+        names = _CYLINDRICAL if is_named else graph.feature_names[:4]
+        if len(names) < len(_CYLINDRICAL):
+            raise EventError(
+                f"ACTS's edge features need r, phi, z and eta as the first four node features, but there are "
+                f"{len(names)}; add them, name them under feature_names in meta.json, or add edge_features.npy"
+            )
+        by_name = dict(self.scales) if isinstance(self.scales, Mapping) else {}
+        scale_of = by_name | {name.lower(): scale for name, scale in reversed(self._columns(graph))}
+        columns = [(name, scale_of.get(name, 1.0)) for name in names]
+        # An unnamed phi without a scale is taken to be in units of pi already, as ACTS takes it.
+        phi_unit = columns[1][1] if is_named or columns[1][1] != 1 else math.pi
         return acts_edge_features(_scaled_matrix(graph, columns), edge_index, phi_unit)
 
     def _columns(self, graph: Graph) -> list[tuple[str, float]]:
