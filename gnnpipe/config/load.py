@@ -12,10 +12,11 @@ from gnnpipe.config.schema import Config, RunSettings
 from gnnpipe.config.shipped import find_config
 from gnnpipe.config.stage_types import stage_class
 from gnnpipe.config.validate import validate
-from gnnpipe.config.yaml_text import parse_yaml
+from gnnpipe.config.yaml_text import read_yaml
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.plugins import plugins_beside
 
 
 def load_config(path_or_name: Path | str, overrides: Sequence[str] = ()) -> Config:
@@ -45,14 +46,15 @@ def load_config(path_or_name: Path | str, overrides: Sequence[str] = ()) -> Conf
         settings = map_paths(validate(RunSettings, data, also_known=["stages"]), resolve)
         if not isinstance(entries, list) or not entries:
             raise ConfigError("'stages' must be a list of at least one stage, each like - {type: sigmoid}")
-        stages = tuple(_stage(entry, position) for position, entry in enumerate(entries))
+        with plugins_beside(path.absolute().parent):
+            stages = tuple(_stage(entry, position) for position, entry in enumerate(entries))
         given = {key: getattr(settings, key) for key in settings.model_fields_set}
         return Config(**given, stages=map_paths(stages, resolve, ("stages",)))
 
 
 def _read(path: Path) -> dict[str, Any]:
     try:
-        data = parse_yaml(path.read_bytes())
+        data = read_yaml(path)
     except OSError as error:
         raise ConfigError(f"cannot be read: {error.strerror}") from error
     if not isinstance(data, dict):

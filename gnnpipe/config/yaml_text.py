@@ -1,6 +1,9 @@
 """YAML as people mean it: `1e6` is a number, `010` is ten, a date is text, and a repeated key is a mistake."""
 
+import os
 import re
+from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import yaml
@@ -8,6 +11,9 @@ import yaml
 from gnnpipe.errors import ConfigError
 
 _TAG = "tag:yaml.org,2002:"
+# Environment variables, since a config cannot set what it takes to read it.
+_BYTES, _DEPTH = "GNNPIPE_MAX_CONFIG_BYTES", "GNNPIPE_MAX_CONFIG_DEPTH"
+_DEFAULT_LIMITS = {_BYTES: 1_000_000, _DEPTH: 50}
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]*$")
 _FLOAT = re.compile(
     r"(?:[-+]?(?:[0-9][0-9_]*\.?[0-9_]*|\.[0-9][0-9_]*)(?:[eE][-+]?[0-9]+)?|[-+]?\.(?:inf|Inf|INF)|\.(?:nan|NaN|NAN))$"
@@ -15,6 +21,36 @@ _FLOAT = re.compile(
 
 
 class _Loader(yaml.SafeLoader):
+    """Measures each node as if its aliases were written out, before anything is built from it."""
+
+    def __init__(self, text: str | bytes) -> None:
+        super().__init__(text)
+        self._level = 0
+        self._size_and_depth: dict[yaml.Node, tuple[int, int]] = {}
+
+    def compose_node(self, parent: yaml.Node | None, index: Any) -> yaml.Node:
+        self._level += 1
+        _check_limit(_DEPTH, self._level, "it is nested too deeply")
+        is_alias = self.check_event(yaml.AliasEvent)  # type: ignore[no-untyped-call]
+        node = super().compose_node(parent, index)
+        assert node is not None
+        self._level -= 1
+        if not is_alias:
+            self._size_and_depth[node] = self._measured(node)
+        elif node not in self._size_and_depth:
+            raise ConfigError("an anchor contains itself, so it is nested without end")
+        size, depth = self._size_and_depth[node]
+        _check_limit(_BYTES, size, "with its aliases written out, it is too large")
+        _check_limit(_DEPTH, self._level + depth, "with its aliases written out, it is nested too deeply")
+        return node
+
+    def _measured(self, node: yaml.Node) -> tuple[int, int]:
+        if isinstance(node, yaml.ScalarNode):
+            return max(len(node.value), 1), 1
+        children = [part for pair in node.value for part in pair] if isinstance(node, yaml.MappingNode) else node.value
+        measures = [self._size_and_depth[child] for child in children]
+        return 1 + sum(size for size, _ in measures), 1 + max((depth for _, depth in measures), default=0)
+
     def compose_mapping_node(self, anchor: Any) -> yaml.MappingNode:
         # Checked before `<<` merges are expanded, since overriding a merged key is no mistake.
         node = super().compose_mapping_node(anchor)
@@ -44,8 +80,16 @@ yaml.add_implicit_resolver(_TAG + "int", _INTEGER, list("-+0123456789"), Loader=
 yaml.add_implicit_resolver(_TAG + "float", _FLOAT, list("-+0123456789."), Loader=_Loader, Dumper=_Dumper)
 
 
+def read_yaml(path: Path) -> Any:
+    """Raises OSError, or ConfigError."""
+    with path.open("rb") as file:
+        pieces = iter(lambda: file.read(2**16), b"")
+        return parse_yaml(b"".join(islice(pieces, _limit(_BYTES) // 2**16 + 1)))
+
+
 def parse_yaml(text: str | bytes) -> Any:
     """Plain values with text keys. Nothing is shared, so that changing one use of an anchor leaves the others."""
+    _check_limit(_BYTES, len(text), "it is too large for a config")
     try:
         return _unshared(yaml.load(text, _Loader))
     except yaml.MarkedYAMLError as error:
@@ -54,12 +98,26 @@ def parse_yaml(text: str | bytes) -> Any:
         raise ConfigError("this is not YAML text; save it as UTF-8") from error
     except ValueError as error:
         raise ConfigError(str(error)) from error
+    except (LookupError, AttributeError, TypeError) as error:
+        raise ConfigError("a value does not fit its !! tag; remove the tag") from error
     except RecursionError as error:
-        raise ConfigError("it is nested too deeply, or an anchor contains itself") from error
+        raise ConfigError("it is nested too deeply") from error
 
 
 def format_yaml(data: dict[str, Any]) -> str:
     return yaml.dump(data, Dumper=_Dumper, sort_keys=False, allow_unicode=True, width=120)
+
+
+def _limit(variable: str) -> int:
+    text = os.environ.get(variable) or str(_DEFAULT_LIMITS[variable])
+    if not _FLOAT.match(text) or "n" in text.lower() or not 1 <= float(text.replace("_", "")) < 2**62:
+        raise ConfigError(f"the environment variable {variable} must be a number from 1, not {text!r}")
+    return int(float(text.replace("_", "")))
+
+
+def _check_limit(variable: str, count: int, finding: str) -> None:
+    if count > (limit := _limit(variable)):
+        raise ConfigError(f"{finding}, past {variable} = {limit:,}; raise that environment variable if this is meant")
 
 
 def _describe(error: yaml.MarkedYAMLError, text: str | bytes) -> str:

@@ -22,6 +22,12 @@ def blaming(source: Path | str) -> Iterator[None]:
         raise EventError(f"{source}: cannot be read: {error.strerror or error}") from error
 
 
+def file_version(path: Path) -> tuple[int, ...]:
+    """What changes with a file, for caches of its contents."""
+    status = path.stat()
+    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
 def as_numbers(values: ArrayLike, what: str) -> Array:
     try:
         array = np.asarray(values)

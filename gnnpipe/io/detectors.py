@@ -1,4 +1,4 @@
-"""Module geometry in the layout of TrackML's `detectors.csv`."""
+"""Module geometry in the layout of TrackML's `detectors.csv`, and the surfaces in ACTS's, which gives no cells."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -9,8 +9,10 @@ from numpy.typing import DTypeLike
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, Array
 from gnnpipe.geometry import Geometry
-from gnnpipe.io.arrays import blaming
-from gnnpipe.io.csv_table import read_table, table_files, write_table
+from gnnpipe.io.arrays import blaming, file_version, rows_of
+from gnnpipe.io.csv_table import column_names, read_table, table_files, write_table
+from gnnpipe.io.csv_text import column_key
+from gnnpipe.io.geometry_id import EXTRA_BITS, decode_geometry_id
 
 LEVELS_ABOVE = 3
 _ROUNDING = 0.02
@@ -30,21 +32,60 @@ def detectors_in(folder: Path) -> list[Path]:
     return table_files(folder, "detectors")
 
 
-def find_detectors(hits_path: Path) -> Path | None:
-    """The nearest detectors file in the event's folder or the few above it; else the same from a link's target."""
-    for start in (hits_path.parent.resolve() / hits_path.name, hits_path.resolve()):
-        for folder in start.parents[: LEVELS_ABOVE + 1]:
-            for file in detectors_in(folder):
-                if file.is_file():
-                    return file
-    return None
+def detectors_near(folder: Path) -> Path | None:
+    """The nearest detectors file in the folder or the few above it."""
+    folder = folder.resolve()
+    files = (file for place in (folder, *folder.parents[:LEVELS_ABOVE]) for file in detectors_in(place))
+    return next((file for file in files if file.is_file()), None)
 
 
 def read_geometry(path: Path) -> Geometry:
     """Read once for as long as the file stays the same. Raises EventError."""
+    return _read_geometry(path.absolute(), _version(path))
+
+
+def is_acts_geometry(path: Path) -> bool:
+    """Raises EventError."""
+    keys = set(map(column_key, column_names(path, _CENTRE.__contains__, enough=len(_CENTRE))))
+    return "geometryid" in keys and "modulehv" not in keys
+
+
+def read_surfaces(path: Path) -> dict[str, Array]:
+    """ACTS's file, read once for as long as it stays the same. Raises EventError."""
+    return _read_surfaces(path.absolute(), _version(path))
+
+
+def place_on_surfaces(path: Path, geometry_id: Array, local: Array) -> Array:
+    """[N,3] from [N,2], by a detectors file in either layout. Raises EventError."""
+    if is_acts_geometry(path):
+        table = read_surfaces(path)
+        rows = rows_of(geometry_id, table["geometry_id"])
+        rows = np.where(rows < 0, rows_of(geometry_id & ~EXTRA_BITS, table["geometry_id"]), rows)
+        centre, axes = _stacked(table, _CENTRE), _axes(table)
+    else:
+        geometry = read_geometry(path)
+        rows, centre, axes = geometry.rows_of(**decode_geometry_id(geometry_id)), geometry.centre, geometry.axes
+    if (rows < 0).any():
+        raise EventError(f"geometry_id {geometry_id[rows < 0][0]} is not in {path}; is that another detector's?")
+    return np.asarray(centre[rows] + np.einsum("nij,ni->nj", axes[rows, :2], local))
+
+
+def _version(path: Path) -> tuple[int, ...]:
     with blaming(path):
-        status = path.stat()
-    return _read_geometry(path.absolute(), (status.st_ino, status.st_size, status.st_mtime_ns))
+        return file_version(path)
+
+
+def _stacked(table: dict[str, Array], names: tuple[str, ...]) -> Array:
+    return np.column_stack([table[name] for name in names])
+
+
+def _axes(table: dict[str, Array]) -> Array:
+    return _stacked(table, _ROTATION).reshape(-1, 3, 3).transpose(0, 2, 1).copy()
+
+
+@lru_cache(maxsize=4)
+def _read_surfaces(path: Path, _version: tuple[int, ...]) -> dict[str, Array]:
+    return read_table(path, {"geometry_id": np.uint64, **dict.fromkeys(_CENTRE + _ROTATION, np.float64)})
 
 
 def write_geometry(path: Path, geometry: Geometry) -> None:
@@ -65,18 +106,14 @@ def write_geometry(path: Path, geometry: Geometry) -> None:
 @lru_cache(maxsize=4)
 def _read_geometry(path: Path, _version: tuple[int, ...]) -> Geometry:
     table = read_table(path, _DTYPES)
-
-    def stacked(names: tuple[str, ...]) -> Array:
-        return np.column_stack([table[name] for name in names])
-
     geometry = Geometry(
         **{name: table[name] for name in GEOMETRY_COLUMNS},
-        centre=stacked(_CENTRE),
-        axes=stacked(_ROTATION).reshape(-1, 3, 3).transpose(0, 2, 1).copy(),
-        half_u=stacked(_HALF_U),
+        centre=_stacked(table, _CENTRE),
+        axes=_axes(table),
+        half_u=_stacked(table, _HALF_U),
         half_v=table["module_hv"],
         thickness=2 * table["module_t"],
-        pitch=stacked(_PITCH),
+        pitch=_stacked(table, _PITCH),
     )
     with blaming(path):
         _check(geometry, table)

@@ -1,6 +1,7 @@
 """Which module geometry an event gets, and whether it is really that event's."""
 
 import logging
+import os
 from dataclasses import replace
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event, event_name
 from gnnpipe.geometry import Geometry
 from gnnpipe.io.arrays import blaming, rows_of
-from gnnpipe.io.detectors import find_detectors, read_geometry
+from gnnpipe.io.detectors import detectors_near, is_acts_geometry, read_geometry, read_surfaces
 
 # A hit may lie this far outside its cluster, along each of the module's axes: in mm, plus so many cells.
 _SLACK_MM, _SLACK_CELLS = 1.0, 2.0
@@ -31,14 +32,28 @@ class GeometrySource:
     def __init__(self, named: Path | None = None) -> None:
         self.named = named
         self._warned: dict[object, object] = {}
+        self._near: dict[str, Path | None] = {}
         if named is not None:
             try:
-                read_geometry(named)
+                (read_surfaces if is_acts_geometry(named) else read_geometry)(named)
             except EventError as error:
                 raise ConfigError(f"detector: {error}") from error
 
+    def __getstate__(self) -> dict[str, object]:
+        return {**vars(self), "_near": {}}
+
     def file_for(self, hits_path: Path) -> Path | None:
-        return self.named or find_detectors(hits_path)
+        """The named file, or the nearest to the event; else the nearest to a link's target."""
+        if self.named:
+            return self.named
+        if found := self._nearest(os.path.dirname(hits_path)):  # noqa: PTH120 (cheaper, for many events)
+            return found
+        return self._nearest(str(hits_path.resolve().parent)) if hits_path.is_symlink() else None
+
+    def _nearest(self, folder: str) -> Path | None:
+        if folder not in self._near:
+            self._near[folder] = detectors_near(Path(folder))
+        return self._near[folder]
 
     def attach(self, event: Event, path: Path | None) -> Event:
         """The event with the geometry in `path`, if it has cells to use that for. Raises EventError."""
@@ -54,7 +69,9 @@ class GeometrySource:
             self._warn_once("none", event, f"has cells, but no detectors.csv[.gz] beside or above it. {_REMEDY}")
         else:
             try:
-                return self._fitted(event, event.cells, path)
+                if not is_acts_geometry(path):
+                    return self._fitted(event, event.cells, path)
+                self._warn_once(path, event, f"has cells, but {path} gives no sizes. Going on without cluster shapes")
             except EventError as error:
                 if self.named is not None:
                     raise EventError(f"{error}; set `detector` to these events' own file") from error

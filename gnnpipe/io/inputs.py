@@ -1,51 +1,32 @@
 """Find the events that a path or a glob stands for, without reading them."""
 
 import glob
+import logging
 import os
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
 from itertools import pairwise
+from operator import attrgetter
 from pathlib import Path
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.event import Event, event_name
-from gnnpipe.io.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_dump, read_meta
+from gnnpipe.event import event_name
+from gnnpipe.io.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_meta
+from gnnpipe.io.event_files import HIT_PARTS, Family, Scanner
+from gnnpipe.io.file_sources import Lister
 from gnnpipe.io.geometry_source import GeometrySource
+from gnnpipe.io.parts import EVENT_NUMBER, part_files
+from gnnpipe.io.parts import number_in_name as number_in_name
+from gnnpipe.io.source import Source as Source
 from gnnpipe.io.table_layout import TableLayout
-from gnnpipe.io.trackml import PART_NAME, part_files, read_event
-from gnnpipe.snapshot import Snapshot
 
-_EVENT_NUMBER = re.compile(r"event[-_]?(\d+)", re.IGNORECASE)
+_LAST_NUMBER = 2**63 - 1
+# Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
+_TABLE_DEPTH = 3
+_EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
 
-
-@dataclass(frozen=True)
-class Source:
-    """One event's input: a hits file, or a graph folder and, if it is a dump, the stage that wrote it."""
-
-    number: int
-    path: Path
-    is_graph: bool = False
-    stage: int | None = None
-    stage_type: str | None = None
-    geometry: GeometrySource = field(default_factory=GeometrySource, compare=False, repr=False)
-
-    @property
-    def name(self) -> str:
-        return event_name(self.number)
-
-    def read(self) -> Event | Snapshot:
-        """Raises EventError. Never opens a truth file."""
-        return read_dump(self.path) if self.is_graph else read_event(self.path, self.number, geometry=self.geometry)
-
-    def files(self) -> list[Path]:
-        """All that `read` depends on."""
-        if self.is_graph:
-            return sorted([*self.path.glob("[!.]*.npy"), *self.path.glob("meta.json")])
-        cells = part_files(self.path, "cells")
-        detectors = self.geometry.file_for(self.path) if cells else None
-        return [self.path, *cells, *([detectors] if detectors else [])]
+_log = logging.getLogger(__name__)
 
 
 def find_inputs(
@@ -55,31 +36,57 @@ def find_inputs(
     table: TableLayout | None = None,
     graphs: bool | None = None,
 ) -> list[Source]:
-    """The events at `path`, by number. Of an event's several dumps, the input of `before_stage` is taken."""
+    """The events at `path`, by number. Of an event's several dumps, the input of `before_stage` is taken.
+
+    `graphs` is whether the first stage takes edges, which decides where the input has both hits and a ready graph.
+    """
+    scanner = Scanner(table, prefer_graphs=bool(graphs))
     with _reading(path):
-        files, graphs = _search(_matches(path), prefer_dumps=bool(before_stage))
-        if not files and not graphs:
-            raise ConfigError(
-                f"{path}: no events found; expected files such as event000000001-hits.csv[.gz], "
-                "or folders with node_features.npy and edge_index.npy"
-            )
-        if files and graphs:
-            raise ConfigError(f"{path}: matches both hits ({files[0]}) and graphs ({graphs[0]}); pass one kind")
-        chosen = [_choose_dump(dumps, before_stage) for dumps in _by_event(graphs)]
+        families, folders = _search(_matches(path), scanner, prefer_dumps=bool(before_stage))
+        if not families and not folders:
+            raise _nothing(path, scanner, f"{_EXPECTED}, or folders with node_features.npy and edge_index.npy")
+        if families and folders:
+            first = families[0].folder / families[0].names[0]
+            raise ConfigError(f"{path}: matches both hits ({first}) and graphs ({folders[0]}); pass one kind")
+        chosen = [_choose_dump(dumps, before_stage) for dumps in _by_event(folders)]
         sources = [_graph_source(folder, position) for position, folder in enumerate(chosen)]
-    geometry = GeometrySource(detector)
-    sources += [Source(number_in_name(file.name, at), file, geometry=geometry) for at, file in enumerate(files)]
-    sources.sort(key=lambda source: source.number)
+    return _in_order(path, sources or _listed(families, scanner, detector, graphs))
+
+
+def find_events(path: Path | str, detector: Path | None, table: TableLayout | None) -> list[Source]:
+    """Like `find_inputs`, but only what has hits of its own."""
+    scanner = Scanner(table, prefer_graphs=False)
+    with _reading(path):
+        families, _ = _search(_matches(path), scanner, prefer_dumps=False)
+    sources = [each for each in _listed(families, scanner, detector, False) if each.nodes or not each.is_graph]
+    if not sources:
+        raise _nothing(path, scanner, f"{_EXPECTED}, with their truth, not a run's tracks or dumps")
+    return _in_order(path, sources)
+
+
+def _nothing(path: Path | str, scanner: Scanner, expected: str) -> ConfigError:
+    return ConfigError(f"{path}: no events found; {scanner.passed_over[0] if scanner.passed_over else expected}")
+
+
+def _listed(families: list[Family], scanner: Scanner, detector: Path | None, graphs: bool | None) -> list[Source]:
+    # Where the events are tables with names of their own, one with a faulty header may well be meant as another.
+    if families and all(family.kind in ("trackml", "table") and not family.is_part for family in families):
+        for cause in scanner.passed_over[:3]:
+            _log.warning("Passing over %s", cause)
+    return Lister(GeometrySource(detector), scanner.layout, graphs).sources(families)
+
+
+def _in_order(path: Path | str, sources: list[Source]) -> list[Source]:
+    if not sources:
+        raise ConfigError(f"{path}: no events found; the table has no rows")
+    sources.sort(key=attrgetter("number"))
+    if sources[-1].number > _LAST_NUMBER:
+        raise ConfigError(f"{sources[-1].path}: its event's number does not fit in 63 bits; rename it")
     for first, second in pairwise(sources):
         if first.number == second.number:
-            raise ConfigError(f"{first.path} and {second.path} are both event {first.number}; rename or remove one")
+            names = sorted(map(str, (first.path, second.path)))
+            raise ConfigError(f"{names[0]} and {names[1]} are both event {first.number}; rename or remove one")
     return sources
-
-
-def holds_hits(path: Path | str) -> bool:
-    """Whether `find_inputs` would find any hits file. Raises ConfigError if there is no such path."""
-    with _reading(path):
-        return bool(_search(_matches(path), prefer_dumps=False)[0])
 
 
 def find_dumps(run: Path, number: int) -> list[Source]:
@@ -102,40 +109,57 @@ def _matches(pattern: Path | str) -> list[Path]:
     if path.exists():
         return [path]
     # TrackML's own tools name an event by the start of its files' names.
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)] or part_files(path, "hits")  # noqa: PTH207
+    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
+    matches = matches or [file for part in HIT_PARTS for file in part_files(path, part)]
     if not matches:
         raise ConfigError(f"{pattern}: no such file or folder; pass a folder of events, an event's file or a glob")
     return matches
 
 
-def _search(paths: list[Path], prefer_dumps: bool) -> tuple[list[Path], list[Path]]:
-    """Hits files and graph folders, sorted."""
-    files: set[Path] = set()
+def _search(paths: list[Path], scanner: Scanner, prefer_dumps: bool) -> tuple[list[Family], list[Path]]:
+    """Files of events, and graph folders, sorted."""
+    families: list[Family] = []
     graphs: set[Path] = set()
-    other_tables: set[Path] = set()
+    named: dict[str, list[str]] = {}
+    folders: set[Path] = set()
     for path in paths:
         if path.is_dir():
-            hits = [] if prefer_dumps and (path / "dump").is_dir() else _hits_in(path)
-            files.update(hits)
-            if not hits:
-                graphs.update(_graphs_in(path / "dump" if (path / "dump").is_dir() else path, 2))
-        elif match := PART_NAME.fullmatch(path.name):
-            files.update([path] if match["part"] == "hits" else part_files(path, "hits"))
-        elif path.name.lower().endswith((".csv", ".csv.gz")):
-            other_tables.add(path)
-        elif is_graph_folder(path.parent):
-            graphs.add(path.parent)
-    # Beside recognised events, another table is something like detectors.csv.
-    return sorted(files if files or graphs else other_tables), sorted(graphs)
+            folders.add(path)
+        else:
+            folder, name = os.path.split(path)
+            named.setdefault(folder, []).append(name)
+    for path in sorted(folders):
+        has_dumps = (path / "dump").is_dir()
+        found = [] if (prefer_dumps and has_dumps) or is_graph_folder(path) else scanner.folder(path)
+        if has_dumps:  # A run's own graph files are not its input.
+            found = [family for family in found if family.kind not in ("pyg", "acts_graph")]
+        inside = [] if found else _graphs_in(path / "dump" if has_dumps else path, 2)
+        families += found if found or inside else _tables_below(path, scanner, _TABLE_DEPTH, folders)
+        graphs.update(inside)
+    for folder, names in sorted(named.items()):
+        if Path(folder) in folders:
+            continue
+        if is_graph_folder(Path(folder)) and any(name.endswith((".npy", ".json")) for name in names):
+            graphs.add(Path(folder))
+        else:
+            families += scanner.files(Path(folder), names)
+    return families, sorted(graphs)
+
+
+def _tables_below(folder: Path, scanner: Scanner, depth: int, searched: set[Path]) -> list[Family]:
+    families = []
+    for child in sorted(_children(folder)) if depth else ():
+        is_other_table = re.search("particles|tracks|calo", child.name) and "hits" not in child.name.replace(
+            "calo_hits", ""
+        )
+        if not is_other_table and child not in searched and child.is_dir() and os.access(child, os.R_OK | os.X_OK):
+            families += scanner.folder(child, (".parquet", ".pq")) or _tables_below(child, scanner, depth - 1, searched)
+    return families
 
 
 def _children(folder: Path) -> list[Path]:
     """Hidden entries are unfinished writes and other programs' notes."""
     return [child for child in folder.iterdir() if not child.name.startswith(".")]
-
-
-def _hits_in(folder: Path) -> list[Path]:
-    return [file for file in _children(folder) if (match := PART_NAME.fullmatch(file.name)) and match["part"] == "hits"]
 
 
 def _graphs_in(folder: Path, depth: int) -> list[Path]:
@@ -149,7 +173,7 @@ def _graphs_in(folder: Path, depth: int) -> list[Path]:
 def _stage_in_name(folder: Path) -> re.Match[str] | None:
     """NN-TYPE, if the folder is a dump and not merely named like one."""
     match = STAGE_FOLDER.fullmatch(folder.name)
-    return match if match and (_EVENT_NUMBER.fullmatch(folder.parent.name) or (folder / "meta.json").exists()) else None
+    return match if match and (EVENT_NUMBER.fullmatch(folder.parent.name) or (folder / "meta.json").exists()) else None
 
 
 def _by_event(graphs: list[Path]) -> list[list[Path]]:
@@ -191,11 +215,7 @@ def _graph_source(folder: Path, position: int) -> Source:
         number=number if meta.event is None else meta.event,
         path=folder,
         is_graph=True,
+        kind="dump",
         stage=int(named["stage"]) if named and meta.stage is None else meta.stage,
         stage_type=named["type"] if named and meta.stage_type is None else meta.stage_type,
     )
-
-
-def number_in_name(name: str, default: int) -> int:
-    match = _EVENT_NUMBER.search(name)
-    return int(match[1]) if match else default

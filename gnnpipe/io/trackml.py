@@ -1,30 +1,17 @@
 """Hits and cells in TrackML's CSV layout: `PREFIX-hits.csv[.gz]`, with its other parts beside it."""
 
-import re
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, Cells, Event, event_name
+from gnnpipe.event import Cells, Event, event_name
 from gnnpipe.io.arrays import blaming
-from gnnpipe.io.csv_table import read_table, table_files, write_table
+from gnnpipe.io.csv_table import read_table, write_table
+from gnnpipe.io.flat_table import FlatTable, read_flat_event
 from gnnpipe.io.geometry_source import GeometrySource
+from gnnpipe.io.parts import find_part as find_part
+from gnnpipe.io.parts import part_files as part_files
+from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.io.validate import CELL_DTYPES, HIT_DTYPES, checked_event
-
-PART_NAME = re.compile(r"(?P<prefix>|.*[-_.])(?P<part>hits|cells|truth|particles|tracks)(?i:\.csv(\.gz)?)")
-
-
-def part_files(path: Path, part: str) -> list[Path]:
-    """The existing files of one part of the event that `path` belongs to."""
-    match = PART_NAME.fullmatch(path.name)
-    prefix = match["prefix"] if match else re.sub(r"(?i)\.csv(\.gz)?$", "", path.name) + "-"
-    return table_files(path.parent, f"{prefix}{part}")
-
-
-def find_part(path: Path, part: str) -> Path | None:
-    files = part_files(path, part)
-    if len(files) > 1:
-        raise EventError(f"{files[0]} and {files[1].name} both hold the event's {part}; remove one")
-    return files[0] if files else None
 
 
 def part_path(folder: Path | str, number: int, part: str, compress: bool) -> Path:
@@ -32,18 +19,25 @@ def part_path(folder: Path | str, number: int, part: str, compress: bool) -> Pat
 
 
 def read_event(
-    hits_path: Path, number: int, *, with_cells: bool = True, geometry: GeometrySource | None = None
+    hits_path: Path,
+    number: int,
+    *,
+    with_cells: bool = True,
+    geometry: GeometrySource | None = None,
+    table: TableLayout | None = None,
 ) -> Event:
     """An event with cells gets its geometry too: by default, that of the nearest detectors file."""
-    hits = read_table(hits_path, HIT_DTYPES, optional=("hit_id", *GEOMETRY_COLUMNS))
-    cells_path = find_part(hits_path, "cells") if with_cells else None
-    if cells_path and "hit_id" not in hits:
+    hits = FlatTable(hits_path, table)
+    event = read_flat_event(hits, number, None)
+    if not with_cells or (cells_path := find_part(hits_path, "cells")) is None:
+        return event
+    if not hits.roles(["hit_id"]):
         raise EventError(f"{hits_path}: missing column hit_id, which {cells_path.name} refers to")
-    cells = Cells(**read_table(cells_path, CELL_DTYPES)) if cells_path else None
+    cells = Cells(**read_table(cells_path, CELL_DTYPES))
     with blaming(hits_path):
-        event = checked_event(Event(number, hits, cells))
+        event = checked_event(Event(number, event.hits, cells))
     geometry = geometry or GeometrySource()
-    return geometry.attach(event, geometry.file_for(hits_path)) if cells else event
+    return geometry.attach(event, geometry.file_for(hits_path))
 
 
 def write_event(folder: Path | str, event: Event, compress: bool = False) -> None:

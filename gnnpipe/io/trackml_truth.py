@@ -1,5 +1,6 @@
 """Truth in TrackML's CSV layout: `PREFIX-truth.csv[.gz]` and `PREFIX-particles.csv[.gz]`."""
 
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
@@ -7,20 +8,22 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Event
-from gnnpipe.io.arrays import blaming, require_unique, rows_of
+from gnnpipe.io.arrays import as_floats, blaming, require_unique, rows_of
 from gnnpipe.io.csv_table import read_table, write_table
-from gnnpipe.io.trackml import find_part, part_path
+from gnnpipe.io.parts import find_part
+from gnnpipe.io.trackml import part_path
 from gnnpipe.truth import UNLABELLED, Particles, Truth
 
 _VERTEX = ("vx", "vy", "vz")
 _MOMENTUM = ("px", "py", "pz")
+PARTICLE_VECTORS = _VERTEX + _MOMENTUM
 _TRUTH_DTYPES: dict[str, DTypeLike] = {
     "hit_id": np.int64,
     "particle_id": np.int64,
     "tz": np.float64,
     "weight": np.float64,
 }
-_PARTICLE_DTYPES: dict[str, DTypeLike] = {
+PARTICLE_DTYPES: dict[str, DTypeLike] = {
     "particle_id": np.int64,
     "particle_type": np.int64,
     **dict.fromkeys((*_VERTEX, *_MOMENTUM, "q"), np.float64),
@@ -79,14 +82,19 @@ def _required_part(hits_path: Path, part: str) -> Path:
 
 
 def _read_particles(path: Path) -> Particles:
-    table = read_table(path, _PARTICLE_DTYPES, optional=("particle_type", "q"))
-    count = len(table["particle_id"])
+    table = read_table(path, PARTICLE_DTYPES, optional=("particle_type", "q"))
     with blaming(path):
-        require_unique(table["particle_id"], "particle_id")
+        return particles_from(table, table["particle_id"], "q", "particle_type")
+
+
+def particles_from(table: Mapping[str, Array], particle_id: Array, charge: str, pdg_id: str) -> Particles:
+    """`charge` and `pdg_id` name optional columns."""
+    require_unique(particle_id, "particle_id")
+    vertex, momentum = (
+        np.column_stack([as_floats(table[name], np.float64, f"column {name}") for name in names])
+        for names in (_VERTEX, _MOMENTUM)
+    )
+    zeros = np.zeros(len(particle_id), np.int64)
     return Particles(
-        particle_id=table["particle_id"],
-        vertex=np.column_stack([table[name] for name in _VERTEX]),
-        momentum=np.column_stack([table[name] for name in _MOMENTUM]),
-        charge=table.get("q", np.zeros(count)),
-        pdg_id=table.get("particle_type", np.zeros(count, np.int64)),
+        particle_id, vertex, momentum, table.get(charge, zeros).astype(np.float64), table.get(pdg_id, zeros)
     )

@@ -10,6 +10,7 @@ from numpy.typing import DTypeLike
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event, event_name
 from gnnpipe.io.arrays import as_dtype, as_floats, as_integers, as_numbers, require_shape, require_unique
+from gnnpipe.limits import check_edges, check_hits
 from gnnpipe.snapshot import ScoreKind, Snapshot
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
@@ -67,8 +68,8 @@ def checked_snapshot(snapshot: Snapshot) -> Snapshot:
 
 def _checked_hits(hits: Mapping[str, Array], dtypes: Mapping[str, DTypeLike]) -> dict[str, Array]:
     columns = _checked_columns(hits, dtypes, "column")
+    check_hits(rows := len(next(iter(columns.values()), ())), "the event")
     if "hit_id" not in columns:
-        rows = len(next(iter(columns.values()), ()))
         return {"hit_id": np.arange(rows, dtype=np.int64), **columns}
     require_unique(columns["hit_id"], "hit_id")
     return columns
@@ -112,6 +113,7 @@ def _extra_column(values: Array, what: str) -> Array:
 def _checked_edges(values: Array, nodes: int) -> Array:
     edge_index = as_integers(values, np.int64, "edge_index")
     require_shape(edge_index, (2, "E"), "edge_index")
+    check_edges(edge_index.shape[1])
     if edge_index.size and (edge_index.min() < 0 or edge_index.max() >= nodes):
         edge = np.argmax(((edge_index < 0) | (edge_index >= nodes)).any(axis=0))
         source, target = edge_index[:, edge]

@@ -22,6 +22,8 @@ EXPECTED = {
     "layer_id": [2, 4],
     "module_id": [31, 42],
 }
+SEMICOLONS = HITS.replace(",", ";").replace(".", ",")
+TABS = HITS.replace(",", "\t")
 CELLS = f"hit_id,ch0,ch1,value\n12,1,2,0.5\n{BIG},3,4,1\n"
 TRUTH = f"hit_id,particle_id,weight\n{BIG},{BIG + 2},0.75\n12,0,0.25\n"
 PARTICLES = f"particle_id,vx,vy,vz,px,py,pz,q\n{BIG + 2},0,0,1,3,4,0,-1\n"
@@ -60,6 +62,22 @@ SAME_CONTENT = {
     "extra columns": each_line(lambda line: f',{line},"a, b"'),
     "extra column in Latin-1": each_line(lambda line: f"{line},µm").encode("latin-1"),
     "ids with a point": HITS.replace("12,", "12.0,").replace(f"{BIG},", f"{BIG}.0,"),
+    "other spelling of a name": HITS.replace("hit_id", "HitID").replace("layer_id", "Layer id"),
+    "units in the names": HITS.replace("x,y,z", "x [mm],y (mm),z_mm"),
+    "a title": "Hits x y z of run 7, made today\n\nby hand,,,\n" + HITS,
+    "comments": "# x is in mm\n" + HITS.replace("31\n", "31\n# next\n") + "# end\n",
+    "semicolons": HITS.replace(",", ";"),
+    "semicolons and decimal commas": "sep=;\n" + SEMICOLONS,
+    "decimal commas and ids with one": SEMICOLONS.replace("12;", "12,0;"),
+    "quoted decimal commas": HITS.replace("1.5", '"1,5"').replace("-6.25", '"-6,25"'),
+    "thousands set apart": SEMICOLONS.replace(str(BIG), f"{BIG:,}".replace(",", ".")),
+    "tabs": TABS,
+    "tabs and decimal commas": TABS.replace(".", ","),
+    "aligned with spaces": HITS.replace(",", "   "),
+    "UTF-16": TABS.encode("utf-16"),
+    "a typeset minus": HITS.replace("-", "−"),
+    "a quote left open": each_line(lambda line: f"{line},note").replace("31,note", '31,"note'),
+    "two gzip members": gzip.compress(HITS[:50].encode()) + gzip.compress(HITS[50:].encode()) + bytes(9),
     "savetxt": "# " + HITS.replace("12,", "1.200000000000000000e+01,"),
 }
 
@@ -81,14 +99,17 @@ BROKEN = {
     "cut gzip": (gzip.compress(HITS.encode())[:-5], "truncated"),
     "missing column": (HITS.replace(",z,", ",w,"), "missing column z"),
     "column twice": (HITS.replace("module_id", "X"), "two columns are named x"),
-    "misspelt id column": (HITS.replace("hit_id", "HitID"), "must be named hit_id"),
     "NaN": (HITS.replace("-6.25", "nan"), "column z .*NaN in row 2"),
     "infinity": (HITS.replace("1.5", "inf"), "column x .*inf in row 1"),
     "beyond float32": (HITS.replace("1.5", "1e60"), "column x must be a finite float32"),
     "text": (HITS.replace("1.5", "1.5mm"), "'1.5mm' in row 1"),
     "decimal comma": (HITS.replace("1.5", "1,5"), "8 of 7 columns"),
-    "semicolons": (HITS.replace(",", ";"), "separated by commas"),
-    "UTF-16": (HITS.encode("utf-16"), "not UTF-8"),
+    "UTF-16 with no mark": (HITS.encode("utf-16-le"), "not UTF-8"),
+    "both decimal marks": (SEMICOLONS.replace("1,5", "1.5"), "both a decimal comma, '-6,25'.* point, '1.5'"),
+    "a comma of either meaning": (TABS.replace("1.5", "1,500").replace("6.25", "6"), "'1,500' in row 1 .* ambiguous"),
+    "a row of empty positions": ("x,y,z,note\n1,2,3,a\n,,,b\n4,5,6,c\n", "column x .*NaN in row 2"),
+    "a spreadsheet's error": (HITS.replace("12,", "#N/A,"), "'#N/A' in row 1"),
+    "two names for a column": (HITS.replace(",z,volume_id", ",hit_z,global_z"), "both 'hit_z' and 'global_z'"),
     "repeated id": (HITS.replace(str(BIG), "12"), "hit_id 12 is repeated"),
     "fractional id": (HITS.replace("12,", "12.5,"), "whole number"),
     "rounded id": (HITS.replace(str(BIG), "9.0072E+15"), "lost digits"),

@@ -1,0 +1,117 @@
+"""ACTS's CSV files of measurements, spacepoints and cells, in its current and older layouts."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from gnnpipe.errors import EventError
+from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event
+from gnnpipe.io.arrays import blaming, require_unique, rows_of
+from gnnpipe.io.csv_table import read_table
+from gnnpipe.io.detectors import place_on_surfaces
+from gnnpipe.io.geometry_id import decode_geometry_id
+from gnnpipe.io.geometry_source import GeometrySource
+from gnnpipe.io.origin import FIRST_MEASUREMENT, NO_MEASUREMENT, SECOND_MEASUREMENT, SPACEPOINT_INDEX, measurement_ids
+from gnnpipe.io.parts import find_part
+from gnnpipe.io.validate import checked_event
+
+_GLOBAL = ("global_x", "global_y", "global_z")
+_LOCAL = ("local0", "local1")
+_SP = ("sp_x", "sp_y", "sp_z")
+_MEASUREMENT_DTYPES: dict[str, DTypeLike] = {
+    "measurement_id": np.int64,
+    "geometry_id": np.uint64,
+    **dict.fromkeys(_GLOBAL + _LOCAL, np.float64),
+}
+_SPACEPOINT_DTYPES: dict[str, DTypeLike] = {
+    **dict.fromkeys(("measurement_id", "measurement_id_1"), np.int64),
+    **dict.fromkeys(("measurement_id_2", "geometry_id", "geometry_id_1"), np.uint64),
+    **dict.fromkeys(POSITION_COLUMNS + _SP, np.float32),
+    **dict.fromkeys(GEOMETRY_COLUMNS, np.int32),
+}
+_CELL_DTYPES: dict[str, DTypeLike] = {
+    **dict.fromkeys(("measurement_id", "hit_id"), np.int64),
+    **dict.fromkeys(("channel0", "channel1"), np.int32),
+    "value": np.float32,
+}
+
+
+def read_measurements(path: Path, number: int, geometry: GeometrySource) -> Event:
+    """A hit for each measurement, with its id."""
+    table = read_table(path, _MEASUREMENT_DTYPES, optional=_GLOBAL + _LOCAL, may_be_nan=_GLOBAL + _LOCAL)
+    count = len(table["measurement_id"])
+    position = np.column_stack([table.get(name, np.full(count, np.nan)) for name in _GLOBAL])
+    with blaming(path):
+        require_unique(table["measurement_id"], "measurement_id")
+        if (unplaced := np.isnan(position).any(axis=1)).any():
+            position[unplaced] = _from_local(table, unplaced, geometry.file_for(path))
+        hits = {"hit_id": table["measurement_id"], **dict(zip(POSITION_COLUMNS, position.T, strict=True))}
+        return checked_event(Event(number, hits | decode_geometry_id(table["geometry_id"])))
+
+
+def _from_local(table: Mapping[str, Array], rows: Array, detectors: Path | None) -> Array:
+    lack = f"measurement {table['measurement_id'][rows][0]} has no global_x, global_y and global_z"
+    if missing := [name for name in _LOCAL if name not in table]:
+        raise EventError(f"missing column {', '.join(missing)}, and {lack}")
+    if detectors is None:
+        raise EventError(f"{lack}, so ACTS's detectors.csv is needed; put it beside the events, or set `detector`")
+    local = np.column_stack([table[name][rows] for name in _LOCAL])
+    if not np.isfinite(local).all():
+        raise EventError(f"measurement {table['measurement_id'][rows][~np.isfinite(local).all(1)][0]} has no position")
+    return place_on_surfaces(detectors, table["geometry_id"][rows], local)
+
+
+def read_spacepoints(path: Path, number: int) -> Event:
+    """A hit's id is its first measurement's; where strips share those, it is the spacepoint's index."""
+    table = read_table(path, _SPACEPOINT_DTYPES, optional=_SPACEPOINT_DTYPES, enough=4)
+    first = _either(table, path, "measurement_id_1", "measurement_id")
+    position = {axis: _either(table, path, axis, f"sp_{axis}") for axis in POSITION_COLUMNS}
+    index = np.arange(len(first))
+    second = table.get("measurement_id_2", np.full(len(first), NO_MEASUREMENT)).view(np.int64)
+    modules = _modules(table, path, first)
+    with blaming(path):
+        if (negative := (first < 0) | (second < NO_MEASUREMENT)).any():
+            raise EventError(f"the measurement id in row {np.argmax(negative) + 1} is out of range")
+        hit_id = first if len(np.unique(first)) == len(first) else index
+        origin = {FIRST_MEASUREMENT: first, SECOND_MEASUREMENT: second, SPACEPOINT_INDEX: index}
+        return checked_event(Event(number, {"hit_id": hit_id, **position, **modules, **origin}))
+
+
+def _either(table: Mapping[str, Array], path: Path, name: str, other: str) -> Array:
+    if name not in table and other not in table:
+        raise EventError(f"{path}: missing column {name} (or {other})")
+    return table[name] if name in table else table[other]
+
+
+def _modules(table: Mapping[str, Array], path: Path, first: Array) -> dict[str, Array]:
+    for name in ("geometry_id_1", "geometry_id"):
+        if name in table:
+            return decode_geometry_id(table[name])
+    given = {name: table[name] for name in GEOMETRY_COLUMNS if name in table}
+    if given or (beside := find_part(path, "measurements")) is None:
+        return given
+    measurements = read_table(beside, {"measurement_id": np.int64, "geometry_id": np.uint64})
+    rows = rows_of(first, measurements["measurement_id"])
+    if (rows < 0).any():
+        raise EventError(f"{beside}: it lacks measurement {first[rows < 0][0]}, which {path.name} refers to")
+    return decode_geometry_id(measurements["geometry_id"][rows])
+
+
+def with_cells(event: Event, path: Path, geometry: GeometrySource) -> Event:
+    """A strip spacepoint is no one cluster, and gets none."""
+    if (cells_path := find_part(path, "cells")) is None:
+        return event
+    table = read_table(cells_path, _CELL_DTYPES, optional=("measurement_id", "hit_id"))
+    # In older files, the column named hit_id holds measurement ids.
+    measurement = _either(table, cells_path, "measurement_id", "hit_id")
+    first, second = measurement_ids(event.hits).T
+    single = np.flatnonzero(second == NO_MEASUREMENT)
+    rows = rows_of(measurement, first[single])
+    if not (used := rows >= 0).any():
+        return event
+    hit_id = event.hits["hit_id"][single[rows[used]]]
+    cells = Cells(hit_id, table["channel0"][used], table["channel1"][used], table["value"][used])
+    return geometry.attach(replace(event, cells=cells), geometry.file_for(path))

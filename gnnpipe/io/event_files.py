@@ -1,0 +1,135 @@
+"""Which of a folder's files hold events.
+
+Files whose names differ only in their digits are a family, and only its first members are opened, so that listing
+costs little more than the folder's names. Reading finds out a member that is unlike them.
+"""
+
+import logging
+import os
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gnnpipe.errors import EventError
+from gnnpipe.io.csv_table import table_names
+from gnnpipe.io.detection import TEXT_SUFFIXES, Kind, NoEventError, detect
+from gnnpipe.io.parts import PART_NAME, event_prefix
+from gnnpipe.io.table_layout import TableLayout
+
+# In order of preference.
+HIT_PARTS: dict[str, Kind] = {
+    "spacepoint": "spacepoints",
+    "spacepoints": "spacepoints",
+    "measurements": "measurements",
+    "hits": "trackml",
+}
+
+_PARTS: dict[str, Kind] = HIT_PARTS | {"gnn-graph": "acts_graph", "exatrkx-graph": "acts_graph", "graph": "acts_graph"}
+_WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
+_MEMBERS_TRIED = 3
+_BINARY_SUFFIXES = (".parquet", ".pq", ".pyg", ".pyg.gz")
+# Where one event is there in several files, the lowest rank is read.
+_RANKS: dict[Kind, int] = {"spacepoints": 1, "measurements": 2, "pyg": 4, "acts_graph": 5}
+_NAMED_HITS, _OTHER_TABLE, _LAST_RESORT = 0, 3, 6
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass
+class Family:
+    """`fault` says why none of its first members could be made out; `exists` tests a name in the folder."""
+
+    folder: Path
+    names: list[str]
+    kind: Kind
+    rank: int
+    exists: Callable[[str], bool]
+    fault: str | None = None
+
+    @property
+    def is_part(self) -> bool:
+        return self.rank < _OTHER_TABLE
+
+
+@dataclass
+class Scanner:
+    """`passed_over` collects why tables were not taken for events."""
+
+    layout: TableLayout | None
+    prefer_graphs: bool
+    passed_over: list[str] = field(default_factory=list)
+
+    def folder(self, folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Family]:
+        names = os.listdir(folder)  # noqa: PTH208 (a Path for each name takes longer than all the rest)
+        wanted = [name for name in names if name[0] != "." and name.endswith(suffixes)]
+        return self._best(self._families(folder, wanted, set(names).__contains__, named=False))
+
+    def files(self, folder: Path, names: list[str]) -> list[Family]:
+        """Files that the user named. Another part of an event, such as its truth, stands for the event."""
+
+        def exists(name: str) -> bool:
+            return name in listed if listed else os.path.lexists(folder / name)
+
+        listed = set(os.listdir(folder)) if len(names) > 100 else set()  # noqa: PTH208
+        families = self._families(folder, names, exists, named=len(names) == 1)
+        taken = {name for family in families if family.rank != _LAST_RESORT for name in family.names}
+        if others := [name for name in names if name not in taken and PART_NAME.fullmatch(name)]:
+            prefixes = set(map(event_prefix, others)) - set(map(event_prefix, taken))
+            parts = {name for prefix in prefixes for part in HIT_PARTS for name in table_names(prefix + part, exists)}
+            if found := self._families(folder, parts - set(names), exists, named=False):
+                families = [family for family in families if not family.fault] + found
+        return self._best(families)
+
+    def _families(self, folder: Path, names: Iterable[str], exists: Callable[[str], bool], named: bool) -> list[Family]:
+        groups: dict[str, list[str]] = {}
+        for name in names:
+            groups.setdefault(name.translate(_WITHOUT_DIGITS), []).append(name)
+        families = (self._family(folder, sorted(groups[key]), exists, named) for key in sorted(groups))
+        return [family for family in families if family]
+
+    def _family(self, folder: Path, names: list[str], exists: Callable[[str], bool], named: bool) -> Family | None:
+        match, lowered = PART_NAME.fullmatch(names[0]), names[0].lower()
+        by_name = _PARTS.get(match["part"]) if match else None
+        is_text = lowered.endswith(TEXT_SUFFIXES)
+        if match and not by_name and (not named or any(table_names(match["prefix"] + p, exists) for p in HIT_PARTS)):
+            return None  # Truth is never opened.
+        errors: list[EventError] = []
+        for path in (folder / name for name in names[:_MEMBERS_TRIED]):
+            if path.exists() and not path.is_file():
+                continue
+            try:
+                kind = detect(path, self.layout, is_text or (named and not lowered.endswith(_BINARY_SUFFIXES)))
+            except EventError as error:
+                errors.append(error)
+            else:
+                rank = _RANKS.get(kind, _NAMED_HITS if by_name else _OTHER_TABLE)
+                return Family(folder, names, kind, rank, exists)
+        if not errors:
+            return None
+        if by_name:  # Reading says what is wrong; ACTS's simulated hits give way to its measurements.
+            return Family(folder, names, by_name, _RANKS.get(by_name, _LAST_RESORT), exists)
+        is_damaged = not any(isinstance(error, NoEventError) for error in errors)
+        is_numbered = names[0].isdecimal() or (lowered.startswith("event") and lowered.endswith((".csv", ".csv.gz")))
+        if (is_damaged and (is_numbered or lowered.endswith(_BINARY_SUFFIXES))) or (named and ".csv" in lowered):
+            kind = "trackml" if is_text else "table" if lowered.endswith((".parquet", ".pq")) else "pyg"
+            return Family(folder, names, kind, _LAST_RESORT, exists, str(errors[0]))
+        if named or lowered.endswith((".csv", ".csv.gz", ".tsv", *_BINARY_SUFFIXES)):
+            self.passed_over.append(str(errors[0]))
+        return None
+
+    def _best(self, families: list[Family]) -> list[Family]:
+        """Files of equal rank all stay, to be refused as two inputs with one number."""
+        if len({family.rank for family in families}) < 2:
+            return families
+
+        def rank(family: Family) -> int:
+            is_graph = family.kind in ("pyg", "acts_graph") and not family.fault
+            return -family.rank if self.prefer_graphs and is_graph else family.rank
+
+        best: dict[str, int] = {}
+        for family in sorted(families, key=rank):
+            own = rank(family)
+            family.names = [name for name in family.names if best.setdefault(event_prefix(name), own) == own]
+        if any(family.kind == "measurements" and not family.names for family in families) and 1 in best.values():
+            _log.info("Reading ACTS's spacepoints; to read its measurements, name their files.")
+        return [family for family in families if family.names]

@@ -1,0 +1,176 @@
+"""A table with a row for each hit, in CSV or Parquet, of one event or many."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.errors import EventError
+from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Event
+from gnnpipe.io.arrays import as_floats, as_integers, blaming, file_version
+from gnnpipe.io.csv_table import column_names, find_column, read_table
+from gnnpipe.io.geometry_id import decode_geometry_id
+from gnnpipe.io.table_columns import (
+    CLUSTER_FEATURES,
+    HIT_ROLES,
+    Column,
+    assign_roles,
+    is_known_name,
+    is_truth_name,
+    missing_positions,
+    position_roles,
+)
+from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.validate import HIT_DTYPES, checked_event
+from gnnpipe.limits import Limits, current_limits
+
+PARQUET_MAGIC = b"PAR1"
+
+_WHOLE = dict.fromkeys(("event_id", "hit_id", *GEOMETRY_COLUMNS, "particle_id", "pdg_id"), "int64") | {
+    "geometry_id": "uint64"
+}
+
+
+@dataclass(frozen=True)
+class Span:
+    """The rows from an event's first to its last. Other events' rows may lie between."""
+
+    event_id: int
+    start: int
+    stop: int
+
+
+class FlatTable:
+    """Opening reads only the names of the columns. Everything raises EventError."""
+
+    def __init__(self, path: Path, layout: TableLayout | None) -> None:
+        self.path, self.layout = path, layout or TableLayout()
+        with blaming(path), path.open("rb") as file:
+            self._is_parquet = file.read(4) == PARQUET_MAGIC
+        if self._is_parquet:
+            from gnnpipe.io.parquet_table import parquet_columns
+
+            columns = parquet_columns(path)
+        else:
+            columns = [(name, False) for name in column_names(path, self._is_known, enough=3)]
+        self.names, self.list_names = [name for name, _ in columns], [name for name, is_list in columns if is_list]
+
+    def _is_known(self, name: str) -> bool:
+        return is_known_name(name, self.layout)
+
+    def roles(self, roles: Collection[str]) -> dict[str, Column]:
+        with blaming(self.path):
+            return assign_roles(self.names, self.layout, roles)
+
+    def hit_columns(self) -> dict[str, Column]:
+        """All that makes an Event: no truth, and no column that another makes needless."""
+        found = self.roles(HIT_ROLES)
+        with blaming(self.path):
+            if fault := missing_positions(found, self.names):
+                raise EventError(fault)
+            needless = {"x", "y", "r", "phi"} - set(position_roles(found))
+            if found.keys() >= set(GEOMETRY_COLUMNS):
+                needless.add("geometry_id")
+            features = CLUSTER_FEATURES if set(CLUSTER_FEATURES) <= set(self.names) else ()
+            kept = {name: Column(self._kept(name)) for name in (*features, *self.layout.keep)}
+        return {role: column for role, column in found.items() if role not in needless} | kept
+
+    def _kept(self, name: str) -> str:
+        truth = {source for role, source in self.layout.columns.items() if role not in HIT_ROLES}
+        if self.list_names:
+            truth.add("time")  # ACTS writes the simulated hit's.
+        if is_truth_name(name) or name in truth or name in HIT_ROLES:
+            cause = "is read anyway" if name in HIT_ROLES else "is truth, which the stages must not see"
+            raise EventError(f"the column {name} {cause}; remove it from table.keep")
+        if (found := find_column(name, self.names)) is None:
+            raise EventError(f"missing column {name}, which table.keep names")
+        return found
+
+    def spans(self) -> list[Span] | None:
+        """The events, or None if no column tells them apart."""
+        if not (column := self.roles(["event_id"])) or isinstance(column["event_id"].source, int):
+            return None
+        ids = self.read(column, None)["event_id"]
+        numbers, first = np.unique(ids, return_index=True)
+        last = len(ids) - np.unique(ids[::-1], return_index=True)[1]
+        return [Span(*map(int, span)) for span in zip(numbers, first, last, strict=True)]
+
+    def read(self, columns: Mapping[str, Column], span: Span | None) -> dict[str, Array]:
+        """By role, in our units; the rows of one event if `columns` has the event's."""
+        named = {role: column.source for role, column in columns.items() if isinstance(column.source, str)}
+        raw = self._raw(named, span)
+        with blaming(self.path):
+            if span is not None:
+                own = as_integers(raw["event_id"], np.int64, f"column {named['event_id']}") == span.event_id
+                raw = {role: values[own] for role, values in raw.items()}
+        with blaming(self.path if span is None else f"{self.path}, event {span.event_id}"):
+            return in_our_units(raw, columns, len(next(iter(raw.values()))))
+
+    def _raw(self, named: Mapping[str, str], span: Span | None) -> dict[str, Array]:
+        start, stop = (span.start, span.stop) if span else (0, None)
+        if self._is_parquet:
+            from gnnpipe.io.parquet_table import column_values, read_rows
+
+            table = read_rows(self.path, list(named.values()), start, stop)
+            with blaming(self.path):
+                if mixed := set(named.values()) & set(self.list_names):
+                    raise EventError(f"column {mixed.pop()} holds lists, but the positions do not")
+                return {role: column_values(table, name) for role, name in named.items()}
+        dtypes = tuple((name, _WHOLE.get(role, "float64")) for role, name in named.items())
+        with blaming(self.path):
+            version = file_version(self.path)
+        whole = _shared_csv(self.path, dtypes, version, current_limits()) if span else _csv(self.path, dtypes)
+        return {role: whole[name][start:stop] for role, name in named.items()}
+
+
+def _csv(path: Path, dtypes: tuple[tuple[str, str], ...]) -> dict[str, Array]:
+    """NaN is refused later, so that it fails only its own event."""
+    return read_table(path, dict(dtypes), may_be_nan=[name for name, dtype in dtypes if dtype == "float64"])
+
+
+@lru_cache(maxsize=2)
+def _shared_csv(path: Path, dtypes: tuple[tuple[str, str], ...], _version: object, _limits: Limits) -> dict[str, Array]:
+    """Parsed once for all of its events."""
+    return _csv(path, dtypes)
+
+
+def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: int) -> dict[str, Array]:
+    """Ids as integers and the rest as float64, which may yet be NaN."""
+    values = {}
+    for role, column in columns.items():
+        array = raw[role] if role in raw else np.full(rows, float(column.source))
+        if role == "particle_id" and array.dtype == np.uint64:
+            values[role] = array.view(np.int64)  # So that 2^64 - 1, which is none, is -1.
+        elif role == "geometry_id" and array.dtype == np.int64:
+            values[role] = array.view(np.uint64)
+        elif role in _WHOLE:
+            values[role] = as_integers(array, _WHOLE[role], f"column {column.source}")
+        elif column.scale == 1:
+            values[role] = array
+        else:
+            with np.errstate(all="ignore"):
+                values[role] = array.astype(np.float64) * column.scale
+    return values
+
+
+def event_from_columns(number: int, values: Mapping[str, Array]) -> Event:
+    """`values` are those of `hit_columns`."""
+    hits = {role: column for role, column in values.items() if role not in ("event_id", "geometry_id", "r", "phi")}
+    if "r" in values:
+        r, phi = (as_floats(values[role], np.float64, f"column {role}") for role in ("r", "phi"))
+        hits |= dict(zip(POSITION_COLUMNS, (r * np.cos(phi), r * np.sin(phi)), strict=False))
+    if "geometry_id" in values:
+        hits = decode_geometry_id(values["geometry_id"]) | hits
+    return checked_event(Event(number, {name: hits[name] for name in HIT_DTYPES if name in hits} | hits))
+
+
+def read_flat_event(table: FlatTable, number: int, span: Span | None) -> Event:
+    values = table.read(table.hit_columns(), span)
+    with blaming(table.path if span is None else f"{table.path}, event {span.event_id}"):
+        if "event_id" in values and len(found := np.unique(values["event_id"])) > 1:
+            raise EventError(
+                f"it holds several events ({found[0]}, {found[1]}), unlike the files named like it; pass it on its own"
+            )
+        return event_from_columns(number, values)

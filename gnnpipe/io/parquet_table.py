@@ -1,0 +1,123 @@
+"""Chosen rows and columns of a Parquet file, without decoding the rest or holding much of it."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from functools import lru_cache
+from itertools import accumulate
+from pathlib import Path
+from threading import Lock
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as parquet
+
+from gnnpipe.errors import EventError
+from gnnpipe.event import Array
+from gnnpipe.io.arrays import blaming, file_version
+from gnnpipe.limits import check_file_bytes
+
+# A batch has about so many values in a column, and a row at least.
+_BATCH_VALUES = 1 << 20
+_VALUE_BYTES = 8
+
+_lock = Lock()
+
+
+def parquet_columns(path: Path) -> list[tuple[str, bool]]:
+    """Each column's name, and whether it holds lists. Raises EventError."""
+    with _reading(path), parquet.ParquetFile(path) as file:
+        return [(field.name, _is_list(field.type)) for field in file.schema_arrow]
+
+
+def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
+    """Reading on from the last call's rows costs only the new ones. Raises EventError."""
+    with _lock, _reading(path):
+        return _cursor(path.absolute(), file_version(path), tuple(dict.fromkeys(columns))).read(start, stop)
+
+
+def column_values(table: pa.Table, name: str) -> Array:
+    """A column of numbers, or of lists of them joined. A missing float is NaN."""
+    values = table[name].combine_chunks()
+    while _is_list(values.type):
+        values = values.flatten()
+    if pa.types.is_dictionary(values.type):
+        values = values.dictionary_decode()
+    if pa.types.is_null(values.type) or pa.types.is_decimal(values.type) or pa.types.is_boolean(values.type):
+        values = values.cast(pa.float64())
+    if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        raise EventError(f"column {name} must hold numbers, not {values.type}")
+    if not values.null_count:
+        # Through DLPack, because to_numpy() would import pandas wherever that is installed.
+        return np.array(np.from_dlpack(values))
+    if pa.types.is_integer(values.type):
+        raise EventError(f"column {name} has no value in row {values.is_null().to_pylist().index(True) + 1}")
+    return np.array(values.to_pylist(), np.float64)
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+@contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    with blaming(path):
+        try:
+            yield
+        except (pa.ArrowException, UnicodeError, OSError) as error:
+            _cursor.cache_clear()
+            if getattr(error, "errno", None):
+                raise
+            cause = " ".join(str(error).split())[:120]
+            raise EventError(f"the Parquet file is truncated or damaged ({cause!r}); copy it again") from error
+
+
+class _Cursor:
+    """Parquet cannot skip within a row group, which often holds all of a file's events, so its place is kept."""
+
+    def __init__(self, path: Path, columns: tuple[str, ...]) -> None:
+        self._file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
+        self._columns = list(columns)
+        about = self._file.metadata
+        self._starts = [0, *accumulate(about.row_group(group).num_rows for group in range(about.num_row_groups))]
+        self._group, self._at = -1, 0
+        self._batches: Iterator[pa.RecordBatch] = iter(())
+        self._batch: pa.RecordBatch | None = None
+
+    def read(self, start: int, stop: int | None) -> pa.Table:
+        stop = self._starts[-1] if stop is None else stop
+        if stop > self._starts[-1]:
+            raise EventError("it has fewer rows than when its events were listed; run again")
+        pieces, size = [], 0
+        while start < stop:
+            pieces.append(self._batch_from(start).slice(0, stop - start))
+            start, size = start + len(pieces[-1]), size + pieces[-1].nbytes
+            check_file_bytes(size, "the table")
+        return pa.Table.from_batches(pieces) if pieces else self._file.read_row_groups([], self._columns)
+
+    def _batch_from(self, row: int) -> pa.RecordBatch:
+        group = int(np.searchsorted(self._starts, row, side="right")) - 1
+        batch_rows = self._checked_batch_rows(group)
+        if group != self._group or row < self._at:
+            self._batches = self._file.iter_batches(batch_rows, [group], self._columns, use_threads=False)
+            self._group, self._at, self._batch = group, self._starts[group], None
+        while self._batch is None or row >= self._at + len(self._batch):
+            self._at += 0 if self._batch is None else len(self._batch)
+            self._batch = next(self._batches, None)
+            if self._batch is None:
+                raise pa.ArrowInvalid("it has fewer rows than its footer says")
+        return self._batch.slice(row - self._at)
+
+    def _checked_batch_rows(self, group: int) -> int:
+        about = self._file.metadata.row_group(group)
+        prefixes = tuple(f"{name}." for name in self._columns)
+        chunks = [about.column(place) for place in range(about.num_columns)]
+        chunks = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
+        size = sum(max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in chunks)
+        check_file_bytes(size, f"row group {group}")
+        values = max([1, about.num_rows, *(chunk.num_values for chunk in chunks)])
+        return max(1, int(_BATCH_VALUES * about.num_rows // values))
+
+
+@lru_cache(maxsize=6)
+def _cursor(path: Path, _version: tuple[int, ...], columns: tuple[str, ...]) -> _Cursor:
+    return _Cursor(path, columns)

@@ -1,0 +1,89 @@
+"""One event's input, whatever its format."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from gnnpipe.errors import EventError
+from gnnpipe.event import Event, event_name
+from gnnpipe.io import acts_csv
+from gnnpipe.io.acts_graph import read_acts_graph
+from gnnpipe.io.detection import Kind
+from gnnpipe.io.dump import read_dump
+from gnnpipe.io.flat_table import FlatTable, Span, read_flat_event
+from gnnpipe.io.geometry_source import GeometrySource
+from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.trackml import read_event
+from gnnpipe.snapshot import Snapshot
+
+
+@dataclass(frozen=True)
+class Source:
+    """Small and picklable: it says where the event is, and holds none of it.
+
+    Attributes:
+        stage: For a dump, the stage that wrote it.
+        span: The event's rows, in a file that may hold others.
+        beside: The names of the other files in its folder that are read with it.
+        nodes: The hits that an ACTS graph joins.
+        fault: Why the file's events could not even be listed.
+    """
+
+    number: int
+    path: Path
+    is_graph: bool = False
+    stage: int | None = None
+    stage_type: str | None = None
+    geometry: GeometrySource = field(default_factory=GeometrySource, compare=False, repr=False)
+    kind: Kind = "trackml"
+    table: TableLayout | None = field(default=None, compare=False, repr=False)
+    span: Span | None = None
+    beside: tuple[str, ...] = ()
+    nodes: "Source | None" = None
+    fault: str | None = None
+
+    @property
+    def name(self) -> str:
+        return event_name(self.number)
+
+    def read(self) -> Event | Snapshot:
+        """Raises EventError. Reads no truth."""
+        if not self.is_graph or self.fault:
+            return self.read_hits()
+        if self.kind == "acts_graph":
+            return read_acts_graph(self.path, self.nodes.read_hits(with_cells=False) if self.nodes else None)
+        return self._read_pyg(as_graph=True) if self.kind == "pyg" else read_dump(self.path)
+
+    def read_hits(self, *, with_cells: bool = True) -> Event:
+        """The event alone, even if the file has edges too."""
+        if self.fault:
+            raise EventError(self.fault)
+        if self.kind == "trackml":
+            return read_event(self.path, self.number, with_cells=with_cells, geometry=self.geometry, table=self.table)
+        if self.kind == "table":
+            return read_flat_event(FlatTable(self.path, self.table), self.number, self.span)
+        if self.kind == "lists" and self.span:
+            from gnnpipe.io.parquet_events import read_listed_event
+
+            return read_listed_event(FlatTable(self.path, self.table), self.number, self.span.start)[0]
+        if self.kind == "pyg" and isinstance(event := self._read_pyg(as_graph=False), Event):
+            return event
+        if self.kind == "measurements":
+            event = acts_csv.read_measurements(self.path, self.number, self.geometry)
+        elif self.kind == "spacepoints":
+            event = acts_csv.read_spacepoints(self.path, self.number)
+        else:
+            raise EventError(f"{self.path}: this is a graph, not an event's hits")
+        return acts_csv.with_cells(event, self.path, self.geometry) if with_cells else event
+
+    def files(self) -> list[Path]:
+        """All that `read` depends on. Events may share a file."""
+        if self.is_graph and self.kind not in ("pyg", "acts_graph"):
+            return sorted([*self.path.glob("[!.]*.npy"), *self.path.glob("meta.json")])
+        files = [self.path, *map(self.path.with_name, self.beside), *(self.nodes.files() if self.nodes else ())]
+        uses_geometry = self.beside or self.kind in ("measurements", "pyg")
+        return [*files, detectors] if uses_geometry and (detectors := self.geometry.file_for(self.path)) else files
+
+    def _read_pyg(self, as_graph: bool) -> Event | Snapshot:
+        from gnnpipe.io.pyg_file import read_pyg
+
+        return read_pyg(self.path, self.number, as_graph, self.table, self.geometry)
