@@ -35,7 +35,7 @@ def _volumes(context: click.Context, parameter: click.Parameter, text: str | Non
         raise click.BadParameter(f"{text!r} is not a list of volume ids such as 7,8,9.") from None
 
 
-def _replay(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
+def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
     """Imports torch, and so only once there is a stage to replay."""
     from gnnpipe.inspection.replay import graph_parts
 
@@ -119,7 +119,7 @@ def command(
     matching = Matching(match, match_fraction, min_track_hits)
     if plots:
         require_matplotlib()
-    options = Options(selection, matching, volumes, field, dumps, partial(_replay, tracks) if replay else None)
+    options = Options(selection, matching, volumes, field, dumps, partial(replay_graph, tracks) if replay else None)
     report = evaluate(events, tracks, options)
 
     if as_json:

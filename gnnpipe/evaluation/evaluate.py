@@ -18,10 +18,10 @@ from gnnpipe.evaluation.outcomes import Outcomes, match_event, pooled
 from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.resolution import Residuals, parameter_residuals, resolution_figures
-from gnnpipe.evaluation.steps import Replay, StepReader
+from gnnpipe.evaluation.steps import Replay, StepReader, judged_dumps
 from gnnpipe.event import Event
 from gnnpipe.io.dump import read_dump
-from gnnpipe.io.inputs import find_dumps, number_in_name
+from gnnpipe.io.inputs import number_in_name
 from gnnpipe.io.labelled import LabelledSource, find_labelled
 from gnnpipe.io.parameters_csv import read_parameters
 from gnnpipe.io.trackml import find_part, part_files, part_path
@@ -58,12 +58,14 @@ class _Totals:
     unlabelled: int = 0
 
 
-def evaluate(events: Path | str, tracks: Path | str, options: Options | None = None) -> Figures:
+def evaluate(
+    events: Path | str | Sequence[LabelledSource], tracks: Path | str, options: Options | None = None
+) -> Figures:
     """The report that `--json` prints. Events that cannot be scored are left out, and listed under `failed`."""
     options, run = options or Options(), Path(tracks)
-    sources = _sources_for(run, find_labelled(events))
+    sources = _sources_for(run, find_labelled(events) if isinstance(events, Path | str) else list(events))
     has_tracks = run.is_file() or any(part_files(_expected_file(run, source), "tracks") for source in sources)
-    if not has_tracks and not (options.dumps and any(find_dumps(run, source.number) for source in sources)):
+    if not has_tracks and not (options.dumps and any(judged_dumps(run, source.number) for source in sources)):
         raise ConfigError(f"{run}: no tracks of the events in {events}; expected {sources[0].name}-tracks.csv")
 
     totals, failed = _Totals(), {}
@@ -113,9 +115,9 @@ def _add_event(totals: _Totals, source: LabelledSource, run: Path, has_tracks: b
     if options.volumes and "volume_id" not in event.hits:
         raise EventError(f"{source.path}: missing column volume_id, which --volumes needs")
     stages = {}
-    if options.dumps and (dumps := find_dumps(run, source.number)):
+    if options.dumps and (dumps := judged_dumps(run, source.number)):
         judge = EdgeJudge(event, truth, options.selection)
-        counts = judge.count_in_turn(read_dump(dump.path) for dump in dumps)
+        counts = judge.count_in_turn(read_dump(dump.path, topology_suffices=True) for dump in dumps)
         stages = {(dump.stage, dump.stage_type): each for dump, each in zip(dumps, counts, strict=True)}
     if has_tracks:
         path = _tracks_file(run, source)
@@ -180,7 +182,7 @@ def _add_budgets(report: Figures, totals: _Totals, run: Path, has_tracks: bool, 
     if region:
         budgets.append((region, Budget(options.selection, hard_only=False)))
     for source in totals.sources:
-        if not find_dumps(run, source.number):
+        if not judged_dumps(run, source.number):
             continue
         event, truth = source.read(with_cells=False)
         views = [EventBudget(event, truth, options.matching)]

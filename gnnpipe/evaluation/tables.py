@@ -33,7 +33,7 @@ _CURVES = (
     ("Against η", "η", "efficiency_vs_eta", "fake_vs_eta"),
     ("Against production radius", "radius, mm", "efficiency_vs_radius", ""),
 )
-_BUDGET_LEGEND = (
+BUDGET_LEGEND = (
     "A target is lost where it had its last chance. Its kind is the first that fits:\n"
     f"displaced (over {PRIMARY_RADIUS:g} mm), short (at most {SHORT_LAYERS} layers), "
     f"soft (below {SOFT_PT} GeV),\nforward (|η| > {FORWARD_ETA})."
@@ -50,7 +50,7 @@ def render(report: Figures) -> Iterator[RenderableType]:
         yield _stages(report["stages"])
         for region, figures in regions(report) or [("whole detector", report)]:
             yield from _budget(region, figures["budget"])
-        yield Text("\n".join([_BUDGET_LEGEND, *report["budget"]["notes"], ""]))
+        yield Text("\n".join([BUDGET_LEGEND, *report["budget"]["notes"], ""]))
     for region, figures in regions(report):
         yield _summary(region, figures)
     yield Text("\n".join(definitions(report)))
