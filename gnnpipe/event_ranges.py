@@ -1,7 +1,7 @@
 """A choice of events by number, written as in `0-7,12`."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Self
 
@@ -46,6 +46,10 @@ class EventRanges:
                 first = number
             last = number
         return cls(() if first is None or last is None else (*spans, (first, last)))
+
+    def numbers(self) -> Iterator[int]:
+        """For ranges that all have an end."""
+        return (number for first, last in self.spans for number in range(first, last + 1))
 
     def __contains__(self, number: int) -> bool:
         return any(first <= number <= last for first, last in self.spans)

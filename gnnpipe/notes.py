@@ -5,6 +5,9 @@ from contextlib import contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 
+FALLBACK = "fallback:"
+"""Starts the key of a note that an operation ran on the CPU during a GPU run."""
+
 
 @dataclass(frozen=True)
 class Note:

@@ -12,6 +12,7 @@ from gnnpipe.batch.jobs import Job
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
 from gnnpipe.io.output_records import InputRecord
+from gnnpipe.limits import applying_limits
 from gnnpipe.snapshot import Snapshot
 from gnnpipe.tensor.threads import borrowed_thread
 
@@ -35,7 +36,8 @@ class Clerk:
         """Raises EventError."""
         if (following := self._after.get(job.source.number)) and hasattr(os, "posix_fadvise"):
             with suppress(OSError, EventError):  # Its own turn will say so.
-                for path in filter(os.path.isfile, following.source.files()):
+                shared = job.source.files()  # Such a file may hold all events.
+                for path in (path for path in following.source.files() if path not in shared and path.is_file()):
                     with path.open("rb") as file:
                         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
         return _load(job)
@@ -86,7 +88,8 @@ class BackgroundClerk(Clerk):
 
 def _load(job: Job) -> Loaded:
     try:
-        # Hashed first, so that a file that changes meanwhile counts as changed.
-        return describe_input(job), job.source.read()
+        with applying_limits(job.work.limits):
+            # Hashed first, so that a file that changes meanwhile counts as changed.
+            return describe_input(job), job.source.read()
     except OSError as error:
         raise EventError(f"{error.filename or job.source.path}: cannot be read: {error.strerror}") from error

@@ -2,7 +2,9 @@
 
 import hashlib
 import json
+import os
 from collections.abc import Iterable
+from functools import lru_cache
 from itertools import zip_longest
 from pathlib import Path
 
@@ -15,11 +17,16 @@ _WITHOUT_EFFECT_ON_RESULTS = {"name", "dump", "train"}
 
 
 def run_identity(config: Config) -> Identity:
+    def by_contents(path: Path) -> str:
+        return f"sha256:{path_hash(path)}"
+
     stages = [
-        stage_data(stage, lambda path: f"sha256:{path_hash(path)}", _WITHOUT_EFFECT_ON_RESULTS)
+        stage_data(stage, by_contents, _WITHOUT_EFFECT_ON_RESULTS)
+        | ({"companion_files": list(map(by_contents, stage.companion_files))} if stage.companion_files else {})
         for stage in config.stages
     ]
-    return Identity(stages=stages, formats=["csv"])
+    table = config.table.model_dump(mode="json", exclude_defaults=True) if config.table else None
+    return Identity(stages=stages, formats=list(config.formats), table=table or None)
 
 
 def first_difference(old: Identity, new: Identity) -> str:
@@ -29,14 +36,17 @@ def first_difference(old: Identity, new: Identity) -> str:
         for key in was | now:
             if was.get(key) == now.get(key):
                 continue
-            if str(was.get(key)).startswith("sha256:"):
+            if "sha256:" in str(was.get(key)) and "sha256:" in str(now.get(key)):
                 return f"stages.{position}.{key} was a file with other contents"
             return f"stages.{position}.{key} was {was.get(key)}, not {now.get(key)}"
-    return f"its formats were {', '.join(old.formats)}"
+    if old.formats != new.formats:
+        return f"its formats were {', '.join(old.formats)}, not {', '.join(new.formats)}"
+    return f"its table was {old.table}, not {new.table}"
 
 
 def identity_hash(identity: Identity) -> str:
-    return hashlib.sha256(json.dumps(identity.model_dump(), sort_keys=True).encode()).hexdigest()
+    content = identity.model_dump(exclude=None if identity.table else {"table"})
+    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 def path_hash(path: Path) -> str:
@@ -64,12 +74,22 @@ def is_same_input(recorded: InputRecord | None, job: Job) -> bool:
 
 
 def _stamp(files: list[Path]) -> str:
-    states = ((file, file.stat()) for file in files)
-    return _joint_hash(ascii((str(file), s.st_size, s.st_mtime_ns, s.st_ctime_ns)) for file, s in states)
+    return _joint_hash([ascii(_state(file)) for file in files])
 
 
 def _contents(files: list[Path]) -> str:
-    return _joint_hash(map(path_hash, files))
+    return _joint_hash(_hash_in_state(*_state(file)) for file in files)
+
+
+def _state(file: Path) -> tuple[str, int, int, int]:
+    state = os.stat(name := str(file))  # noqa: PTH116 (once a file of every event)
+    return name, state.st_size, state.st_mtime_ns, state.st_ctime_ns
+
+
+@lru_cache(maxsize=256)
+def _hash_in_state(name: str, *state: int) -> str:
+    """A file that many events share is hashed once."""
+    return path_hash(Path(name))
 
 
 def _joint_hash(texts: Iterable[str]) -> str:

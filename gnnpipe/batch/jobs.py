@@ -1,86 +1,166 @@
 """What is to be done with each input: where it enters the pipeline, and which files it gives."""
 
 import logging
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 from gnnpipe.config import Config
+from gnnpipe.config.blocks import DumpChoice
 from gnnpipe.config.chain import HITS_ONLY, check_chain
-from gnnpipe.config.names import stage_label
+from gnnpipe.config.names import stage_label, suggest
 from gnnpipe.errors import ConfigError
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.io.dump import DUMP_ARRAYS
+from gnnpipe.io.formats import EventFile, check_formats, event_files
 from gnnpipe.io.inputs import Source, find_inputs
 from gnnpipe.io.output import dump_name, parameters_file, tracks_file
 from gnnpipe.io.output_records import Record
+from gnnpipe.limits import Limits, applying_limits
 
 log = logging.getLogger("gnnpipe")
 
 
 @dataclass(frozen=True)
+class Dump:
+    """One stage's dump. `arrays` is None for all of them."""
+
+    position: int
+    stage_type: str
+    arrays: frozenset[str] | None
+
+
+@dataclass(frozen=True)
+class Work:
+    """What many events have in common. `first` is the position of the first stage to run."""
+
+    first: int
+    dumps: tuple[Dump, ...]
+    parameters: bool
+    formats: tuple[str, ...]
+    limits: Limits
+
+
+@dataclass(slots=True)
 class Job:
     """One event's work.
 
     Attributes:
-        first: The position of the first stage to run.
-        dumps: The dump folders' names, by stage.
-        parameters: The parameters file's name, if the stages give one.
         existing: Files of ours that stay as they are.
         finished: The event's record, if it was finished and only runs again for files that it lacks.
+        tries: How often it was started before, and came to no end.
     """
 
     source: Source
-    first: int
-    dumps: dict[int, str]
-    parameters: str | None = None
+    work: Work
     existing: tuple[str, ...] = ()
     finished: Record | None = None
+    tries: int = 0
+
+    @property
+    def first(self) -> int:
+        return self.work.first
 
     @property
     def tracks(self) -> str:
         return tracks_file(self.source.number)
 
     @property
+    def parameters(self) -> str | None:
+        return parameters_file(self.source.number) if self.work.parameters else None
+
+    @property
+    def dumps(self) -> dict[str, Dump]:
+        return {dump_name(self.source.number, dump.position, dump.stage_type): dump for dump in self.work.dumps}
+
+    @property
+    def other_formats(self) -> dict[str, EventFile]:
+        return event_files(self.work.formats, self.source.number, parameters=self.work.parameters)
+
+    @property
     def files(self) -> list[str]:
-        return [*self.dumps.values(), *filter(None, [self.parameters]), self.tracks]
+        fitted = [parameters_file(self.source.number)] if self.work.parameters else []
+        return [*self.dumps, *self.other_formats, *fitted, self.tracks]
 
 
 def find_jobs(config: Config) -> list[Job]:
     """Raises ConfigError if the stages cannot run on this kind of input. Reads no event."""
+    return jobs_for(config, find_sources(config))
+
+
+def find_sources(config: Config) -> list[Source]:
+    """All of the input, whatever `events` chooses."""
     if config.input is None:
         raise ConfigError("there is no input: pass --input PATH, or set `input` in the config")
-    asked = None if config.from_stage is None else config.position(config.from_stage)
-    sources = find_inputs(config.input, asked, config.detector)
-    if not all(source.is_graph for source in sources):
+    with applying_limits(config.limits.bounds()):
+        return find_inputs(config.input, _asked_stage(config), config.detector, config.table)
+
+
+def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
+    sources, asked = _chosen(config, sources), _asked_stage(config)
+    from_hits = not all(source.is_graph for source in sources)
+    if from_hits:
         try:
             check_chain(config.stages, HITS_ONLY, asked or 0)
         except ConfigError as error:
             restart = "; --from goes on from the dumps of a run made with --dump" if asked else ""
             raise ConfigError(f"{config.input} holds hits, but {error}{restart}") from error
+    check_formats(config.formats, tracks=not from_hits or any(stage.gives.tracks for stage in config.stages))
 
-    @cache  # Said once for each kind of dump.
-    def resume_after(stage: int | None, stage_type: str | None) -> int:
-        return _resume_after(config, stage, stage_type)
-
-    dumped, fits = _dumped_stages(config), False
+    choice = config.dump if isinstance(config.dump, DumpChoice) else DumpChoice()
+    dumped_events = None if choice.events is None else EventRanges.parse(choice.events)
+    arrays, fits = _chosen_arrays(choice), False
     for stage in config.stages:
         fits = stage.gives.leaves_parameters(fits)
+    plain = Work(0, (), fits, config.formats, config.limits.bounds())
+
+    @cache  # Said once for each kind of dump.
+    def first_stage(stage: int | None, stage_type: str | None) -> int:
+        return _resume_after(config, stage, stage_type) if asked is None else asked
+
+    @cache
+    def work(first: int, is_dumped: bool) -> Work:
+        chosen = dict.fromkeys(config.dumped_stages() if is_dumped else (), arrays)
+        if not config.stages[-1].gives.tracks:  # Its graph is the result.
+            chosen[len(config.stages) - 1] = None
+        dumps = tuple(Dump(at, config.stages[at].type, wanted) for at, wanted in chosen.items() if at >= first)
+        return replace(plain, first=first, dumps=dumps)
+
     jobs = []
     for source in sources:
         if asked:
             _check_fit(config, source, asked)
-        first = resume_after(source.stage, source.stage_type) if asked is None else asked
-        dumps = {at: dump_name(source.number, at, config.stages[at].type) for at in dumped if at >= first}
-        jobs.append(Job(source, first, dumps, parameters_file(source.number) if fits else None))
+        is_dumped = dumped_events is None or source.number in dumped_events
+        jobs.append(Job(source, work(first_stage(source.stage, source.stage_type), is_dumped)))
+    if dumped_events and not any(source.number in dumped_events for source in sources):
+        log.warning("dump.events: none of the events %s is in this run, so nothing is dumped", dumped_events)
     return jobs
 
 
-def _dumped_stages(config: Config) -> list[int]:
-    """If the last stage makes no tracks, its graph is the result."""
-    last = len(config.stages) - 1
-    return [
-        position
-        for position, stage in enumerate(config.stages)
-        if config.dump or stage.dump or (position == last and not stage.gives.tracks)
-    ]
+def _asked_stage(config: Config) -> int | None:
+    return None if config.from_stage is None else config.position(config.from_stage)
+
+
+def _chosen(config: Config, sources: list[Source]) -> list[Source]:
+    if config.events is None:
+        return sources
+    ranges = EventRanges.parse(config.events)
+    if chosen := [source for source in sources if source.number in ranges]:
+        return chosen
+    raise ConfigError(
+        f"events: {config.input} has none of the events {ranges}; "
+        f"its numbers go from {sources[0].number} to {sources[-1].number}"
+    )
+
+
+def _chosen_arrays(choice: DumpChoice) -> frozenset[str] | None:
+    if choice.arrays is None:
+        return None
+    arrays = frozenset(name.removesuffix(".npy") for name in choice.arrays)
+    for name in sorted(arrays - {*DUMP_ARRAYS, "r", "phi", "eta"}):
+        log.warning(
+            "dump.arrays: '%s' is dumped only if the input has such a column; %s", name, suggest(name, DUMP_ARRAYS)
+        )
+    return arrays
 
 
 def _resume_after(config: Config, stage: int | None, stage_type: str | None) -> int:

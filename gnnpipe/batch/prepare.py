@@ -1,145 +1,190 @@
-"""Make an output folder ready for a run: decide what is left to do, and protect or clear what is there."""
+"""Make an output folder ready for a run: say what it is to hold, and clear what is in the way."""
 
+import gc
 import logging
-from dataclasses import replace
+import os
+import shutil
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
 from itertools import count
+from pathlib import Path
 
-from gnnpipe.batch.identity import first_difference, is_same_input
-from gnnpipe.batch.jobs import Job
+from gnnpipe.batch.identity import identity_hash, run_identity
+from gnnpipe.batch.jobs import Job, find_sources, jobs_for
+from gnnpipe.batch.machine import versions
+from gnnpipe.batch.shards import Shard
+from gnnpipe.batch.survey import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
 from gnnpipe.errors import ConfigError
-from gnnpipe.io.dump import STAGE_FOLDER
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.io.formats import run_files
 from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Identity, Record, write_text
-
-CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
-_REMEDY = "choose another --output, or pass --overwrite"
+from gnnpipe.io.output_records import Identity, Plan, write_text
 
 log = logging.getLogger("gnnpipe")
 
 
-def prepare(
-    folder: OutputFolder, config: Config, identity: Identity, jobs: list[Job], mine: list[Job], overwrite: bool
-) -> list[Job]:
-    """Those of `mine`, this shard's share of `jobs`, that are not finished. Nothing is changed before a refusal."""
-    inputs = _dumps_read(folder, jobs)
-    with folder.locked():
-        records, same_run = folder.records(), folder.identity() == identity
-        if overwrite:
-            todo = mine
-            # Other shards of this same run clear their own events, and may already have made them again.
-            spared = {job.source.number for job in jobs} - {job.source.number for job in mine} if same_run else set()
-            stale = records.keys() - spared
-        else:
-            _check_same_run(folder, identity, records)
-            todo = [left for job in mine if (left := _left_to_do(folder, job, records.get(job.source.number)))]
-            _check_nothing_foreign(folder, todo)
-            stale = {job.source.number for job in todo if not job.finished} & records.keys()
+@dataclass(frozen=True)
+class Batch:
+    """A run that has been checked, and has changed nothing yet.
 
-        kept = {number: [name for name in records[number].files if name in inputs] for number in stale}
-        for number in stale:
-            folder.clear(records[number], kept[number])
-        if overwrite:
-            folder.summary_path.unlink(missing_ok=True)
-            _set_foreign_config_aside(folder)
-            _delete_foreign_results(folder, mine)
-        if not same_run:
-            folder.write_identity(identity)
-        write_text(folder.config_path, CONFIG_HEADER + config_text(config, folder.path))
-        _warn_of_foreign_tracks(folder, records, jobs)
-        folder.sweep()
-    return [replace(job, existing=job.existing or tuple(kept.get(job.source.number, ()))) for job in todo]
+    Attributes:
+        listed: The numbers of all the input's events, chosen or not.
+        jobs: Those of all shards.
+    """
+
+    config: Config
+    folder: OutputFolder
+    identity: Identity
+    shard: Shard
+    overwrite: bool
+    listed: list[int]
+    jobs: list[Job]
+    found: Survey
+
+    @property
+    def mine(self) -> list[Job]:
+        return self.shard.of(self.jobs)
 
 
-def _check_same_run(folder: OutputFolder, identity: Identity, records: dict[int, Record]) -> None:
-    old = folder.identity()
-    if old is None and (records or folder.identity_path.exists()):
-        raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
-    if old is not None and old != identity:
-        raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}")
-    if old is None and folder.summary_path.exists():
-        raise ConfigError(f"{folder.summary_path} is not from a run recorded here; {_REMEDY}")
-    if _has_foreign_config(folder):
-        raise ConfigError(f"{folder.config_path} is not from a run recorded here, and would be replaced; {_REMEDY}")
+def output_folder(config: Config) -> OutputFolder:
+    return OutputFolder(config.output or Path("out").absolute())
 
 
-def _left_to_do(folder: OutputFolder, job: Job, record: Record | None) -> Job | None:
-    """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
-    if record is None or record.status != "done":
-        return job
-    present = tuple(name for name in record.files if folder.holds(name))
-    if is_same_input(record.input, job):
-        wanted = job.dumps.values() if record.tracks is None else job.files
-        return None if all(name in present for name in wanted) else replace(job, existing=present, finished=record)
-    result = job.tracks if record.tracks is not None else (present or [job.tracks])[-1]
-    if result not in present:
-        return job
-    was = record.input.path if record.input else "another input"
-    change = "which has changed since" if was == str(job.source.path) else f"which differs from {job.source.path}"
-    if not job.source.is_graph:
-        change += " (in its hits, cells or detectors file)"
-    if record.input and was == str(job.source.path) and record.input.first_stage != job.first:
-        change = f"starting at stage {record.input.first_stage}"
-    raise ConfigError(
-        f"{folder.path} holds {job.source.name} made from {was}, {change}; "
-        f"{_REMEDY}, or delete {result} to make only this event again"
-    )
+def check_auto_shard(shard: Shard, folder: OutputFolder) -> None:
+    """Slurm describes `--array=2-3`, sent to repeat two tasks of eight, just as it does a whole array of two."""
+    plan = folder.plan()
+    if plan and plan.shards > shard.total and "SLURM_ARRAY_TASK_ID" in os.environ:
+        raise ConfigError(
+            f"--shard auto: {folder.path} was shared out in {plan.shards} shards, but this array makes {shard.total}; "
+            f"pass --shard I/{plan.shards} to repeat a shard, or --shard I/{shard.total} to share the rest out anew"
+        )
 
 
-def _check_nothing_foreign(folder: OutputFolder, todo: list[Job]) -> None:
-    for job in todo:
-        for name in filter(folder.holds, job.files):
-            # Read after the file was seen, since another run may be at work here, and its record comes first.
-            record = folder.record(job.source.number)
-            if record is None or name not in record.files:
-                raise ConfigError(f"{folder.path / name} is not from a run recorded here; move it, or {_REMEDY}")
+def look_over(config: Config, shard: Shard, overwrite: bool) -> Batch:
+    """Raises ConfigError if the input or the output folder does not suit. The model files must exist."""
+    folder = output_folder(config)
+    with collecting_no_garbage():
+        sources = find_sources(config)
+        jobs, identity = jobs_for(config, sources), run_identity(config)
+        with _blaming(folder):
+            found = survey(folder, identity, jobs, shard.of(jobs), overwrite)
+    config = config.model_copy(update={"output": folder.path})
+    return Batch(config, folder, identity, shard, overwrite, [source.number for source in sources], jobs, found)
 
 
-def _delete_foreign_results(folder: OutputFolder, jobs: list[Job]) -> None:
-    """Only those that this run replaces. Were they left, an event that fails would seem to have results."""
-    for job in jobs:
-        for name in job.files:
-            folder.delete(name)
-
-
-def _warn_of_foreign_tracks(folder: OutputFolder, records: dict[int, Record], jobs: list[Job]) -> None:
-    known = {name for record in records.values() for name in record.files} | {job.tracks for job in jobs}
-    if foreign := [name for name in folder.tracks_files() if name not in known]:
+def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
+    """The folder's plan, and the jobs to do. `shards` is for a caller that leaves the work to so many others."""
+    folder, found = batch.folder, batch.found
+    kept: dict[int, tuple[str, ...]] = {}
+    with _blaming(folder):
+        with folder.locked():
+            if batch.overwrite:
+                kept = _start_afresh(batch)
+            else:
+                check_same_run(folder, batch.identity, found.listing)  # Another run may have got here first.
+            if folder.identity() != batch.identity:
+                folder.write_identity(batch.identity)
+            plan = _update_plan(batch, shards or batch.shard.total)
+            text = CONFIG_HEADER + config_text(batch.config, folder.path)
+            if not folder.config_path.exists() or folder.config_path.read_bytes() != text.encode():
+                write_text(folder.config_path, text)
+        # The record stays until the event's turn, and so does a failure's cause.
+        for record in found.leftovers:
+            kept[record.event] = tuple(found.inputs.intersection(record.files))
+            for name in set(record.files) - found.inputs:
+                folder.delete(name)
+        folder.sweep(found.listing, (job.source.number for job in batch.mine))
+    if foreign := foreign_tracks(found.listing, batch.jobs):
         message = "%s also holds tracks that no run recorded here made (%d in all, such as %s); they are left alone"
         log.warning(message, folder.path, len(foreign), foreign[0])
+    return plan, [replace(job, existing=own) if (own := kept.get(job.source.number)) else job for job in found.todo]
 
 
-def _has_foreign_config(folder: OutputFolder) -> bool:
-    if not folder.config_path.exists():
-        return False
-    return not (folder.identity_path.exists() and folder.config_path.read_bytes().startswith(CONFIG_HEADER.encode()))
+@contextmanager
+def collecting_no_garbage() -> Iterator[None]:
+    """Making a few objects for each of 100,000 events would set off collections that take longer than the work."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
+
+
+@contextmanager
+def _blaming(folder: OutputFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        cause = "it is not a folder" if folder.path.is_file() else error.strerror
+        raise ConfigError(f"cannot write to {folder.path}: {cause}; choose another --output") from error
+
+
+def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
+    """Gives the files that were kept, by event."""
+    folder, old, listing = batch.folder, batch.folder.identity(), batch.folder.listing()
+    stale, kept = set(listing.recorded), {}
+    if old == batch.identity:
+        # Other shards of this same run clear their own events, and may already have made them again.
+        stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
+    for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old.formats if old else ())):
+        folder.delete(name)
+    for record in folder.records_of(sorted(stale)):
+        kept[record.event] = tuple(batch.found.inputs.intersection(record.files))
+        folder.clear(record, kept[record.event])
+    _set_foreign_config_aside(folder)
+    # Were another program's results left in the way, an event that fails would seem to have some.
+    for job in batch.mine:
+        for name in job.files:
+            if name.partition("/")[0] in listing.names:
+                folder.delete(name)
+    return kept
 
 
 def _set_foreign_config_aside(folder: OutputFolder) -> None:
     """Unlike results, a config that somebody wrote cannot be made again."""
-    if _has_foreign_config(folder):
+    if has_foreign_config(folder):
         names = (folder.path / f"config-{number}.yaml" for number in count(1))
         aside = folder.config_path.rename(next(path for path in names if not path.exists()))
         log.warning("%s was not written by a run here; it is kept as %s", folder.config_path, aside.name)
 
 
-def _dumps_read(folder: OutputFolder, jobs: list[Job]) -> set[str]:
-    """The dumps in this folder that are the run's input, and those of the stages that led to them."""
-    root = (folder.path / "dump").resolve()
-    names = set()
-    for job in jobs:
-        if not job.source.is_graph or (path := job.source.path.resolve()).parent.parent != root:
-            continue
-        earlier = [
-            dump
-            for dump in path.parent.iterdir()
-            if (match := STAGE_FOLDER.fullmatch(dump.name)) and int(match["stage"]) < job.first
-        ]
-        names |= {f"dump/{dump.relative_to(root).as_posix()}" for dump in (path, *earlier)}
-    for job in jobs:
-        for name in names.intersection(job.files):
-            raise ConfigError(
-                f"{folder.path / name} is this run's input, and would be replaced; choose another --output"
-            )
-    return names
+def _update_plan(batch: Batch, shards: int) -> Plan:
+    config, folder, old = batch.config, batch.folder, batch.folder.plan()
+    source, chosen = str(config.input), [job.source.number for job in batch.jobs]
+    events = str(EventRanges.of(chosen))
+    inputs = dict(old.inputs) if old and not batch.overwrite else {}
+    if inputs.setdefault(source, events) != events:
+        # Runs on parts of one input add up, but an event that was taken out of it is no longer waited for.
+        earlier = set(EventRanges.parse(inputs[source]).numbers())
+        inputs[source] = str(EventRanges.of([*chosen, *earlier.intersection(batch.listed)]))
+        for record in folder.records_of(earlier.difference(batch.listed) & batch.found.listing.recorded):
+            if record.status != "done":
+                folder.clear(record, batch.found.inputs)
+    plan = new_plan(config, batch.identity, inputs, events, shards)
+    if plan != old:
+        if not old or (old.config_hash, old.events, old.shards) != (plan.config_hash, events, shards):
+            shutil.rmtree(folder.shards_path, ignore_errors=True)
+        folder.write_plan(plan)
+    return plan
+
+
+def new_plan(config: Config, identity: Identity, inputs: dict[str, str], events: str, shards: int) -> Plan:
+    return Plan(
+        config_hash=identity_hash(identity),
+        weight_hashes={
+            f"stages.{position}.{key}": identity.stages[position][key].removeprefix("sha256:")
+            for position, stage in enumerate(config.stages)
+            for key in stage.files
+            if key in identity.stages[position]
+        },
+        versions=versions(),
+        stages=[{"type": stage.type, "name": stage.name} for stage in config.stages],
+        inputs=inputs,
+        events=events,
+        shards=shards,
+    )

@@ -1,42 +1,40 @@
 """The loop over events."""
 
-import json
 import logging
 from collections.abc import Callable
-from contextlib import suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gnnpipe.batch.clerk import BackgroundClerk, Clerk
-from gnnpipe.batch.identity import run_identity
-from gnnpipe.batch.jobs import find_jobs
-from gnnpipe.batch.prepare import prepare
-from gnnpipe.batch.streams import in_streams
-from gnnpipe.batch.summary import summarize
+from gnnpipe.batch.closing import close_shard, open_shard, summarize_in_haste
+from gnnpipe.batch.placement import Placement, local_pipeline
+from gnnpipe.batch.prepare import look_over, prepare
+from gnnpipe.batch.shards import Shard
+from gnnpipe.batch.stopping import before_forced_exit
 from gnnpipe.batch.worker import Worker
 from gnnpipe.config import Config
-from gnnpipe.errors import ConfigError
 from gnnpipe.event import event_name
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Identity, write_text
-from gnnpipe.pipeline import Pipeline
-from gnnpipe.tensor import ExecutionContext
+from gnnpipe.io.output_records import Record
 
 FAILURES_SHOWN = 20
+EACH_EVENT = logging.INFO - 5
+"""The level of the log's line for each event, which is meant for programs."""
 
 log = logging.getLogger("gnnpipe")
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """The counts are this call's; the summary is the whole folder's."""
+    """The counts are this call's. The summary is the whole folder's or, if it `is_partial`, this shard's."""
 
     output: Path
     done: int
     skipped: int
     failed: int
     summary: dict[str, Any]
+    is_partial: bool
 
 
 def run_batch(
@@ -44,60 +42,52 @@ def run_batch(
     *,
     overwrite: bool = False,
     shard: tuple[int, int] = (0, 1),
+    scheduler: str | None = None,
+    on_cluster: bool = False,
     progress: Callable[[int, int], None] = lambda finished, total: None,
 ) -> Outcome:
-    """Do what the output folder lacks of shard I of N. Any ConfigError comes before the first event is read."""
-    folder = OutputFolder(config.output or Path("out").absolute())
-    config = config.model_copy(update={"output": folder.path})
-    pipeline = Pipeline(config)
-    jobs = find_jobs(config)
-    mine = jobs[shard[0] :: shard[1]]
-    identity = run_identity(config)
-    try:
-        todo = prepare(folder, config, identity, jobs, mine, overwrite)
-    except OSError as error:
-        cause = "it is not a folder" if folder.path.is_file() else error.strerror
-        raise ConfigError(f"cannot write to {folder.path}: {cause}; choose another --output") from error
+    """Do what the output folder lacks of shard I of N. Any ConfigError comes before the first event is read.
 
-    if config.device == "auto":
-        log.info("Device: %s (chosen by auto).", pipeline.context.device)
-    streams, threads = _share_threads(pipeline, len(todo))
-    # Several streams overlap by themselves, and one thread has none to lend.
-    clerk = (BackgroundClerk if streams == 1 and threads > 1 else Clerk)(todo)
-    worker = Worker(pipeline, folder, streams, clerk)
-    failed = 0
-    try:
-        progress(0, len(todo))
-        records = in_streams(todo, worker, lambda: ExecutionContext(pipeline.context.device, threads), streams)
-        with clerk:
-            for finished, record in enumerate(records, 1):
-                if record.status == "failed":
-                    failed += 1
-                    if failed <= FAILURES_SHOWN:
-                        more = " (further failures are only listed in summary.json)" if failed == FAILURES_SHOWN else ""
-                        log.error("%s failed: %s%s", event_name(record.event), record.cause, more)
-                progress(finished, len(todo))
-    except BaseException:
-        with suppress(OSError):  # A full disk must not hide the first error.
-            _write_summary(folder, config, identity)
-        raise
-    summary = _write_summary(folder, config, identity)
-    return Outcome(folder.path, len(todo) - failed, len(mine) - len(todo), failed, summary)
+    The work is done here, or by the config's `workers`, by those of a Dask `scheduler`, or `on_cluster` in batch jobs.
+    """
+    placement = Placement.of(config, scheduler, on_cluster)
+    pipeline = local_pipeline(config, placement)
+    batch = look_over(config, Shard(*shard), overwrite)
+    plan, todo = prepare(batch)
+    open_shard(batch)
+    if placement.is_here:
+        if config.device == "auto":
+            log.info("Device: %s (chosen by auto).", pipeline.context.device)
+        records = Worker(pipeline, batch.folder, plan.config_hash).work_through(todo)
+    else:
+        from gnnpipe.batch.dask_run import work_through
+
+        records = work_through(todo, batch.config, plan.config_hash, placement)
+
+    failed, summarize = 0, partial(summarize_in_haste, batch.folder, plan)
+    with before_forced_exit(summarize):
+        try:
+            progress(0, len(todo))
+            with closing(records):
+                for finished, record in enumerate(records, 1):
+                    failed += record.status == "failed"
+                    _log_event(record, failed)
+                    progress(finished, len(todo))
+        except BaseException:
+            with suppress(OSError):  # A full disk must not hide the first error.
+                summarize()
+            raise
+    summary, is_whole = close_shard(batch, plan)
+    return Outcome(batch.folder.path, len(todo) - failed, len(batch.mine) - len(todo), failed, summary, not is_whole)
 
 
-def _share_threads(pipeline: Pipeline, events: int) -> tuple[int, int]:
-    """How many streams, and how many threads each, so that together they keep within the run's threads."""
-    config, threads = pipeline.config, pipeline.context.threads
-    streams = max(1, min(config.streams, events))
-    # On a GPU, a stream's host thread mostly waits.
-    if config.threads is not None and streams > threads and not pipeline.context.device.is_cuda:
-        log.info("Streams: %d, not %d, since each takes one of the threads.", threads, config.streams)
-        streams = threads
-    return streams, max(1, threads // streams)
-
-
-def _write_summary(folder: OutputFolder, config: Config, identity: Identity) -> dict[str, Any]:
-    with folder.locked():  # So that the last shard to finish has the last word.
-        summary = summarize(list(folder.records().values()), config, identity)
-        write_text(folder.summary_path, json.dumps(summary, indent=2) + "\n")
-    return summary
+def _log_event(record: Record, failed: int) -> None:
+    name = event_name(record.event)
+    keys = ("status", "cause") if record.status == "failed" else ("status", "seconds", "hits", "tracks")
+    extra = {"fields": {"event": name, **{key: getattr(record, key) for key in keys}}}
+    if record.status != "failed":
+        log.log(EACH_EVENT, "%s is done", name, extra=extra)
+    else:
+        more = " (gnnpipe status lists further failures)" if failed == FAILURES_SHOWN else ""
+        level = logging.ERROR if failed <= FAILURES_SHOWN else EACH_EVENT
+        log.log(level, "%s failed: %s%s", name, record.cause, more, extra=extra)

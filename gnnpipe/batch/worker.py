@@ -1,26 +1,29 @@
-"""Take one event from its input to its committed files."""
+"""Take events from their inputs to their committed files, in this process."""
 
 import logging
+import socket
 import uuid
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import asdict
 from functools import partial
+from time import time
 
-from gnnpipe.batch.clerk import Clerk
+from gnnpipe.batch.clerk import BackgroundClerk, Clerk
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.machine import peak_memory
-from gnnpipe.batch.streams import RetryAlone
-from gnnpipe.errors import GnnpipeError
+from gnnpipe.batch.streams import RetryAlone, in_streams
+from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.io.dump import write_dump
+from gnnpipe.io.event_result import EventResult
 from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Record, StageRecord
+from gnnpipe.io.output_records import Record
 from gnnpipe.io.parameters_csv import write_parameters
 from gnnpipe.io.tracks_csv import write_tracks
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.pipeline.memory import is_out_of_memory
+from gnnpipe.snapshot import Snapshot
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.tracks import Tracks
 
 log = logging.getLogger("gnnpipe")
 
@@ -28,84 +31,142 @@ log = logging.getLogger("gnnpipe")
 class Worker:
     """Shared by all streams. A fault in an event fails that event; a fault in writing stops the run."""
 
-    def __init__(self, pipeline: Pipeline, folder: OutputFolder, streams: int, clerk: Clerk) -> None:
+    def __init__(self, pipeline: Pipeline, folder: OutputFolder, config_hash: str) -> None:
         self.pipeline = pipeline
         self.folder = folder
-        self.streams = streams
-        self.clerk = clerk
-        self.run_id = uuid.uuid4().hex
+        self._origin = {"config_hash": config_hash, "run": uuid.uuid4().hex, "host": socket.gethostname()}
+        self._streams = 1
+        self._clerk = Clerk([])
+        self._committed: deque[Record] = deque()
 
-    def __call__(self, job: Job, context: ExecutionContext, last_try: bool) -> Record | RetryAlone:
-        with self._stopping_on_faults(job):
-            return self._attempt(job, context, last_try)
+    def work_through(self, jobs: Sequence[Job]) -> Generator[Record, None, None]:
+        """Each event's record, once all its files are written. One call at a time."""
+        self._streams, threads = self._share_threads(len(jobs))
+        # Several streams overlap by themselves, and one thread has none to lend.
+        self._clerk = (BackgroundClerk if self._streams == 1 and threads > 1 else Clerk)(jobs)
+        new_context = partial(ExecutionContext, self.pipeline.context.device, threads)
+        with self._clerk:
+            for _ in in_streams(jobs, self._attempt, new_context, self._streams):
+                while self._committed:
+                    yield self._committed.popleft()
+        while self._committed:
+            yield self._committed.popleft()
 
-    @contextmanager
-    def _stopping_on_faults(self, job: Job) -> Iterator[None]:
-        try:
-            yield
-        except OSError as error:
-            raise GnnpipeError(
-                f"cannot write {job.source.name} to {self.folder.path}: {error.strerror or error}; "
-                "put that right, and the same command goes on from here"
-            ) from error
+    def _share_threads(self, events: int) -> tuple[int, int]:
+        """How many streams, and how many threads each, so that together they keep within the run's threads."""
+        config, context = self.pipeline.config, self.pipeline.context
+        streams = max(1, min(config.streams, events))
+        # On a GPU, a stream's host thread mostly waits.
+        if config.threads is not None and streams > context.threads and not context.device.is_cuda:
+            log.info("Streams: %d, not %d, since each takes one of the threads.", context.threads, config.streams)
+            streams = context.threads
+        return streams, max(1, context.threads // streams)
 
-    def _attempt(self, job: Job, context: ExecutionContext, last_try: bool) -> Record | RetryAlone:
-        files = sorted({*job.existing, *job.files})
-        claim = job.finished or Record(event=job.source.number, status="started", files=[])
-        self.folder.write_record(claim.model_copy(update={"files": files}))
-        try:
-            record, tracks = self._reconstruct(job, context)
-        except OSError:
-            raise
-        except Exception as error:
-            if is_out_of_memory(error) and not last_try:
-                return RetryAlone()
-            log.debug("%s failed here:", job.source.name, exc_info=error)
-            record = Record(event=job.source.number, status="failed", files=[], cause=_cause(error, context))
-            tracks = None
-        self.clerk.write(partial(self._commit, job, files, record, tracks))
-        return record
+    def _attempt(self, job: Job, context: ExecutionContext, last_try: bool) -> RetryAlone | None:
+        files = sorted({*job.existing, *job.files, *(job.finished.files if job.finished else ())})
+        claim = Record(event=job.source.number, status="started", files=files, began=time(), **self._origin)  # type: ignore[arg-type]
+        with writing(job, self.folder):
+            start = {"files": files} if job.finished else {"tries": job.tries + 1}
+            self.folder.write_record((job.finished or claim).model_copy(update=start), lasting=True)
+            try:
+                record, result = self._reconstruct(job, claim, context)
+            except OSError:
+                raise
+            except Exception as error:
+                if is_out_of_memory(error) and not last_try:
+                    return RetryAlone()
+                log.debug("%s failed here:", job.source.name, exc_info=error)
+                record, result = claim.model_copy(update={"status": "failed", "cause": _cause(error, context)}), None
+        self._clerk.write(partial(self._commit, job, record, result))
+        return None
 
-    def _commit(self, job: Job, files: list[str], record: Record, tracks: Tracks | None) -> None:
-        with self._stopping_on_faults(job):
-            parameters = None if tracks is None else tracks.parameters
-            if parameters is not None and job.parameters and job.parameters not in job.existing:
-                write_parameters(self.folder.path / job.parameters, parameters)
-            if tracks is not None and job.tracks not in job.existing:
-                write_tracks(self.folder.path / job.tracks, tracks)
-            record.files = [name for name in files if self.folder.holds(name)]
+    def _commit(self, job: Job, record: Record, result: EventResult | None) -> None:
+        with writing(job, self.folder):
+            try:
+                if result:
+                    self._write_results(job, result)
+            except EventError as error:
+                record.status, record.cause = "failed", str(error)
+            record.files = [name for name in record.files if self.folder.holds(name)]
+            record.ended = time()
             # Failing to add a dump does not undo the tracks that were finished before.
             if record.status == "done" or not job.finished:
                 self.folder.write_record(record)
+        self._committed.append(record)
 
-    def _reconstruct(self, job: Job, context: ExecutionContext) -> tuple[Record, Tracks | None]:
-        number, path = job.source.number, self.folder.path
-        described, event = self.clerk.read(job)
-        dumps = {
-            at: partial(write_dump, path / name, event=number, stage=at, stage_type=self.pipeline.stages[at].type)
-            for at, name in job.dumps.items()
-            if name not in job.existing
-        }
-        result = self.pipeline.process(event, job.first, name=job.source.name, context=context, dumps=dumps)
-        if result.tracks is None and not result.stages:
+    def _write_results(self, job: Job, result: EventResult) -> None:
+        path, tracks = self.folder.path, result.tracks
+        parameters = None if tracks is None else tracks.parameters
+        for name, file in job.other_formats.items():
+            is_there = file.needs_graph or (parameters if file.needs_parameters else tracks) is not None
+            if is_there and name not in job.existing:
+                file.write(path / name, result)
+        if parameters is not None and job.parameters and job.parameters not in job.existing:
+            write_parameters(path / job.parameters, parameters)
+        if tracks is not None and job.tracks not in job.existing:
+            write_tracks(path / job.tracks, tracks)
+
+    def _reconstruct(self, job: Job, claim: Record, context: ExecutionContext) -> tuple[Record, EventResult]:
+        described, event = self._clerk.read(job)
+        wants_graphs = any(file.needs_graph and name not in job.existing for name, file in job.other_formats.items())
+        graphs: list[Snapshot] = []
+        takers = self._snapshot_takers(job, graphs.append if wants_graphs else None)
+        result = self.pipeline.process(event, job.first, name=job.source.name, context=context, dumps=takers)
+        if wants_graphs:
+            graphs.append(result.graph.snapshot(context))
+        if result.tracks is None and not result.stages and not wants_graphs:
             log.warning("%s: no stage is left to run, and the dump has no tracks: nothing is written", job.source.name)
-        record = Record(
-            event=number,
-            status="done",
-            files=[],
-            input=described,
-            run=self.run_id,
-            device=str(context.device),
-            threads=self.pipeline.context.threads,
-            streams=self.streams,
-            seconds=result.seconds,
-            hits=result.graph.num_nodes,
-            tracks=None if result.tracks is None else len(result.tracks),
-            stages=[StageRecord(**asdict(stage)) for stage in result.stages],
-            notes=result.notes,
-            peak_memory_bytes=peak_memory(context.device),
-        )
-        return record, result.tracks
+        chosen = job.finished.chosen_arrays if job.finished else {}
+        written = {name: dump.arrays for name, dump in job.dumps.items() if name not in job.existing}
+        figures = {
+            "status": "done",
+            "chosen_arrays": {
+                name: sorted(arrays) for name, arrays in (chosen | written).items() if arrays is not None
+            },
+            "input": described,
+            "device": str(context.device),
+            "threads": self.pipeline.context.threads,
+            "streams": self._streams,
+            "seconds": result.seconds,
+            "hits": result.graph.num_nodes,
+            "tracks": None if result.tracks is None else len(result.tracks),
+            "stage_seconds": [stage.seconds for stage in result.stages],
+            "stage_nodes": [stage.nodes for stage in result.stages],
+            "stage_edges": [stage.edges for stage in result.stages],
+            "stage_notes": {stage.position: stage.notes for stage in result.stages if stage.notes},
+            "notes": result.notes,
+            "peak_memory_bytes": peak_memory(context.device),
+        }
+        return claim.model_copy(update=figures), EventResult(job.source.number, event, result.tracks, graphs)
+
+    def _snapshot_takers(
+        self, job: Job, at_end_of_pass: Callable[[Snapshot], None] | None
+    ) -> dict[int, Callable[[Snapshot], None]]:
+        """By position. A stage that has none costs no snapshot."""
+        dumps = {dump.position: (name, dump) for name, dump in job.dumps.items() if name not in job.existing}
+        stages = self.pipeline.stages
+        ends = [at for at in range(job.first, len(stages) - 1) if at_end_of_pass and stages[at + 1].gives.edges]
+
+        def take(position: int, snapshot: Snapshot) -> None:
+            if position in dumps:
+                name, dump = dumps[position]
+                path, number = self.folder.path / name, job.source.number
+                write_dump(path, snapshot, event=number, stage=position, stage_type=dump.stage_type, arrays=dump.arrays)
+            if at_end_of_pass and position in ends:
+                at_end_of_pass(snapshot)
+
+        return {position: partial(take, position) for position in (*dumps, *ends)}
+
+
+@contextmanager
+def writing(job: Job, folder: OutputFolder) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        raise GnnpipeError(
+            f"cannot write {job.source.name} to {folder.path}: {error.strerror or error}; "
+            "put that right, and the same command goes on from here"
+        ) from error
 
 
 def _cause(error: Exception, context: ExecutionContext) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 import click
 
-from gnnpipe.cli.run import parse_path
+from gnnpipe.cli.run_options import parse_path
 
 
 @click.command("benchmark", short_help="Measure speed and memory.")

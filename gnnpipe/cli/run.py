@@ -2,97 +2,95 @@
 
 import atexit
 import gc
-import re
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gnnpipe.batch.shards import parse_shard
+from gnnpipe.batch.stopping import Stopped, stopping_on_signals
+from gnnpipe.cli.json_log import json_line, json_progress, showing_json_log
+from gnnpipe.cli.run_options import configured, parse_path, run_options, wants_json
+from gnnpipe.errors import GnnpipeError
+
 if TYPE_CHECKING:
     from gnnpipe.batch.run import Outcome
 
+__all__ = ["command", "parse_path"]
 
-def _parse_shard(context: click.Context, parameter: click.Parameter, text: str | None) -> tuple[int, int]:
-    match = re.fullmatch(r"([0-9]+)/([0-9]+)", "0/1" if text is None else text)
-    if not match or int(match[1]) >= int(match[2]):
-        raise click.BadParameter(f"'{text}' is not I/N with I from 0 to N-1, such as 0/4")
-    return int(match[1]), int(match[2])
-
-
-def parse_path(context: click.Context, parameter: click.Parameter, text: str | None) -> Path | None:
-    if text == "":  # An unset shell variable must not stand for the working directory.
-        raise click.BadParameter("the path is empty")
-    return None if text is None else Path(text)
+_INTERRUPTED = "Interrupted. Finished events are kept, and the same command goes on from here."
 
 
 @click.command("run", short_help="Reconstruct tracks.")
-@click.argument("config_file", metavar="CONFIG")
-@click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, one's file, a glob, or dumps.")
-@click.option("--output", metavar="DIR", callback=parse_path, help="Where results go.  [default: the config's, or out]")
-@click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
-@click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
-@click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1")
-@click.option("--dump", is_flag=True, default=None, help="Save the graph as it leaves each stage.")
-@click.option("--from", "from_stage", metavar="STAGE", help="The first stage to run, on the dump of the one before.")
-@click.option("--overwrite", is_flag=True, help="Delete the results of earlier runs in DIR, and start afresh.")
-@click.option("--shard", metavar="I/N", callback=_parse_shard, help="Do every Nth event, starting at the Ith (from 0).")
-def command(
-    config_file: str, overrides: tuple[str, ...], overwrite: bool, shard: tuple[int, int], **flags: Any
-) -> None:
+@run_options
+@click.option(
+    "--shard", metavar="I/N|auto", default="0/1", help="Every Nth event from the Ith (from 0); auto asks Slurm."
+)
+@click.option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler, or scheduler file.")
+@click.option("--cluster", is_flag=True, help="Start workers as batch jobs, as the config's `cluster` says.")
+def command(**flags: Any) -> None:
     """Reconstruct tracks. CONFIG is a YAML file, or the name of a shipped config such as demo or trackml.
 
     Running the same command again does only what is missing or failed. The exit status is 0 if all is done, 1 if
     some event failed, and 2 if nothing could run.
     """
+    as_json, leave = wants_json(flags), click.get_current_context().exit
+
+    def say_interrupted() -> None:
+        click.echo(json_line("warning", _INTERRUPTED) if as_json else _INTERRUPTED, err=True)
+
+    try:
+        with stopping_on_signals(say_interrupted):
+            outcome = _run(flags, as_json)
+    except Stopped as stopped:
+        say_interrupted()
+        leave(stopped.status)
+    except GnnpipeError as error:
+        if not as_json:
+            raise
+        click.echo(json_line("error", str(error)), err=True)
+        leave(error.exit_status)
+    (_print_json if as_json else _print_outcome)(outcome)
+    if outcome.failed:
+        leave(1)
+
+
+def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
+    shard = parse_shard(flags["shard"])
+
+    from gnnpipe.batch.prepare import check_auto_shard, output_folder
     from gnnpipe.batch.run import run_batch
     from gnnpipe.cli.terminal import plain_console, progress_bar, showing_log
-    from gnnpipe.config import load_config
-    from gnnpipe.config.paths import absolute, map_paths
     from gnnpipe.tensor.heap import keep_freed_memory
 
     keep_freed_memory()
     atexit.register(gc.freeze)  # Python's last collections would spend most of a second on torch's and Numba's objects.
-    given = {key: value for key, value in flags.items() if value is not None}
-    config = load_config(config_file, overrides)
-    config = config.model_copy(update=map_paths(given, lambda path, _: absolute(path, Path.cwd())))
     console = plain_console(stderr=True)
-    with showing_log(console), progress_bar(console, "events") as progress:
-        outcome = run_batch(config, overwrite=overwrite, shard=shard, progress=progress)
-    _print_outcome(outcome)
-    if outcome.failed:
-        click.get_current_context().exit(1)
+    with (
+        showing_json_log() if as_json else showing_log(console),
+        json_progress() if as_json else progress_bar(console, "events") as progress,
+    ):
+        config = configured(flags)
+        if flags["cluster"] and config.cluster and flags["workers"]:
+            config = config.model_copy(update={"cluster": config.cluster.model_copy(update={"jobs": flags["workers"]})})
+        if flags["shard"] == "auto" and not flags["overwrite"]:
+            check_auto_shard(shard, output_folder(config))
+        where = {"scheduler": flags["scheduler"], "on_cluster": flags["cluster"]}
+        return run_batch(config, overwrite=flags["overwrite"], shard=shard, progress=progress, **where)
+
+
+def _print_json(outcome: "Outcome") -> None:
+    counts = {key: getattr(outcome, key) for key in ("done", "skipped", "failed")}
+    seconds = outcome.summary["seconds_per_event"]
+    click.echo(json_line("info", "finished", output=str(outcome.output), seconds_per_event=seconds, **counts))
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from rich import box
-    from rich.table import Column, Table
+    from gnnpipe.cli.summary_text import holdings, print_stages
 
-    from gnnpipe.cli.terminal import plain_console
-
-    summary = outcome.summary
-    stages = [stage for stage in summary["stages"] if stage["seconds"] is not None]
-    has_notes = any(stage["notes"] for stage in stages)
-    table = Table(
-        Column("", justify="right"),
-        Column("stage", overflow="fold"),
-        Column("edges", justify="right", no_wrap=True),
-        Column("seconds", justify="right", no_wrap=True),
-        *([Column("notes (all events)", overflow="fold")] if has_notes else []),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-    )
-    for stage in stages:
-        name = f"{stage['name']} ({stage['type']})" if stage["name"] else stage["type"]
-        notes = [", ".join(f"{key} {count:,}" for key, count in stage["notes"].items())] if has_notes else []
-        table.add_row(str(stage["position"]), name, f"{stage['edges']:,}", f"{stage['seconds']:.3f}", *notes)
-    if stages:
-        plain_console().print(table)
-
+    print_stages(outcome.summary)
     counts = {"done": outcome.done, "skipped (finished before)": outcome.skipped, "failed": outcome.failed}
     click.echo("Events: " + (", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none") + ".")
-    if summary["events"]:
-        has_tracks = any(event["tracks"] is not None for event in summary["per_event"])
-        results = f"{summary['tracks']:,} tracks" if has_tracks else "graphs (no stage makes tracks)"
-        events = f"{summary['events']:,} event{'s' if summary['events'] > 1 else ''}"
-        speed = f"{summary['seconds_per_event']:.3g} s an event on {summary['device']}"
-        click.echo(f"{outcome.output} holds {results} of {events}; {speed}.")
+    if outcome.summary["events"]:
+        click.echo(
+            f"{'This shard of ' if outcome.is_partial else ''}{outcome.output} holds {holdings(outcome.summary)}."
+        )

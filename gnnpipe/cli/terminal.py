@@ -1,18 +1,16 @@
 """Progress and warnings, on stderr. Users' text is never taken for markup."""
 
 import logging
+import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from time import monotonic
 
-import numba.core.event
 from rich.console import Console
-from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
 from gnnpipe.cli import debugging
 
 SECONDS_BETWEEN_LINES = 30
-COMPILING = "Compiling kernels, which can take minutes. They are cached for later runs."
 
 
 def plain_console(stderr: bool = False) -> Console:
@@ -32,55 +30,69 @@ class _Lines(logging.Handler):
         self.console.print(prefix + self.format(record), soft_wrap=True)
 
 
-class _CompileNotice(numba.core.event.Listener):  # type: ignore[misc]
-    """Without it, the first run after installing seems to hang."""
+@contextmanager
+def _noticing_compilation(log: logging.Logger) -> Iterator[None]:
+    """Without the notice, the first run after installing seems to hang."""
+    if "numba" not in sys.modules:  # This command compiles nothing, and need not wait for the import.
+        yield
+        return
+    from gnnpipe.batch.compile_notice import compile_notice
 
-    def __init__(self, log: logging.Logger) -> None:
-        self._log, self._said = log, False
-
-    def on_start(self, event: object) -> None:
-        if not self._said:
-            self._said = True
-            self._log.info(COMPILING)
-
-    def on_end(self, event: object) -> None:
-        pass
+    with compile_notice(log):
+        yield
 
 
 @contextmanager
-def showing_log(console: Console) -> Iterator[None]:
-    """Print what gnnpipe logs, above any progress bar, and say once that kernels are being compiled."""
-    log, handler = logging.getLogger("gnnpipe"), _Lines(console)
-    level = log.level
-    log.setLevel(logging.DEBUG if debugging() else logging.INFO)
+def logging_to(handler: logging.Handler, level: int = logging.INFO) -> Iterator[None]:
+    """Hand over what gnnpipe logs, and say once that kernels are being compiled."""
+    log = logging.getLogger("gnnpipe")
+    earlier = log.level
+    log.setLevel(logging.DEBUG if debugging() else level)
     log.addHandler(handler)
     try:
-        with numba.core.event.install_listener("numba:compile", _CompileNotice(log)):
+        with _noticing_compilation(log):
             yield
     finally:
         log.removeHandler(handler)
-        log.setLevel(level)
+        log.setLevel(earlier)
+
+
+def showing_log(console: Console) -> AbstractContextManager[None]:
+    """Print what gnnpipe logs, above any progress bar."""
+    return logging_to(_Lines(console))
 
 
 @contextmanager
 def progress_bar(console: Console, unit: str) -> Iterator[Callable[[int, int], None]]:
     """A function to call with (finished, total). With no terminal, it prints a line now and then."""
+    if not console.is_interactive:
+        yield now_and_then(lambda finished, total: console.print(f"{finished}/{total} {unit}"))
+        return
+    from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
+
     bar = Progress(BarColumn(), MofNCompleteColumn(), unit, TimeElapsedColumn(), TimeRemainingColumn(), console=console)
     task = bar.add_task(unit, start=False)
-    last_line = monotonic()
 
     def update(finished: int, total: int) -> None:
-        nonlocal last_line
-        if total and console.is_interactive:
+        if total:
             bar.start_task(task)
             bar.update(task, completed=finished, total=total)
             bar.start()
-        elif total and (finished == total or monotonic() - last_line > SECONDS_BETWEEN_LINES):
-            console.print(f"{finished}/{total} {unit}")
-            last_line = monotonic()
 
     try:
         yield update
     finally:
-        if console.is_interactive:
-            bar.stop()
+        bar.stop()
+
+
+def now_and_then(say: Callable[[int, int], None]) -> Callable[[int, int], None]:
+    """Passes (finished, total) on at the end, and at intervals before it."""
+    last_line = monotonic()
+
+    def update(finished: int, total: int) -> None:
+        nonlocal last_line
+        if total and (finished == total or monotonic() - last_line > SECONDS_BETWEEN_LINES):
+            say(finished, total)
+            last_line = monotonic()
+
+    return update

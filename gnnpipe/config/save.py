@@ -41,7 +41,7 @@ def config_text(config: Config, folder: Path) -> str:
 
 def stage_data(stage: Stage, spell: Callable[[Path], str], exclude: set[str] | None = None) -> dict[str, Any]:
     """A stage's entry in a config, with `spell` deciding what stands for each path."""
-    return {"type": type_spelling(stage)} | _plain(stage, spell, exclude)
+    return {"type": type_spelling(stage, spell)} | _plain(stage, spell, exclude)
 
 
 def _plain(settings: Settings, spell: Callable[[Path], str], exclude: set[str] | None) -> dict[str, Any]:

@@ -1,19 +1,19 @@
 """The layout of an output folder."""
 
-import re
+import errno
+import os
 import shutil
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 
-from filelock import FileLock
-
 from gnnpipe.event import event_name
+from gnnpipe.io.atomic import PARTIAL, is_abandoned
 from gnnpipe.io.dump import dump_folder
-from gnnpipe.io.output_records import TRACKS_FILE, Identity, Record, read_stored, write_text
+from gnnpipe.io.output_records import Identity, Plan, Record, read_stored, write_text
 
-ABANDONED_AFTER_SECONDS = 3600
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 
 
 def tracks_file(event: int) -> str:
@@ -28,6 +28,28 @@ def dump_name(event: int, position: int, stage_type: str) -> str:
     return dump_folder(Path(), event, position, stage_type).as_posix()
 
 
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 (a Path for each of a million names is slow)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the folder held at one moment. A shared file system gives this far faster than it finds each file.
+
+    Attributes:
+        names: All at the top of the folder.
+        recorded: The events that have a record.
+        partial: The half-written files at the top and among the records.
+    """
+
+    names: frozenset[str]
+    recorded: frozenset[int]
+    partial: tuple[str, ...]
+
+
 class OutputFolder:
     """Results are named by their paths inside the folder, so that it can be moved."""
 
@@ -35,23 +57,27 @@ class OutputFolder:
         self.path = path
         self.config_path = path / "config.yaml"
         self.summary_path = path / "summary.json"
-        self.identity_path = path / "records" / "run.json"
+        self.records_path = path / "records"
+        self.identity_path = self.records_path / "run.json"
+        self.plan_path = self.records_path / "plan.json"
+        self.shards_path = self.records_path / "shards"
+        self.jobs_path = path / "jobs"
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, purpose: str = "run") -> Iterator[None]:
         """Keep other shards out while the files that all of them share are changed."""
-        lock = self.identity_path.with_suffix(".lock")
-        lock.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            with ExitStack() as stack:
-                with suppress(NotImplementedError):  # Some cluster file systems have no locks.
-                    stack.enter_context(FileLock(lock))
-                yield
-        finally:
-            if not self.identity_path.exists():  # The folder was refused: leave no trace in it.
-                with suppress(OSError):
-                    lock.unlink(missing_ok=True)
-                    lock.parent.rmdir()
+        from filelock import FileLock
+
+        self.records_path.mkdir(parents=True, exist_ok=True)
+        with ExitStack() as stack:
+            try:
+                stack.enter_context(FileLock(self.records_path / f"{purpose}.lock"))
+            except NotImplementedError:  # Some cluster file systems have no locks.
+                pass
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+            yield
 
     def identity(self) -> Identity | None:
         return read_stored(Identity, self.identity_path)
@@ -59,45 +85,62 @@ class OutputFolder:
     def write_identity(self, identity: Identity) -> None:
         write_text(self.identity_path, identity.model_dump_json(indent=1) + "\n")
 
+    def plan(self) -> Plan | None:
+        return read_stored(Plan, self.plan_path)
+
+    def write_plan(self, plan: Plan) -> None:
+        write_text(self.plan_path, plan.model_dump_json(indent=1) + "\n")
+
+    def listing(self) -> Listing:
+        # The results first: a record is written before them, so none can seem to lack one.
+        names, records = names_in(self.path), names_in(self.records_path)
+        numbers = (name[5:-5] for name in records if name.startswith("event") and name.endswith(".json"))
+        partial = [name for name in names if name.startswith(PARTIAL)]
+        partial += [f"records/{name}" for name in records if name.startswith(PARTIAL)]
+        return Listing(frozenset(names), frozenset(map(int, filter(str.isdecimal, numbers))), tuple(partial))
+
     def record(self, event: int) -> Record | None:
-        return read_stored(Record, self._record_path(event))
+        record = read_stored(Record, self._record_path(event))
+        return record if record and record.event == event else None
 
     def records(self) -> dict[int, Record]:
-        found = (read_stored(Record, path) for path in self.identity_path.parent.glob("event*.json"))
-        return dict(sorted({record.event: record for record in found if record}.items()))
+        return {record.event: record for record in self.records_of(sorted(self.listing().recorded))}
 
-    def write_record(self, record: Record) -> None:
-        write_text(self._record_path(record.event), record.model_dump_json(exclude_none=True) + "\n")
+    def records_of(self, events: Iterable[int]) -> Iterator[Record]:
+        return filter(None, map(self.record, events))
+
+    def write_record(self, record: Record, *, lasting: bool = False) -> None:
+        """A claim must be `lasting`, or a crash could leave files with no record. Losing a commit only repeats work."""
+        text = record.model_dump_json(exclude_none=True) + "\n"
+        write_text(Path(self._record_path(record.event)), text, lasting=lasting)
 
     def finished_at(self, event: int) -> float:
         """When the event's record was last written, in seconds."""
-        return self._record_path(event).stat().st_mtime
+        return Path(self._record_path(event)).stat().st_mtime
 
     def holds(self, name: str) -> bool:
-        return (self.path / name).exists()
-
-    def tracks_files(self) -> list[str]:
-        return sorted(path.name for path in self.path.glob("event*.csv") if re.fullmatch(TRACKS_FILE, path.name))
+        return os.path.exists(f"{self.path}/{name}")  # noqa: PTH110 (once a file of every event)
 
     def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
-        """Delete an event's files. Those in `keep` stay, still known for ours."""
+        """Delete an event's files, and then its record. Those in `keep` stay, still known for ours."""
         kept = [name for name in keep if name in record.files]
-        self.write_record(Record(event=record.event, status="started", files=record.files))
         for name in record.files:
             if name not in kept:
                 self.delete(name)
         if kept:
             self.write_record(Record(event=record.event, status="started", files=kept))
         else:
-            self._record_path(record.event).unlink(missing_ok=True)
+            Path(self._record_path(record.event)).unlink(missing_ok=True)
 
-    def sweep(self) -> None:
-        """Delete what killed runs left half written. A recent file may belong to a run that is still going."""
-        for place in (".", "records", "dump/event*"):
-            for path in list(self.path.glob(f"{place}/.partial-*")):
-                with suppress(FileNotFoundError):
-                    if time.time() - path.stat().st_mtime > ABANDONED_AFTER_SECONDS:
-                        self.delete(path.relative_to(self.path).as_posix())
+    def sweep(self, listing: Listing, events: Iterable[int] = ()) -> None:
+        """Delete what killed runs left half written, but nothing of a run that may still be going."""
+        dumped = set(names_in(self.path / "dump"))
+        dumps = [f"dump/{name}" for name in map(event_name, events) if name in dumped] if dumped else []
+        in_dumps = [f"{at}/{name}" for at in dumps for name in names_in(self.path / at) if name.startswith(PARTIAL)]
+        for name in (*listing.partial, *in_dumps):
+            with suppress(FileNotFoundError):
+                if is_abandoned(self.path / name):
+                    self.delete(name)
 
     def delete(self, name: str) -> None:
         path = self.path / name
@@ -108,5 +151,5 @@ class OutputFolder:
         else:
             path.unlink(missing_ok=True)
 
-    def _record_path(self, event: int) -> Path:
-        return self.identity_path.with_name(f"{event_name(event)}.json")
+    def _record_path(self, event: int) -> str:
+        return f"{self.records_path}/{event_name(event)}.json"

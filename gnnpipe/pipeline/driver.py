@@ -11,6 +11,7 @@ from gnnpipe.event import Event, event_name
 from gnnpipe.graph import Graph
 from gnnpipe.io.geometry_source import GeometrySource
 from gnnpipe.io.validate import checked_event, checked_snapshot
+from gnnpipe.limits import applying_limits, check_edges, check_hits
 from gnnpipe.notes import collect_notes
 from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.notices import Notices
@@ -71,7 +72,9 @@ class Pipeline:
         if isinstance(event, Event):
             check_chain(self.stages, HITS_ONLY, first)
         timed, dump_seconds, began = [], 0.0, perf_counter()
-        with context:
+        with context, applying_limits(self.config.limits.bounds()):
+            if isinstance(event, Event):
+                check_hits(len(event), name)
             with context.timed("upload"):
                 graph = _upload(event, context)
             for position in range(first, len(self.stages)):
@@ -79,6 +82,7 @@ class Pipeline:
                 label = stage_label(position, stage)
                 with collect_notes() as notes, context.timed(label) as timer:
                     graph = apply_stage(stage, label, graph, context)
+                check_edges(graph.num_edges, f"the graph of {label}")  # In case it is a user's that did not ask.
                 counts = self._notices.report(name, label, notes)
                 timed.append((position, timer, graph.num_nodes, graph.num_edges, counts))
                 if position in dumps:

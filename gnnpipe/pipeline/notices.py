@@ -4,9 +4,8 @@ import logging
 from collections import Counter
 from threading import Lock
 
-from gnnpipe.notes import Note
+from gnnpipe.notes import FALLBACK, Note
 
-FALLBACK = "fallback:"
 SHOWN_OF_A_KIND = 3
 
 log = logging.getLogger("gnnpipe")

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from gnnpipe.batch import worker
+from gnnpipe.batch.compile_notice import COMPILING
 from gnnpipe.batch.identity import run_identity
-from gnnpipe.batch.summary import summarize
-from gnnpipe.cli.terminal import COMPILING
+from gnnpipe.batch.prepare import new_plan
+from gnnpipe.batch.summary import Tally
 from gnnpipe.config import load_config
 from gnnpipe.event import Event
 from gnnpipe.io.output_records import Record
@@ -37,7 +38,8 @@ def test_a_run_writes_tracks_a_summary_and_a_table(project):
 def test_seconds_per_event_leaves_out_first_events(project, runs, seconds, expected):
     config = load_config(project.config)
     records = [Record(event=n, status="done", files=[], run=run, seconds=seconds[n]) for n, run in enumerate(runs)]
-    assert summarize(records, config, run_identity(config))["seconds_per_event"] == expected
+    plan = new_plan(config, run_identity(config), {}, "0-3", 1)
+    assert Tally(reversed(records)).summary(plan)["seconds_per_event"] == expected
 
 
 def test_the_resolved_config_reproduces_the_run(project):

@@ -1,0 +1,87 @@
+"""Where a run's events are computed, and which cores and GPU each process takes."""
+
+import os
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Self
+
+import torch
+
+from gnnpipe.batch.shards import granted_cpus, rank_on_node
+from gnnpipe.config import Config
+from gnnpipe.config.blocks import Cluster
+from gnnpipe.errors import ConfigError
+from gnnpipe.pipeline import Pipeline
+from gnnpipe.tensor.device import Device, resolve_device
+from gnnpipe.tensor.threads import limit_threads, usable_threads
+
+
+@dataclass(frozen=True)
+class Placement:
+    """With none of these, the process does the work itself. With a `cluster`, `workers` counts its jobs."""
+
+    workers: int | None = None
+    scheduler: str | None = None
+    cluster: Cluster | None = None
+
+    @classmethod
+    def of(cls, config: Config, scheduler: str | None, on_cluster: bool) -> Self:
+        """Raises ConfigError if it cannot be."""
+        if on_cluster and scheduler:
+            raise ConfigError("--cluster starts workers, and --scheduler uses those that run already; pass one")
+        if on_cluster and config.cluster is None:
+            raise ConfigError(
+                "--cluster needs a `cluster:` block in the config, such as cluster: {jobs: 4, memory: 8G}"
+            )
+        if on_cluster and config.cluster:
+            placement = cls(config.cluster.jobs or config.workers or 1, cluster=config.cluster)
+        else:
+            placement = cls(scheduler=scheduler) if scheduler else cls(config.workers)
+        needed = [] if placement.is_here else ["distributed", *(["dask_jobqueue"] if on_cluster else [])]
+        if missing := [module for module in needed if find_spec(module) is None]:
+            raise ConfigError(f"workers need {missing[0]}; install it with: pip install 'gnnpipe[cluster]'")
+        return placement
+
+    @property
+    def is_here(self) -> bool:
+        return self.workers is None and self.scheduler is None
+
+
+def local_pipeline(config: Config, placement: Placement) -> Pipeline:
+    """If workers compute, this one only shows that the models load: it takes no GPU, and bounds no threads."""
+    if placement.is_here:
+        if config.threads is None and granted_cpus():
+            limit_threads(granted_threads())
+        return Pipeline(config.model_copy(update={"device": device_for(config.device, rank_on_node())}))
+    if placement.cluster is None and placement.scheduler is None:
+        resolve_device(config.device)
+    return trial_pipeline(config)
+
+
+def trial_pipeline(config: Config) -> Pipeline:
+    """For a machine that only hands the work out, and may have no GPU."""
+    if config.device != "auto":
+        Device(config.device)
+    return Pipeline(config.model_copy(update={"device": "cpu", "threads": None}))
+
+
+def granted_threads() -> int:
+    """The least of the CPU affinity, OMP_NUM_THREADS and Slurm's cores for a task."""
+    usable = usable_threads()
+    return min(usable, granted_cpus() or usable)
+
+
+def device_for(asked: str, rank: int) -> str:
+    """Processes that see the same GPUs take them in turn, unless one GPU was named."""
+    if rank == 0 or asked not in ("auto", "cuda") or not resolve_device(asked).is_cuda:
+        return asked
+    return f"cuda:{rank % torch.cuda.device_count()}"
+
+
+def gpu_environment(asked: str, rank: int) -> dict[str, str]:
+    """For a process yet to start. If it sees its own GPU alone, no library can take memory on another."""
+    listed = os.environ.get("CUDA_VISIBLE_DEVICES")
+    if asked not in ("auto", "cuda"):
+        return {}
+    gpus = list(map(str, range(torch.cuda.device_count()))) if listed is None else listed.replace(",", " ").split()
+    return {"CUDA_VISIBLE_DEVICES": gpus[rank % len(gpus)]} if gpus else {}
