@@ -2,6 +2,7 @@
 
 import json
 import math
+import os
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -46,6 +47,13 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
 @click.argument("events")
 @click.argument("tracks", type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
+@click.option("--events", "chosen", metavar="RANGES", help="Only the events of these numbers, such as 8-9 or 0-3,7.")
+@click.option(
+    "--config",
+    metavar="CONFIG",
+    help="Read EVENTS by this config's `table` and `limits`. Default: those of the run in TRACKS.",
+)
+@click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as table.columns.particle_id=pid.")
 @click.option("--min-pt", type=_Number(0, math.inf, max_open=True), default=0.0, help="Targets' least pT, in GeV.")
 @click.option("--max-eta", type=_Number(0, min_open=True), default=4.0, help="Targets' greatest |eta|.")
 @click.option("--min-layers", type=click.IntRange(1), default=3, help="Targets' fewest layers with a hit.")
@@ -83,6 +91,9 @@ def command(
     events: str,
     tracks: Path,
     as_json: bool,
+    chosen: str | None,
+    config: str | None,
+    overrides: tuple[str, ...],
     min_pt: float,
     max_eta: float,
     min_layers: int,
@@ -100,16 +111,19 @@ def command(
 ) -> None:
     """Score tracks against truth.
 
-    EVENTS is a folder of events with truth, one event's file, or a glob. TRACKS is a run's output folder, any
-    folder of EVENT-tracks.csv files, or one such file.
+    EVENTS is a folder, file or glob of events with truth, in any input format. TRACKS is a run's output folder, or a
+    folder, file or glob of tracks in any output format or in one of ACTS's own.
     """
     from rich.console import Console
 
+    from gnnpipe.cli.event_reading import event_reading
     from gnnpipe.errors import EventError
     from gnnpipe.evaluation.criteria import Matching, Selection
     from gnnpipe.evaluation.evaluate import Options, evaluate
     from gnnpipe.evaluation.plots import require_matplotlib, write_plots
     from gnnpipe.evaluation.tables import render
+    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.limits import applying_limits
 
     if primaries and max_radius is not None:
         raise click.UsageError("--primaries sets --max-radius; pass one of them.")
@@ -119,8 +133,21 @@ def command(
     matching = Matching(match, match_fraction, min_track_hits)
     if plots:
         require_matplotlib()
-    options = Options(selection, matching, volumes, field, dumps, partial(replay_graph, tracks) if replay else None)
-    report = evaluate(events, tracks, options)
+    tracks = Path(os.path.expanduser(tracks))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
+    reading = event_reading(tracks, config, overrides)
+    options = Options(
+        selection,
+        matching,
+        volumes,
+        field,
+        dumps,
+        replay=partial(replay_graph, tracks) if replay else None,
+        table=reading.table,
+        events=None if chosen is None else EventRanges.parse(chosen),
+        expected=reading.events,
+    )
+    with applying_limits(reading.limits):
+        report = evaluate(events, tracks, options)
 
     if as_json:
         click.echo(json.dumps(report, allow_nan=False))

@@ -1,6 +1,5 @@
 """Score a folder of tracks, and its dumps, against events with truth."""
 
-import logging
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field
@@ -20,24 +19,25 @@ from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.resolution import Residuals, parameter_residuals, resolution_figures
 from gnnpipe.evaluation.steps import Replay, StepReader, judged_dumps
 from gnnpipe.event import Event
+from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.dump import read_dump
-from gnnpipe.io.inputs import number_in_name
+from gnnpipe.io.found_tracks import FoundTracks, find_tracks
 from gnnpipe.io.labelled import LabelledSource, find_labelled
-from gnnpipe.io.parameters_csv import read_parameters
-from gnnpipe.io.trackml import find_part, part_files, part_path
-from gnnpipe.io.tracks_csv import read_tracks
-from gnnpipe.tracks import Tracks
+from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.truth import UNLABELLED, Truth
 
 # A volume counts as fully labelled despite a few stray hits.
 _MOST_UNLABELLED = 0.001
 
-_log = logging.getLogger(__name__)
-
 
 @dataclass(frozen=True)
 class Options:
-    """`volumes` is the fully labelled region, and `field_tesla` the field; both are otherwise found from the data."""
+    """
+    Attributes:
+        volumes: The fully labelled region. Like `field_tesla`, it is otherwise found from the data.
+        events: Only these are scored.
+        expected: Events outside it are scored only if they have tracks.
+    """
 
     selection: Selection = field(default_factory=Selection)
     matching: Matching = field(default_factory=Matching)
@@ -45,6 +45,9 @@ class Options:
     field_tesla: float | None = None
     dumps: bool = True
     replay: Replay | None = None
+    table: TableLayout | None = None
+    events: EventRanges | None = None
+    expected: EventRanges | None = None
 
 
 @dataclass
@@ -62,23 +65,30 @@ def evaluate(
     events: Path | str | Sequence[LabelledSource], tracks: Path | str, options: Options | None = None
 ) -> Figures:
     """The report that `--json` prints. Events that cannot be scored are left out, and listed under `failed`."""
-    options, run = options or Options(), Path(tracks)
-    sources = _sources_for(run, find_labelled(events) if isinstance(events, Path | str) else list(events))
-    has_tracks = run.is_file() or any(part_files(_expected_file(run, source), "tracks") for source in sources)
-    if not has_tracks and not (options.dumps and any(judged_dumps(run, source.number) for source in sources)):
-        raise ConfigError(f"{run}: no tracks of the events in {events}; expected {sources[0].name}-tracks.csv")
+    options = options or Options()
+    sources = _chosen(events, options)
+    run = find_tracks(tracks, {source.number for source in sources})
+    if not run.exists and not (options.dumps and any(judged_dumps(run.path, source.number) for source in sources)):
+        raise ConfigError(
+            f"{run.path}: no tracks of the events {EventRanges.of(source.number for source in sources)}; expected "
+            f"files such as {sources[0].name}-tracks.csv, a submission, or ACTS's prototracks or table of tracks"
+        )
+    if run.files and not run.faults and options.events is None:
+        # Files that are named one by one are scored against their own events alone.
+        expected = options.expected if run.path.is_dir() else EventRanges(())
+        sources = [each for each in sources if expected is None or each.number in expected or each.number in run.files]
 
     totals, failed = _Totals(), {}
     for source in sources:
         try:
-            _add_event(totals, source, run, has_tracks, options)
+            _add_event(totals, source, run, options)
         except EventError as error:
             failed[source.name] = str(error)
     if not totals.sources:
         others = f" ({len(failed) - 1} more events failed)" if len(failed) > 1 else ""
         raise EventError(next(iter(failed.values())) + others)
 
-    report = _track_report(totals, run, options) if has_tracks else {}
+    report = _track_report(totals, run, options) if run.exists else {}
     if totals.residuals:
         report["parameters"] = resolution_figures(totals.residuals)
     if totals.stages:
@@ -86,7 +96,7 @@ def evaluate(
             {"stage": stage, "type": stage_type, **edge_figures(counts)}
             for (stage, stage_type), counts in sorted(totals.stages.items())
         ]
-        _add_budgets(report, totals, run, has_tracks, options)
+        _add_budgets(report, totals, run, options)
     return report | {
         "events": len(totals.sources),
         "failed": failed,
@@ -96,36 +106,30 @@ def evaluate(
     }
 
 
-def _sources_for(run: Path, sources: list[LabelledSource]) -> list[LabelledSource]:
-    """One tracks file is scored against its own event alone."""
-    if not run.exists():
-        raise ConfigError(f"{run}: no such file or folder; pass a run's output folder, or one tracks file")
-    if run.is_dir():
-        return sources
-    number = number_in_name(run.name, sources[0].number if len(sources) == 1 else -1)
-    own = [source for source in sources if source.number == number]
-    if not own:
-        raise ConfigError(f"{run} belongs to none of the events; name it like {sources[0].name}-tracks.csv")
-    return own
+def _chosen(events: Path | str | Sequence[LabelledSource], options: Options) -> list[LabelledSource]:
+    sources = find_labelled(events, table=options.table) if isinstance(events, Path | str) else events
+    chosen = [source for source in sources if options.events is None or source.number in options.events]
+    if not chosen:
+        raise ConfigError(
+            f"--events {options.events}: there is none of these; "
+            f"the events are {EventRanges.of(source.number for source in sources)}"
+        )
+    return chosen
 
 
-def _add_event(totals: _Totals, source: LabelledSource, run: Path, has_tracks: bool, options: Options) -> None:
+def _add_event(totals: _Totals, source: LabelledSource, run: FoundTracks, options: Options) -> None:
     """Adds nothing unless all of the event can be read."""
     event, truth = source.read(with_cells=False)
     if options.volumes and "volume_id" not in event.hits:
         raise EventError(f"{source.path}: missing column volume_id, which --volumes needs")
     stages = {}
-    if options.dumps and (dumps := judged_dumps(run, source.number)):
+    if options.dumps and (dumps := judged_dumps(run.path, source.number)):
         judge = EdgeJudge(event, truth, options.selection)
         counts = judge.count_in_turn(read_dump(dump.path, topology_suffices=True) for dump in dumps)
         stages = {(dump.stage, dump.stage_type): each for dump, each in zip(dumps, counts, strict=True)}
-    if has_tracks:
-        path = _tracks_file(run, source)
-        tracks = read_tracks(path)
-        _check_hits_are_known(path, tracks, event)
-        beside = path.with_name(path.name.replace("-tracks.csv", "-parameters.csv"))
-        if beside != path and beside.exists():
-            fitted = read_parameters(beside)
+    if run.exists:
+        tracks = run.read(event)
+        if (fitted := tracks.parameters) is not None:
             totals.residuals.append(
                 parameter_residuals(event, truth, tracks, fitted, options.selection, options.matching)
             )
@@ -144,7 +148,7 @@ def _count_labels(totals: _Totals, event: Event, truth: Truth) -> None:
         totals.unlabelled_by_volume.update(volume[unlabelled].tolist())
 
 
-def _track_report(totals: _Totals, run: Path, options: Options) -> Figures:
+def _track_report(totals: _Totals, run: FoundTracks, options: Options) -> Figures:
     everywhere = pooled(totals.outcomes)
     if totals.unlabelled:
         report = target_figures(everywhere, above_pt=HARD_PT)
@@ -164,31 +168,33 @@ def _track_report(totals: _Totals, run: Path, options: Options) -> Figures:
     return report
 
 
-def _region_report(sources: Sequence[LabelledSource], run: Path, volumes: list[int], options: Options) -> Figures:
+def _region_report(
+    sources: Sequence[LabelledSource], run: FoundTracks, volumes: list[int], options: Options
+) -> Figures:
     """Reads the events again: the region is known only once all have been seen, and they may not fit in memory."""
     outcomes = []
     for source in sources:
         event, truth = source.read(with_cells=False)
-        tracks = read_tracks(_tracks_file(run, source))
+        tracks = run.read(event)
         outcomes.append(match_event(*_inside(event, truth, volumes), tracks, options.selection, options.matching))
     region = pooled(outcomes)
     return target_figures(region) | track_figures(region, options.field_tesla) | {"volumes": volumes}
 
 
-def _add_budgets(report: Figures, totals: _Totals, run: Path, has_tracks: bool, options: Options) -> None:
+def _add_budgets(report: Figures, totals: _Totals, run: FoundTracks, options: Options) -> None:
     """Reads the events again, for the reason that `_region_report` does."""
-    reader, region = StepReader(run, options.replay), report.get("pixels")
+    reader, region = StepReader(run.path, options.replay), report.get("pixels")
     budgets = [(report, Budget(options.selection, hard_only=totals.unlabelled > 0))]
     if region:
         budgets.append((region, Budget(options.selection, hard_only=False)))
     for source in totals.sources:
-        if not judged_dumps(run, source.number):
+        if not judged_dumps(run.path, source.number):
             continue
         event, truth = source.read(with_cells=False)
         views = [EventBudget(event, truth, options.matching)]
         if region:
             views.append(EventBudget(*_inside(event, truth, region["volumes"]), options.matching))
-        for step in reader.steps(source.number, read_tracks(_tracks_file(run, source)) if has_tracks else None):
+        for step in reader.steps(source.number, run.read(event) if run.exists else None):
             for view in views:
                 view.add(step)
         for (_, budget), view in zip(budgets, views, strict=True):
@@ -201,23 +207,3 @@ def _add_budgets(report: Figures, totals: _Totals, run: Path, has_tracks: bool, 
 def _inside(event: Event, truth: Truth, volumes: list[int]) -> tuple[Event, Truth]:
     keep = np.isin(event.hits["volume_id"], volumes) if "volume_id" in event.hits else np.zeros(len(event), bool)
     return only_hits(event, truth, keep)
-
-
-def _expected_file(run: Path, source: LabelledSource) -> Path:
-    return part_path(run, source.number, "tracks", compress=False)
-
-
-def _tracks_file(run: Path, source: LabelledSource) -> Path:
-    path = run if run.is_file() else find_part(_expected_file(run, source), "tracks")
-    if path is None:
-        raise EventError(f"{_expected_file(run, source)}: the file is missing; reconstruct the event, or leave it out")
-    return path
-
-
-def _check_hits_are_known(path: Path, tracks: Tracks, event: Event) -> None:
-    """Some unknown hits are fair: tracks from a whole detector can be scored on a part of it."""
-    unknown = ~np.isin(tracks.hit_id[tracks.track_id > 0], event.hits["hit_id"])
-    if unknown.any() and unknown.all():
-        raise EventError(f"{path}: none of its hit ids is in event {event.number}; are these another event's tracks?")
-    if unknown.any():
-        _log.warning("%s: ignoring %d hits on tracks that are not in event %d", path, unknown.sum(), event.number)

@@ -1,14 +1,19 @@
 """The tracks and their parameters as Parquet, with the columns of the CSV files."""
 
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from pathlib import Path
 
 import pyarrow.parquet as parquet
+from numpy.typing import DTypeLike
 
+from gnnpipe.errors import EventError
 from gnnpipe.event import Array
+from gnnpipe.io.arrays import as_dtype, blaming
 from gnnpipe.io.arrow_table import arrow_table
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.io.event_result import FORMAT_VERSION, VERSION_KEY, EventResult
+from gnnpipe.io.csv_table import find_column
+from gnnpipe.io.event_result import FORMAT_VERSION, VERSION_KEY, EventResult, check_version
+from gnnpipe.io.parquet_table import column_values, parquet_columns, read_rows
 
 
 def write_tracks(path: Path, result: EventResult) -> None:
@@ -18,6 +23,20 @@ def write_tracks(path: Path, result: EventResult) -> None:
 def write_parameters(path: Path, result: EventResult) -> None:
     if parameters := result.parameter_table():
         _write(path, parameters)
+
+
+def read_columns(path: Path, dtypes: Mapping[str, DTypeLike], optional: Collection[str] = ()) -> dict[str, Array]:
+    """Like `read_table` for CSV. Raises EventError."""
+    names = [name for name, is_list in parquet_columns(path) if not is_list]
+    with blaming(path):
+        found = {name: spelling for name in dtypes if (spelling := find_column(name, names))}
+        if missing := [name for name in dtypes if name not in (*found, *optional)]:
+            raise EventError(f"missing column {', '.join(missing)}; it has {', '.join(names)[:100]!r}")
+    table = read_rows(path, list(found.values()))
+    with blaming(path):
+        stored = (parquet.read_metadata(path).metadata or {}).get(VERSION_KEY.encode())
+        check_version(stored and stored.decode(errors="replace"))
+        return {name: as_dtype(column_values(table, found[name]), dtypes[name], f"column {name}") for name in found}
 
 
 def _write(path: Path, columns: Mapping[str, Array]) -> None:

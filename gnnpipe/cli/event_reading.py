@@ -1,0 +1,68 @@
+"""How `gnnpipe evaluate` reads events: as the run did, or as a config and `--set` say."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import click
+
+from gnnpipe.errors import ConfigError
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.inspection.run_folder import RunFolder
+from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.limits import Limits
+
+_KEYS = ("table", "limits")
+
+
+@dataclass(frozen=True)
+class Reading:
+    """`events` are those that the run was asked for."""
+
+    table: TableLayout | None
+    limits: Limits
+    events: EventRanges | None
+
+
+def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) -> Reading:
+    """Raises ConfigError. Checking a config imports torch, so a run's own, which was checked, is taken as it is."""
+    run = RunFolder(tracks if tracks.is_dir() else tracks.parent)
+    settings = {key: run.config[key] for key in _KEYS if run.config.get(key)}
+    if config or overrides:
+        settings = _checked(settings, config, overrides)
+    try:
+        table = TableLayout.model_validate(settings["table"]) if settings.get("table") else None
+        limits = Limits(**{key: int(value) for key, value in settings.get("limits", {}).items()})
+        events = EventRanges.parse(run.config["events"]) if run.config.get("events") is not None else None
+    except (ValueError, TypeError, AttributeError, ConfigError) as error:
+        raise ConfigError(
+            f"{run.path / 'config.yaml'}: `table`, `limits` or `events` is damaged; gnnpipe check says how"
+        ) from error
+    if table and not config and run.config.get("table"):
+        click.echo(f"Reading the events by `table` in {run.path / 'config.yaml'}; --set table=null does not.", err=True)
+    return Reading(table, limits, events)
+
+
+def _checked(data: dict[str, Any], config: str | None, overrides: Sequence[str]) -> dict[str, Any]:
+    """The config needs no stages, and nothing that it names is imported."""
+    from gnnpipe.config.overrides import apply_override
+    from gnnpipe.config.schema import RunSettings
+    from gnnpipe.config.shipped import find_config
+    from gnnpipe.config.validate import validate
+    from gnnpipe.config.yaml_text import read_yaml
+
+    path = find_config(config) if config else None
+    try:
+        data = read_yaml(path) if path else data
+        if not isinstance(data, dict):
+            raise ConfigError("a config is a block of keys, such as `table:`")
+        data.pop("stages", None)
+        for override in overrides:
+            if override.partition("=")[0].partition(".")[0].strip() not in _KEYS:
+                raise ConfigError(f"{override}: only the keys under `table` and `limits` matter to an evaluation")
+            apply_override(data, override)
+        return validate(RunSettings, data).model_dump(include=set(_KEYS))
+    except ConfigError as error:
+        where = " with ".join(filter(None, [config, "--set" if overrides else None]))
+        raise ConfigError(f"{where}: {error}") from error

@@ -1,0 +1,127 @@
+"""Find each event's tracks in a folder, a file or a glob."""
+
+import glob
+import logging
+import re
+from collections import defaultdict
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.event import Event, event_name
+from gnnpipe.io.parts import EVENT_NUMBER
+from gnnpipe.io.track_file import TrackFile
+from gnnpipe.tracks import Tracks
+
+# How the files' names end, in order of preference. A run has the same tracks in all of its own formats.
+_OWN = (r"tracks\.csv", r"tracks\.parquet", r"tracks\.root", r"submission[\w-]*\.csv")
+_FAMILIES = (*_OWN, r"prototracks\.csv", r"tracks_ambi\.csv", r"tracks_[a-z_]+\.csv", r"tracks[_.-].*\.parquet")
+_PATTERNS = [re.compile(rf"(?:.*[-_.])?({end})(?:\.gz)?", re.IGNORECASE) for end in (*_FAMILIES, r"graph\.pyg")]
+_TABLES_BELOW = ("tracks/*.parquet", "*/tracks/*.parquet")
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True)
+class FoundTracks:
+    """`files` are by event. `faults` say why files could not be made out; any event may have been in those."""
+
+    path: Path
+    files: dict[int, list[TrackFile]]
+    faults: list[str]
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.files or self.faults)
+
+    def read(self, event: Event) -> Tracks:
+        """Raises EventError."""
+        files = self.files.get(event.number, [])
+        if len(files) > 1:
+            raise EventError(f"{files[0].path} and {files[1].path.name} both hold the event's tracks; remove one")
+        if not files:
+            raise EventError(self.faults[0] if self.faults else self._absence(event.number))
+        tracks = files[0].read(event)
+        _check_hits_are_known(files[0].path, tracks, event)
+        return tracks
+
+    def _absence(self, number: int) -> str:
+        other = next(iter(self.files.values()))[0].path
+        fault = f"{self.path}: the event's tracks are missing"
+        if EVENT_NUMBER.search(other.name):
+            fault = f"{other.with_name(EVENT_NUMBER.sub(event_name(number), other.name))}: the file is missing"
+        return f"{fault}; reconstruct the event, or leave it out with --events"
+
+
+def find_tracks(path: Path | str, numbers: Collection[int]) -> FoundTracks:
+    """The tracks of these events, all from files of one kind. Raises ConfigError if there is no such path."""
+    path = Path(path)
+    families = _families(path)
+    for family in families:
+        found = _by_event(path, family, numbers)
+        if found.exists:
+            if _rank(family[0])[0] >= len(_OWN) and len(families) > 1:
+                other = next(each for each in families if each is not family)
+                message = "Scoring %s and its like; for %s and its like, name them in a glob."
+                _log.warning(message, family[0].name, other[0].name)
+            return found
+    return FoundTracks(path, {}, [])
+
+
+def _families(path: Path) -> list[list[Path]]:
+    """Files that the user named may have any name."""
+    try:
+        if path.is_dir():
+            files = [file for file in path.iterdir() if _rank(file)[1] and not file.is_dir()]
+            files = files or [file for pattern in _TABLES_BELOW for file in path.glob(pattern)]
+            files = files or (list(path.glob("*.parquet")) if path.resolve().name == "tracks" else [])
+        else:
+            files = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
+            if not files:
+                raise ConfigError(f"{path}: no such file or folder; pass a run's output folder, tracks files or a glob")
+            files = [file for file in files if _rank(file)[1]] or [file for file in files if not file.is_dir()]
+    except OSError as error:
+        raise ConfigError(f"{path}: cannot be read: {error.strerror}") from error
+    families = defaultdict(list)
+    for file in sorted(files):
+        if not file.name.startswith("."):
+            families[_rank(file)].append(file)
+    return [families[rank] for rank in sorted(families)]
+
+
+def _rank(file: Path) -> tuple[int, str]:
+    """The family's place, and its name apart from digits: none if it is no name for tracks."""
+    for place, pattern in enumerate(_PATTERNS):
+        if match := pattern.fullmatch(file.name):
+            return place, re.sub(r"\d", "", match[1].lower())
+    return len(_PATTERNS), ""
+
+
+def _by_event(path: Path, family: list[Path], numbers: Collection[int]) -> FoundTracks:
+    """A file that neither is named for an event nor names one belongs to the only event, if there is only one."""
+    files, faults = defaultdict(list), []
+    for file in map(TrackFile, family):
+        named = EVENT_NUMBER.search(file.path.name)
+        try:
+            own = [int(named[1])] if named else file.events()
+        except EventError as error:
+            faults.append(str(error))
+            continue
+        if own is None and len(numbers) == 1:
+            own = list(numbers)
+        for number in own or ():
+            if number in numbers:
+                files[number].append(file)
+    return FoundTracks(path, dict(files), faults)
+
+
+def _check_hits_are_known(path: Path, tracks: Tracks, event: Event) -> None:
+    """Some unknown hits are fair: tracks from a whole detector can be scored on a part of it."""
+    unknown = ~np.isin(tracks.hit_id[tracks.track_id > 0], event.hits["hit_id"])
+    if unknown.any() and unknown.all():
+        raise EventError(f"{path}: none of its hit ids is in event {event.number}; are these another event's tracks?")
+    if unknown.any():
+        _log.warning("%s: ignoring %d hits on tracks that are not in event %d", path, unknown.sum(), event.number)
