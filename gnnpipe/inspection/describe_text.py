@@ -80,7 +80,8 @@ def _details(facts: Figures, owner: str = "") -> Iterator[str]:
         )
         yield (
             f"Degree: {degree['min']:,} to {degree['max']:,}, mean {degree['mean']:.2f} "
-            f"(at most {degree['max_in']:,} in, {degree['max_out']:,} out); {counted(graph['isolated_nodes'], 'isolated node')}."
+            f"(at most {degree['max_in']:,} in, {degree['max_out']:,} out); "
+            f"{counted(graph['isolated_nodes'], 'isolated node')}."
         )
         if graph["out_of_range_edges"]:
             yield f"Out of range: {counted(graph['out_of_range_edges'], 'edge')}, to nodes that do not exist."

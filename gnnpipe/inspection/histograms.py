@@ -6,6 +6,7 @@ from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
 
 _BINS = {"probabilities": np.linspace(0, 1, 21), "logits": np.linspace(-12, 12, 25)}
+_FARTHEST = 1e300  # The span between the ends must not overflow.
 _COUNTS = ("counts", "true", "false")
 
 
@@ -44,4 +45,5 @@ def _bins_for(scores: Array) -> Array:
     low, high = float(scores.min(where=finite, initial=first)), float(scores.max(where=finite, initial=first))
     if low >= 0 and high <= 1:
         return _BINS["probabilities"]
-    return np.linspace(np.floor(low), max(np.ceil(high), np.floor(low) + 1), 21)
+    low, high = np.clip([np.floor(low), max(np.ceil(high), np.floor(low) + 1)], -_FARTHEST, _FARTHEST)
+    return np.linspace(low, high, 21)

@@ -39,13 +39,13 @@ def find_target(path: Path | str, event: int | str | None = None, stage: int | s
     return replace(target, kind="dump", path=folder)
 
 
-def find_run(path: Path | str) -> Target:
-    """A run, or any part of one."""
+def find_run(path: Path | str) -> tuple[RunFolder, int | None]:
+    """A run from its folder or any part of it, and the event that the part belongs to."""
     target = find_target(path)
     if target.run is None:
         fault = "is not a run's output folder" if target.path.exists() else "does not exist"
         raise ConfigError(f"{path} {fault}; pass the --output of gnnpipe run")
-    return target
+    return target.run, target.event
 
 
 def _recognised(path: Path) -> Target:

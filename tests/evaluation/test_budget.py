@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.reach import _lowest_connected
+from gnnpipe.evaluation.reach import lowest_connected
 from gnnpipe.io.dump import dump_folder, write_dump
 from gnnpipe.io.output import OutputFolder
 from gnnpipe.io.output_records import Identity
@@ -192,4 +192,4 @@ def test_an_event_without_particles_has_no_ceiling(scored):
 def test_pieces_are_scipys_components(edge_count):
     edges = np.random.default_rng(edge_count).integers(400, size=(2, edge_count))
     labels = connected_components(coo_array((np.ones(edge_count), tuple(edges)), (400, 400)), directed=False)[1]
-    assert np.array_equal(_lowest_connected(400, edges), np.unique(labels, return_index=True)[1][labels])
+    assert np.array_equal(lowest_connected(400, edges), np.unique(labels, return_index=True)[1][labels])

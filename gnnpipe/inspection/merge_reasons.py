@@ -1,0 +1,127 @@
+"""Why a track builder was given an edge, and yet did not put its two hits on one track."""
+
+from functools import cached_property
+from itertools import product
+
+import numpy as np
+
+from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.reach import lowest_connected
+from gnnpipe.event import Array
+from gnnpipe.inspection.history import State
+from gnnpipe.inspection.hit_facts import HitFacts
+
+_BEST_FIRST_COLUMNS = ("x", "y", "z", "volume_id", "layer_id")
+
+
+def rival_edge(state: State, hits: HitFacts, edge: int, own: int) -> Figures:
+    """An edge as the rival of one at the hit `own`."""
+    source, target = state.graph.edge_index[:, edge]
+    score = state.score(edge)
+    text = f"{hits.name(source, own)} -> {hits.name(target, own)}" + ("" if score is None else f", score {score:.4g}")
+    return {
+        "hits": hits.ids[[source, target]].tolist(),
+        "particles": [hits.owner(source), hits.owner(target)],
+        "score": score,
+        "text": text,
+    }
+
+
+def best_of(state: State, edges: Array) -> int | None:
+    if not len(edges):
+        return None
+    return int(edges[0] if state.graph.scores is None else edges[np.argmax(state.graph.scores[edges, 0])])
+
+
+def competing(state: State, hits: HitFacts, source: int, target: int, prefer_false: bool = True) -> Array:
+    """The other edges that leave the same hit, or arrive at the same hit."""
+    sources, targets = state.graph.edge_index
+    edges = np.flatnonzero((sources == source) ^ (targets == target))
+    false = edges[[hits.is_true(sources[edge], targets[edge]) is False for edge in edges]] if len(edges) else edges
+    return false if prefer_false and len(false) else edges
+
+
+class Merges:
+    """One track builder's decisions. `taken` holds the tracks that there were before it."""
+
+    def __init__(self, state: State, taken: Array, hits: HitFacts) -> None:
+        self._state, self._taken, self._hits = state, taken, hits
+        self._min_hits = state.stage.settings.get("min_hits", 0)
+
+    def reason(self, edge: int) -> Figures:
+        state, hits = self._state, self._hits
+        a, b = state.graph.edge_index[:, edge]
+        clusters = self._clusters
+        size = int((clusters == clusters[a]).sum())
+        if clusters[a] == clusters[b] and size < self._min_hits:
+            reason = f"too few hits: it joined a cluster of {size}, and min_hits is {self._min_hits}"
+            return {"cause": "too few hits", "reason": reason}
+        if self._is_best_first and (refusal := self._refusal(edge)):
+            return refusal
+        score = state.score(edge)
+        for key in ("cut", "follow") if state.stage.type == "walkthrough" and score is not None else ():
+            if score <= (bound := state.stage.settings.get(key, 0)):
+                return {"cause": "cut", "reason": f"score {score:.4g} is not above the walk's {key}, {bound}"}
+        rivals = competing(state, hits, a, b)
+        ends = state.track_id[state.graph.edge_index[:, rivals]]
+        if (winner := best_of(state, rivals[(ends[0] == ends[1]) & (ends[0] > 0)])) is None:
+            return {"cause": "unused", "reason": "the track builder did not use it"}
+        rival = rival_edge(state, hits, winner, a)
+        return {"cause": "rival", "reason": f"a rival won: {rival['text']}", "rival": rival}
+
+    @cached_property
+    def _is_best_first(self) -> bool:
+        has_inputs = all(name in self._hits.columns for name in _BEST_FIRST_COLUMNS)
+        has_inputs &= self._state.graph.scores is not None and "overlap" in self._state.stage.settings
+        return has_inputs and self._state.stage.type == "best_first"
+
+    @cached_property
+    def _clusters(self) -> Array:
+        """As the builder had them before it dropped the small ones."""
+        edges = self._state.graph.edge_index
+        if self._is_best_first:
+            return self._best_first(np.ones(edges.shape[1], bool))
+        return lowest_connected(len(self._taken), edges[:, (self._taken[edges] == 0).all(axis=0)])
+
+    def _best_first(self, chosen: Array) -> Array:
+        from gnnpipe.kernels.best_first import best_first
+        from gnnpipe.tensor import Columns, ExecutionContext
+
+        graph, names = self._state.graph, (*_BEST_FIRST_COLUMNS, "module_id")
+        assert graph.scores is not None
+        with ExecutionContext("cpu") as context:
+            hits = Columns.upload(context, {name: graph.hits[name] for name in names if name in graph.hits})
+            arrays = (graph.edge_index[:, chosen], graph.scores[chosen].astype(np.float32), self._taken)
+            edge_index, scores, taken = (context.upload(np.array(array, order="C")) for array in arrays)
+            overlap = self._state.stage.settings["overlap"]
+            return context.download(best_first(context, hits, edge_index, scores, taken, overlap))
+
+    def _refusal(self, edge: int) -> Figures | None:
+        """The clusters that the better edges had made, and the two of their hits that share a layer."""
+        state, hits = self._state, self._hits
+        assert state.graph.scores is not None
+        scores, (a, b) = state.graph.scores[:, 0], state.graph.edge_index[:, edge]
+        better = (scores > scores[edge]) | ((scores == scores[edge]) & (np.arange(len(scores)) < edge))
+        clusters = self._best_first(better)
+        members = (np.flatnonzero(clusters == clusters[end]) for end in (a, b))
+        pairs = [pair for pair in product(*members) if hits.layer(pair[0]) == hits.layer(pair[1])]
+        if clusters[a] == clusters[b] or not pairs:
+            return None
+        first, second = max(pairs, key=self._conflict_strength)
+        reason = f"refused, as {hits.name(first, a)} and {hits.name(second, a)} are both on layer {hits.layer(first)}"
+        # The rival is the edge that brought in the hit which does not belong.
+        intruder = max((first, second), key=lambda row: (row not in (a, b), not hits.is_true(row, a)))
+        ends = state.graph.edge_index
+        joined = np.flatnonzero(better & (ends == intruder).any(axis=0) & (clusters[ends[0]] == clusters[ends[1]]))
+        direct = joined[np.isin(ends[:, joined], [a, b]).any(axis=0)]
+        if (winner := best_of(state, direct if len(direct) else joined)) is None:
+            return {"cause": "conflict", "reason": reason}
+        rival = rival_edge(state, hits, winner, a)
+        return {"cause": "conflict", "reason": f"{reason}; the rival that won is {rival['text']}", "rival": rival}
+
+    def _conflict_strength(self, pair: tuple[int, ...]) -> tuple[bool, float]:
+        """If any two hits conflict, those do that share a module, or else are the farthest apart for their radius."""
+        columns, rows = self._hits.columns, list(pair)
+        points = np.column_stack([columns[name][rows] for name in "xyz"]).astype(float)
+        same_module = "module_id" in columns and len(set(columns["module_id"][rows])) == 1
+        return same_module, float(np.linalg.norm(points[0] - points[1]) / (np.linalg.norm(points, axis=1).max() or 1))
