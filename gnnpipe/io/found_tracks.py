@@ -76,6 +76,8 @@ def _families(path: Path) -> list[list[Path]]:
     try:
         if path.is_dir():
             files = [file for file in path.iterdir() if _rank(file)[1] and not file.is_dir()]
+            if (path / "dump").is_dir():  # A run whose graphs have tracks has them as CSV too.
+                files = [file for file in files if file.suffix != ".pyg"]
             files = files or [file for pattern in _TABLES_BELOW for file in path.glob(pattern)]
             files = files or (list(path.glob("*.parquet")) if path.resolve().name == "tracks" else [])
         else:
