@@ -47,7 +47,7 @@ def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path |
 
 
 def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> _Run:
-    _link(sources, events, work / "events")
+    link_events(sources, events, work / "events")
     save_config(config.model_copy(update={"input": work / "events", "output": output}), work / "config.yaml")
     began, cpu_before = perf_counter(), _children_cpu_seconds()
     command = [sys.executable, "-m", "gnnpipe.cli", "run", str(work / "config.yaml")]
@@ -61,7 +61,7 @@ def _run(config: Config, sources: list[Source], events: int, work: Path, output:
     return _Run(OutputFolder(output), perf_counter() - began, _children_cpu_seconds() - cpu_before)
 
 
-def _link(sources: list[Source], events: int, folder: Path) -> None:
+def link_events(sources: list[Source], events: int, folder: Path) -> None:
     """Events keep their numbers, so that their tracks can be scored, and repeats get higher ones."""
     folder.mkdir(parents=True)
     for place, source in zip(range(events), cycle(sources), strict=False):

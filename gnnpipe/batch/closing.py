@@ -9,8 +9,9 @@ from typing import Any
 
 from pydantic_core import to_json
 
-from gnnpipe.batch.prepare import Batch, collecting_no_garbage
-from gnnpipe.batch.summary import Tally
+from gnnpipe.batch.prepare import Batch
+from gnnpipe.batch.shards import Shard
+from gnnpipe.batch.summary import Tally, collecting_no_garbage
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.io.formats import run_files, write_run_files
 from gnnpipe.io.output import OutputFolder, names_in, tracks_file
@@ -20,9 +21,13 @@ FEW_RECORDS = 2000
 FEW_TRACKS_FILES = 20
 
 
-def open_shard(batch: Batch) -> None:
-    if batch.found.todo:
-        _mark(batch).unlink(missing_ok=True)
+def mark_shard(folder: OutputFolder, shard: Shard, *, is_through: bool) -> None:
+    """An empty file says that a shard has been through all its events."""
+    if is_through:
+        folder.shards_path.mkdir(exist_ok=True)
+        _mark(folder, shard).touch()
+    else:
+        _mark(folder, shard).unlink(missing_ok=True)
 
 
 def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
@@ -53,16 +58,15 @@ def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
             _write_summary(folder, Tally(folder.records().values()), plan)
 
 
-def _mark(batch: Batch) -> Path:
-    """An empty file that says that the shard has been through all its events."""
-    return batch.folder.shards_path / f"{batch.shard.number}-of-{batch.shard.total}"
+def _mark(folder: OutputFolder, shard: Shard) -> Path:
+    return folder.shards_path / f"{shard.number}-of-{shard.total}"
 
 
 def _finishes_last(batch: Batch) -> bool:
-    mark, summary = _mark(batch), batch.folder.summary_path
+    """A shard that had nothing to do counts only if the summary was not written after it first finished."""
+    mark, summary = _mark(batch.folder, batch.shard), batch.folder.summary_path
     if not mark.exists():
-        mark.parent.mkdir(exist_ok=True)
-        mark.touch()
+        mark_shard(batch.folder, batch.shard, is_through=True)
     elif summary.exists() and summary.stat().st_mtime > mark.stat().st_mtime:
         return False
     return sum(name.endswith(f"-of-{batch.shard.total}") for name in names_in(mark.parent)) == batch.shard.total

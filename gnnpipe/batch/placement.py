@@ -1,5 +1,6 @@
 """Where a run's events are computed, and which cores and GPU each process takes."""
 
+import logging
 import os
 from dataclasses import dataclass
 from importlib.util import find_spec
@@ -12,7 +13,7 @@ from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
 from gnnpipe.errors import ConfigError
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.tensor.device import Device, resolve_device
+from gnnpipe.tensor.device import Device, cuda_problem, resolve_device
 from gnnpipe.tensor.threads import limit_threads, usable_threads
 
 
@@ -63,6 +64,11 @@ def trial_pipeline(config: Config) -> Pipeline:
     if config.device != "auto":
         Device(config.device)
     return Pipeline(config.model_copy(update={"device": "cpu", "threads": None}))
+
+
+def warn_of_idle_gpus(pipeline: Pipeline) -> None:
+    if not pipeline.context.device.is_cuda and os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
+        logging.getLogger("gnnpipe").warning("This job holds a GPU, but computes on the CPU: %s", cuda_problem())
 
 
 def granted_threads() -> int:

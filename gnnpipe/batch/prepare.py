@@ -1,6 +1,5 @@
 """Make an output folder ready for a run: say what it is to hold, and clear what is in the way."""
 
-import gc
 import logging
 import os
 import shutil
@@ -14,6 +13,7 @@ from gnnpipe.batch.identity import identity_hash, run_identity
 from gnnpipe.batch.jobs import Job, find_sources, jobs_for
 from gnnpipe.batch.machine import versions
 from gnnpipe.batch.shards import Shard
+from gnnpipe.batch.summary import collecting_no_garbage
 from gnnpipe.batch.survey import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
@@ -101,18 +101,6 @@ def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
         message = "%s also holds tracks that no run recorded here made (%d in all, such as %s); they are left alone"
         log.warning(message, folder.path, len(foreign), foreign[0])
     return plan, [replace(job, existing=own) if (own := kept.get(job.source.number)) else job for job in found.todo]
-
-
-@contextmanager
-def collecting_no_garbage() -> Iterator[None]:
-    """Making a few objects for each of 100,000 events would set off collections that take longer than the work."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
 
 
 @contextmanager

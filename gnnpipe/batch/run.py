@@ -8,8 +8,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from gnnpipe.batch.closing import close_shard, open_shard, summarize_in_haste
-from gnnpipe.batch.placement import Placement, local_pipeline
+from gnnpipe.batch.closing import close_shard, mark_shard, summarize_in_haste
+from gnnpipe.batch.placement import Placement, local_pipeline, warn_of_idle_gpus
 from gnnpipe.batch.prepare import look_over, prepare
 from gnnpipe.batch.shards import Shard
 from gnnpipe.batch.stopping import before_forced_exit
@@ -54,10 +54,12 @@ def run_batch(
     pipeline = local_pipeline(config, placement)
     batch = look_over(config, Shard(*shard), overwrite)
     plan, todo = prepare(batch)
-    open_shard(batch)
+    if todo:
+        mark_shard(batch.folder, batch.shard, is_through=False)
     if placement.is_here:
         if config.device == "auto":
             log.info("Device: %s (chosen by auto).", pipeline.context.device)
+            warn_of_idle_gpus(pipeline)
         records = Worker(pipeline, batch.folder, plan.config_hash).work_through(todo)
     else:
         from gnnpipe.batch.dask_run import work_through

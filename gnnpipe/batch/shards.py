@@ -46,10 +46,10 @@ def rank_on_node(environment: Mapping[str, str] = os.environ) -> int:
 
 
 def _slurm_shard(environment: Mapping[str, str]) -> Shard:
-    """An array's task, one of srun's tasks, or one of srun's tasks in each task of an array."""
+    """A task of an array, of srun, or of srun within an array. A batch script that is neither takes every event."""
     task, rank = _array_task(environment), _srun_task(environment)
     if task is None and rank is None:
-        raise _refusal("this is neither a task of a Slurm array nor one that srun started")
+        raise _refusal("this process is not in a Slurm job")
     task, rank = task or Shard(), rank or Shard()
     return Shard(task.number * rank.total + rank.number, task.total * rank.total)
 
@@ -70,13 +70,11 @@ def _srun_task(environment: Mapping[str, str]) -> Shard | None:
     # of salloc has one of these special numbers.
     step = environment.get("SLURM_STEP_ID") or environment.get("SLURM_STEPID") or ""
     if "SLURM_PROCID" not in environment:
-        return None
+        return Shard() if "SLURM_JOB_ID" in environment else None
     rank = _number(environment, "SLURM_PROCID")
     tasks = _number(environment, "SLURM_STEP_NUM_TASKS", default=_number(environment, "SLURM_NTASKS", default=1))
     if rank == 0 and not (step.isdecimal() and int(step) < 2**31):
-        if tasks > 1 and "SLURM_ARRAY_TASK_ID" not in environment:
-            raise _refusal(f"the job has {tasks} tasks, but srun did not start this process, so it may be the only one")
-        return None
+        return Shard()
     if rank >= tasks:
         raise _refusal(f"SLURM_PROCID is {rank}, but SLURM_NTASKS is {tasks}")
     return Shard(rank, tasks)

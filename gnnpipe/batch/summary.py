@@ -1,9 +1,11 @@
 """The figures of summary.json, derived from the records of every run and shard. Imports no torch."""
 
+import gc
 import math
 from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
 from typing import Any
 
 import numpy as np
@@ -13,6 +15,18 @@ from gnnpipe.io.output_records import Plan, Record
 from gnnpipe.notes import FALLBACK
 
 VERSION = 1
+
+
+@contextmanager
+def collecting_no_garbage() -> Iterator[None]:
+    """Making a few objects for each of 100,000 events would set off collections that take longer than the work."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class _StageFigures:

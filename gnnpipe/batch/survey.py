@@ -43,8 +43,7 @@ def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list
     for job in mine:
         record = folder.record(job.source.number) if job.source.number in recorded else None
         left: Job | None = job
-        # A job that outlived an --overwrite leaves records of the earlier run.
-        if record and record.status == "done" and record.config_hash in (config_hash, None):
+        if record and record.is_done_for(config_hash):
             left = _left_to_do(folder, found.listing, job, record)
         if left is None and record:
             found.finished.add(record)

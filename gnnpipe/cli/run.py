@@ -2,6 +2,7 @@
 
 import atexit
 import gc
+import logging
 from typing import TYPE_CHECKING, Any
 
 import click
@@ -72,8 +73,10 @@ def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
         config = configured(flags)
         if flags["cluster"] and config.cluster and flags["workers"]:
             config = config.model_copy(update={"cluster": config.cluster.model_copy(update={"jobs": flags["workers"]})})
-        if flags["shard"] == "auto" and not flags["overwrite"]:
-            check_auto_shard(shard, output_folder(config))
+        if flags["shard"] == "auto":
+            if not flags["overwrite"]:
+                check_auto_shard(shard, output_folder(config))
+            logging.getLogger("gnnpipe").info("Shard: %s (from Slurm).", shard)
         where = {"scheduler": flags["scheduler"], "on_cluster": flags["cluster"]}
         return run_batch(config, overwrite=flags["overwrite"], shard=shard, progress=progress, **where)
 

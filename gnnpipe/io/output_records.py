@@ -106,6 +106,10 @@ class Record(BaseModel):
     def first_stage(self) -> int:
         return self.input.first_stage if self.input else 0
 
+    def is_done_for(self, config_hash: str) -> bool:
+        """A job that outlives an --overwrite leaves records of the earlier run."""
+        return self.status == "done" and self.config_hash in (config_hash, None)
+
     @property
     def stages(self) -> list[StageRecord]:
         rows = zip(count(self.first_stage), self.stage_seconds, self.stage_nodes, self.stage_edges, strict=False)

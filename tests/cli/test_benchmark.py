@@ -6,7 +6,7 @@ from pathlib import Path
 import pytest
 from click.testing import CliRunner
 
-from gnnpipe.batch.benchmark import _link
+from gnnpipe.batch.benchmark import link_events
 from gnnpipe.cli import main
 from gnnpipe.io.inputs import find_inputs
 from tests.toy import Project, write_bare_graph
@@ -44,7 +44,7 @@ def test_one_event_has_a_table_but_no_rate(project):
 
 def test_repeats_keep_their_cells_and_geometry(tmp_path):
     sources = find_inputs(CHECKOUT / "data/demo")
-    _link(sources, len(sources) + 1, tmp_path / "events")
+    link_events(sources, len(sources) + 1, tmp_path / "events")
     first, repeat = sources[0].read(), find_inputs(tmp_path / "events")[-1].read()
     assert (len(repeat.cells.hit_id), len(repeat.geometry)) == (len(first.cells.hit_id), len(first.geometry))
 

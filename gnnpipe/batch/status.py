@@ -1,0 +1,61 @@
+"""How far the run in an output folder has got, over all its shards. Reads only the folder, and imports no torch."""
+
+from typing import Any
+
+from gnnpipe.batch.summary import Tally
+from gnnpipe.errors import ConfigError
+from gnnpipe.event import event_name
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.io.output import Listing, OutputFolder
+from gnnpipe.io.output_records import Record
+
+VERSION = 1
+
+
+def status(folder: OutputFolder) -> dict[str, Any]:
+    """What `gnnpipe status --json` prints. Raises ConfigError if no run has begun or been submitted there."""
+    plan, listing = folder.plan(), folder.listing()
+    if plan is None:
+        remedy = "run its command again" if folder.identity_path.exists() else "pass the --output of run or submit"
+        raise ConfigError(f"{folder.path} does not say which events it is to hold; {remedy}")
+    tally, started = Tally(), []
+    for record in folder.records_of(sorted(listing.recorded)):
+        if record.status == "started":
+            started.append({"event": event_name(record.event), "tries": record.tries, "host": record.host})
+        elif record.status == "failed" or (
+            record.is_done_for(plan.config_hash) and _has_results(folder, listing, record)
+        ):
+            tally.add(record)
+
+    expected = listing.recorded.union(*(EventRanges.parse(events).numbers() for events in plan.inputs.values()))
+    missing = sorted(expected - tally.done.keys() - tally.failed.keys())
+    shared_out = enumerate(EventRanges.parse(plan.events).numbers())
+    unfinished = {position % plan.shards for position, event in shared_out if event not in tally.done}
+    summary, seconds = tally.summary(plan), tally.busy_seconds()
+    return {
+        "version": VERSION,
+        "output": str(folder.path),
+        "complete": len(tally.done) == len(expected),
+        "total": len(expected),
+        "done": len(tally.done),
+        "failed": len(tally.failed),
+        "missing": len(missing),
+        "failed_events": summary["failed"],
+        "missing_events": list(map(event_name, missing)),
+        "missing_ranges": str(EventRanges.of(missing)),
+        "started_events": started,
+        "shards": plan.shards,
+        "unfinished_shards": sorted(unfinished),
+        "throughput": {
+            "events_per_second": len(tally.done) / seconds if seconds else None,
+            "busy_seconds": seconds,
+            "processes": len(tally.spans()),
+        },
+        "summary": summary,
+    }
+
+
+def _has_results(folder: OutputFolder, listing: Listing, record: Record) -> bool:
+    """Dumps may be deleted, unless the last of them is all that the run gives."""
+    results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
+    return all(name in listing.names or folder.holds(name) for name in results)
