@@ -58,7 +58,7 @@ def run_keys() -> str:
     blocks: dict[str, list[Key]] = {}
     for key in keys:
         if "." in key.name:
-            blocks.setdefault(key.name.partition(".")[0], []).append(key)
+            blocks.setdefault(key.outermost, []).append(key)
     sections = (f"### {name}\n\n{key_table(inside)}" for name, inside in blocks.items())
     return "\n\n".join([key_table([key for key in keys if "." not in key.name]), *sections])
 

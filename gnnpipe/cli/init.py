@@ -5,7 +5,7 @@ from pathlib import Path
 
 import click
 
-from gnnpipe.cli.run import parse_path
+from gnnpipe.cli.run_options import parse_path
 from gnnpipe.errors import ConfigError
 
 DEFAULT_NAME = "gnnpipe.yaml"
@@ -22,10 +22,10 @@ def command(file: Path | None, model: str | None, events: Path | None) -> None:
     """
     from gnnpipe.config import load_config
     from gnnpipe.config.paths import absolute
-    from gnnpipe.config.shipped import shipped_configs
+    from gnnpipe.config.shipped import shipped_configs, shipped_recipes
     from gnnpipe.config.starter import starter_text
 
-    if model is None and file and str(file) in shipped_configs() and not file.exists():
+    if model is None and file and str(file) in shipped_configs() | shipped_recipes() and not file.exists():
         model, file = str(file), None
     path = absolute(file or Path(DEFAULT_NAME), Path.cwd())
     if path.is_dir():

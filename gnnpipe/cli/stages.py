@@ -35,7 +35,7 @@ def command(spelling: str | None, as_json: bool) -> None:
         click.echo(json.dumps(described if spelling is None else described[0], indent=2))
     elif spelling is None:
         for stage in stages:
-            _print_stage(console, stage, [key for key in stage.settings if not key.name.startswith("train")])
+            _print_stage(console, stage, [key for key in stage.settings if key.outermost != "train"])
         console.print("Every stage also takes name and dump. `gnnpipe stages TYPE` adds one's details and training.")
     else:
         _print_stage(console, stages[0], [*stages[0].settings, *describe_keys(Stage)], in_full=True)

@@ -5,11 +5,12 @@ import inspect
 import json
 import textwrap
 from collections.abc import Mapping
+from functools import cache
 from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
-from pydantic import BaseModel
+from pydantic import AliasChoices, BaseModel
 from pydantic.json_schema import GenerateJsonSchema, JsonSchemaValue, models_json_schema
 from pydantic_core import core_schema
 
@@ -18,6 +19,9 @@ from gnnpipe.stages.base import Stage
 
 SCHEMA_FILE = Path(__file__).with_name("config.schema.json")
 """The schema of the built-in stages, for editors to read. scripts/write_reference.py keeps it current."""
+
+ALIAS = "doNotSuggest"
+"""Marks another spelling of a key, which editors then accept but do not offer."""
 
 Schema = dict[str, Any]
 
@@ -76,7 +80,12 @@ class _Documented(GenerateJsonSchema):
     ignored_warning_kinds = {"skipped-choice", "non-serializable-default"}  # noqa: RUF012
 
     def model_schema(self, schema: core_schema.ModelSchema) -> JsonSchemaValue:
-        return _documented(super().model_schema(schema), schema["cls"])
+        found = _documented(super().model_schema(schema), schema["cls"])
+        for name, field in schema["cls"].model_fields.items():
+            if isinstance(field.validation_alias, AliasChoices) and name in (keys := found.get("properties", {})):
+                for spelling in field.validation_alias.choices:
+                    keys.setdefault(str(spelling), {**keys[name], "description": f"The same as {name}.", ALIAS: True})
+        return found
 
     def dataclass_schema(self, schema: core_schema.DataclassSchema) -> JsonSchemaValue:
         return _documented(super().dataclass_schema(schema), schema["cls"])
@@ -103,6 +112,7 @@ def _documented(schema: JsonSchemaValue, cls: type) -> JsonSchemaValue:
     return schema
 
 
+@cache
 def _field_docstrings(cls: type) -> dict[str, str]:
     try:
         definition = ast.parse(textwrap.dedent(inspect.getsource(cls))).body[0]

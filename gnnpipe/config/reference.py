@@ -9,7 +9,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
-from gnnpipe.config.json_schema import Schema, resolved, settings_schemas
+from gnnpipe.config.json_schema import ALIAS, Schema, resolved, settings_schemas
 from gnnpipe.config.stage_types import ENTRY_POINT_GROUP, stage_class
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES
@@ -33,10 +33,14 @@ class Key:
     description: str
 
     @property
+    def outermost(self) -> str:
+        return self.name.partition(".")[0]
+
+    @property
     def default_text(self) -> str:
         if self.required:
             return "required"
-        if self.default is None or self.default in ([], {}):
+        if self.default is None or self.default == [] or isinstance(self.default, dict):
             return ""
         return self.default if isinstance(self.default, str) else json.dumps(self.default)
 
@@ -76,6 +80,8 @@ def describe_stage(spelling: str, cls: type[Stage]) -> StageReference:
         needs = gives = "as its settings say"
     source = "built in" if STAGE_TYPES.get(spelling) is cls else f"{cls.__module__}:{cls.__qualname__}"
     keys = [key for key in _keys(schema, definitions) if key.name not in Stage.model_fields]
+    required = schema.get("required", ())
+    keys.sort(key=lambda key: (key.outermost not in required, key.outermost == "train"))
     return StageReference(spelling, " ".join(summary.split()), details, needs, gives, source, keys)
 
 
@@ -86,10 +92,13 @@ def describe_keys(model: type[BaseModel]) -> list[Key]:
 
 def _keys(schema: Schema, definitions: Schema, prefix: str = "", within: tuple[Schema, ...] = ()) -> Iterator[Key]:
     for name, entry in schema.get("properties", {}).items():
+        if ALIAS in entry:
+            continue
         blocks = [each for each in _alternatives(entry, definitions) if "properties" in each]
-        default = None if blocks and isinstance(entry.get("default"), dict) else entry.get("default")
         required = name in schema.get("required", ())
-        yield Key(prefix + name, _values(entry, definitions), required, default, entry.get("description", ""))
+        yield Key(
+            prefix + name, _values(entry, definitions), required, entry.get("default"), entry.get("description", "")
+        )
         for block in blocks:
             if block not in within:
                 yield from _keys(block, definitions, f"{prefix}{name}.", (*within, block))

@@ -38,13 +38,14 @@ def starter_text(config: Config, folder: Path) -> str:
 
 
 def _stage_lines(stage: Stage, entry: dict[str, Any], explain: bool) -> Iterator[str]:
-    reference, given = describe_stage(entry["type"], type(stage)), _given(stage, entry)
+    given, keys = _given(stage, entry), []
     if stage.gives.edges or explain:
         yield ""
     if explain:
+        reference = describe_stage(entry["type"], type(stage))
+        keys = _outermost(reference.settings)
         yield from (f"  {line}" for line in _comment(reference.summary))
     yield f"  - {_setting('type', entry['type'])}"
-    keys = _outermost(reference.settings) if explain else []
     lines = [_setting(name, value) for name, value in given.items() if all(key.name != name for key in keys)]
     yield from (f"    {line}" for line in [*lines, *(line for key in keys for line in _key_lines(key, given))])
 

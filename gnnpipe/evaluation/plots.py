@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 FILE_NAME = "efficiency.png"
-_TRACKS_TO_SET_THE_SCALE = 20  # The long bar of a nearly empty bin would flatten all the others.
+TRACKS_TO_SET_THE_SCALE = 20  # The long bar of a nearly empty bin would flatten all the others.
 
 _PANELS = {
     "efficiency_vs_pt": ("true $p_T$ [GeV]", "efficiency"),
@@ -24,16 +24,16 @@ _PANELS = {
     "fake_vs_eta": ("estimated $\\eta$", "fake rate"),
 }
 # Where the open-ended first and last bins are drawn to, and the ticks.
-_AXES = {
+AXES = {
     "pt": ("log", 0.1, 20, (0.1, 0.2, 0.5, 1, 2, 5, 10, 20)),
     "eta": ("linear", -5, 5, (-4, -2, 0, 2, 4)),
     "radius": ("log", 0.3, 1000, (1, 10, 100, 1000)),
 }
 
 
-def require_matplotlib() -> None:
+def require_matplotlib(flag: str = "--plots") -> None:
     if find_spec("matplotlib") is None:
-        raise ConfigError("--plots needs matplotlib; install it with: pip install 'gnnpipe[plots]'")
+        raise ConfigError(f"{flag} needs matplotlib; install it with: pip install 'gnnpipe[plots]'")
 
 
 def write_plots(report: Figures, folder: Path) -> Path:
@@ -56,7 +56,7 @@ def draw(report: Figures) -> "Figure":
     figure = Figure(figsize=(12, 6.6), layout="constrained")
     *panels, key = figure.subplots(2, 3).flat
     for axes, (name, (across, up)) in zip(panels, _PANELS.items(), strict=True):
-        scale, low, high, ticks = _AXES[name.rpartition("_")[2]]
+        scale, low, high, ticks = AXES[name.rpartition("_")[2]]
         for index, (region, figures) in enumerate(regions(report)):
             _curve(axes, figures.get(name) or [], low, high, index, region)
         axes.set(xscale=scale, xlabel=across, ylabel=up)
@@ -67,7 +67,7 @@ def draw(report: Figures) -> "Figure":
             axes.text(0.5, 0.5, "not known", ha="center", transform=axes.transAxes)
         elif up == "fake rate":
             bins = [entry for _, figures in regions(report) for entry in figures.get(name) or []]
-            tops = [entry["interval"][1] for entry in bins if entry["total"] >= _TRACKS_TO_SET_THE_SCALE]
+            tops = [entry["interval"][1] for entry in bins if entry["total"] >= TRACKS_TO_SET_THE_SCALE]
             axes.set_ylim(0, 1.1 * max(tops, default=1))
     key.axis("off")
     key.legend(*panels[0].get_legend_handles_labels(), loc="upper left", frameon=False)
@@ -76,12 +76,17 @@ def draw(report: Figures) -> "Figure":
     return figure
 
 
+def bin_span(entry: Figures, low: float, high: float) -> tuple[float, float, float]:
+    """A bin's left edge, middle and right edge, on an axis that is logarithmic if it starts above 0."""
+    left = low if entry["low"] is None else max(entry["low"], low)
+    right = high if entry["high"] is None else entry["high"]
+    return left, (left * right) ** 0.5 if low > 0 else (left + right) / 2, right
+
+
 def _curve(axes: "Axes", bins: list[Figures], low: float, high: float, index: int, label: str) -> None:
     points = []
     for entry in filter(lambda entry: entry["total"], bins):
-        left = low if entry["low"] is None else max(entry["low"], low)
-        right = high if entry["high"] is None else entry["high"]
-        middle = (left * right) ** 0.5 if low > 0 else (left + right) / 2
+        left, middle, right = bin_span(entry, low, high)
         rate, (least, most) = entry["rate"], entry["interval"]
         points.append((middle, rate, middle - left, right - middle, max(rate - least, 0), max(most - rate, 0)))
     if points:

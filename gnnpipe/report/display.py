@@ -1,0 +1,127 @@
+"""One event of a run, stage by stage, as the event display shows it."""
+
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnnpipe.errors import EventError, GnnpipeError
+from gnnpipe.evaluation.particles import SeenParticles
+from gnnpipe.evaluation.steps import StepReader
+from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
+from gnnpipe.inspection.dump_view import Dump
+from gnnpipe.inspection.labels import reading_options
+from gnnpipe.inspection.run_folder import RunFolder, StageInfo
+from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.inputs import find_inputs
+from gnnpipe.report.layers import Layer, LayerMaker
+from gnnpipe.truth import Truth
+
+THEME = {"background": "#0d1420", "hits": "#55637a", "text": "#b7c2d0", "frame": "#34445c", "crowd": 1800}
+"""A layer with more segments in view than `crowd` is drawn ever fainter."""
+
+PT_CHOICES = (0, 0.25, 0.5, 1, 2, 5)
+_TRACKS_THAT_CAN_BE_TOLD_APART = 2000
+
+
+@dataclass(frozen=True)
+class Frame:
+    title: str
+    layers: list[Layer]
+
+
+@dataclass(frozen=True)
+class Display:
+    event: Event
+    truth: Truth | None
+    particles: SeenParticles | None
+    frames: list[Frame]
+
+    @property
+    def extent(self) -> tuple[float, float, float]:
+        """The greatest r, and the least and greatest z, with some room around the hits."""
+        x, y, z = (self.event.hits[name] for name in POSITION_COLUMNS)
+        low, high = float(z.min(initial=0)), float(z.max(initial=0))
+        room = 0.03 * (high - low) or 1
+        return 1.04 * float(np.hypot(x, y).max(initial=0)) or 1, low - room, high + room
+
+    @property
+    def knows_pt(self) -> bool:
+        layers = (layer for frame in self.frames for layer in frame.layers)
+        return any(layer.pt is not None and np.isfinite(layer.pt).any() for layer in layers)
+
+    @property
+    def min_pt(self) -> float:
+        """The cut to open with: a full event's soft tracks would hide everything."""
+        pts = [layer.pt for layer in self.frames[-1].layers if layer.pt is not None and layer.starts is not None]
+        clear = (cut for cut in PT_CHOICES if sum((pt >= cut).sum() for pt in pts) <= _TRACKS_THAT_CAN_BE_TOLD_APART)
+        return next(clear, PT_CHOICES[-1])
+
+
+def stage_title(stage: StageInfo) -> str:
+    return f"{stage.position} {stage.name or stage.type}"
+
+
+def make_display(
+    run: RunFolder, number: int, labelled: tuple[Event, Truth] | None, max_edges: int, field: float | None
+) -> Display:
+    """Raises GnnpipeError if the hits' positions, the dumps or the tracks cannot be read."""
+    event, truth = labelled or (_read_event(run, number), None)
+    maker = LayerMaker(event, truth, max_edges, field)
+    return Display(event, truth, maker.particles, [Frame("hits", []), *_frames(run, event, maker)])
+
+
+def _frames(run: RunFolder, event: Event, maker: LayerMaker) -> Iterator[Frame]:
+    dumps, tracks = run.dumps(event.number), run.tracks(event.number)
+    last = run.stages[-1].position if run.stages else None
+    true_before = None
+    for step in StepReader(run.path, None).steps(event.number, None):
+        assert step.stage is not None
+        title = stage_title(run.stage_at(step.stage, step.type))
+        if step.edges is None:
+            yield Frame(title, maker.track_layers(step.tracks, is_final=step.stage == last))
+            true_before, tracks = None, None if step.stage == last else tracks
+            continue
+        edges = rows_of(step.hit_id, event.hits["hit_id"])[step.edges]
+        # Truth may cover only a part of the detector.
+        inside = (edges >= 0).all(axis=0)
+        edges, liked = edges[:, inside], _liked(dumps[step.stage])
+        layers = maker.edge_layers(edges, None if liked is None else liked[inside])
+        true = edges[:, maker.are_true(edges)]
+        if true_before is not None:
+            dropped = true_before[:, ~np.isin(maker.edge_keys(true_before), maker.edge_keys(true))]
+            layers += [maker.edge_layer("dropped", "true edges just dropped", dropped)] if dropped.size else []
+        true_before = true
+        yield Frame(title, layers)
+    if tracks is not None:
+        yield Frame("result", maker.track_layers(tracks, is_final=True))
+
+
+def _liked(dump: Dump) -> Array | None:
+    if dump.scores is None or dump.meta.score_kind is None:
+        return None
+    return np.greater_equal(dump.scores, 0 if dump.meta.score_kind == "logits" else 0.5)
+
+
+def _read_event(run: RunFolder, number: int) -> Event:
+    for dump in run.dumps(number).values():
+        if (hit_id := dump.hit_id) is not None and (positions := _positions(dump)):
+            return Event(number, {"hit_id": hit_id, **positions})
+    cause = "its input is gone"
+    with suppress(GnnpipeError):
+        path = run.setting_path("input")
+        for source in find_inputs(path, **reading_options(run)) if path else ():
+            if source.number == number:
+                hits, cause = source.read().hits, "its input has no x, y and z"
+                if positions := _positions(hits):
+                    return Event(number, {"hit_id": hits["hit_id"], **positions})
+    raise EventError(f"no dump holds the positions of {event_name(number)}'s hits, and {cause}")
+
+
+def _positions(hits: Mapping[str, Array]) -> dict[str, Array] | None:
+    if all(name in hits for name in POSITION_COLUMNS):
+        return {name: hits[name] for name in POSITION_COLUMNS}
+    if all(name in hits for name in ("r", "phi", "z")):
+        return {"x": hits["r"] * np.cos(hits["phi"]), "y": hits["r"] * np.sin(hits["phi"]), "z": hits["z"]}
+    return None

@@ -1,0 +1,132 @@
+"""All that a report says, gathered from a run's folder and, where there is any, its truth."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.errors import ConfigError, EventError, GnnpipeError
+from gnnpipe.evaluation.evaluate import Options, evaluate
+from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.steps import Replay
+from gnnpipe.evaluation.tables import regions
+from gnnpipe.event import Array, event_name
+from gnnpipe.event_ranges import EventRanges
+from gnnpipe.inspection.funnel import funnel
+from gnnpipe.inspection.labels import Labels, find_truth
+from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
+from gnnpipe.report.display import Display, make_display
+
+MOST_EVENTS = 100
+
+
+@dataclass(frozen=True)
+class Request:
+    """Without `events`, the first MOST_EVENTS are read; without `event`, the first of them with dumps is shown."""
+
+    max_edges: int
+    truth: str | None = None
+    without_truth: bool = False
+    events: EventRanges | None = None
+    event: str | None = None
+    replay: Replay | None = None
+
+
+@dataclass
+class Findings:
+    """`stages` are the funnel's rows, `evaluation` is what `gnnpipe evaluate` gives, and `notes` say what is amiss."""
+
+    run: RunFolder
+    events: list[int]
+    stages: list[Figures] = field(default_factory=list)
+    evaluation: Figures = field(default_factory=dict)
+    tracks: dict[str, Array] = field(default_factory=dict)
+    display: Display | None = None
+    notes: list[str] = field(default_factory=list)
+
+    @property
+    def has_dumps(self) -> bool:
+        return any(stage["dumps"] for stage in self.stages)
+
+
+def gather(path: Path, request: Request) -> Findings:
+    """What cannot be read is left out, and told in the notes. Raises ConfigError if the request cannot be met."""
+    if not holds_a_run(path):
+        fault = "holds no run" if path.is_dir() else "is not a folder"
+        raise ConfigError(f"{path} {fault}; pass the output folder of gnnpipe run")
+    run = RunFolder(path)
+    findings = Findings(run, _chosen_events(run, request.events))
+    if request.event is not None:
+        shown: int | None = run.find_event(request.event)
+    else:
+        shown = next(filter(run.dump_folders, findings.events), findings.events[0] if findings.events else None)
+    truth = {} if request.without_truth else _evaluate(findings, request)
+    findings.stages = funnel(run, truth, findings.events, problems=findings.notes)
+    findings.tracks = _track_columns(findings)
+    if shown is not None:
+        try:
+            labelled = truth[shown].read(with_cells=False) if shown in truth else None
+            if labelled and (record := run.records.get(shown)) and record.hits not in (None, len(labelled[0])):
+                counts = f"{record.hits:,} hits in the run, but {len(labelled[0]):,} in {truth[shown].path}"
+                findings.notes.append(f"{event_name(shown)} has {counts}; is that its truth?")
+            findings.display = make_display(run, shown, labelled, request.max_edges, _field_in_tesla(findings))
+        except GnnpipeError as error:
+            findings.notes.append(f"There is no event display: {error}")
+    findings.notes = list(dict.fromkeys(findings.notes))
+    return findings
+
+
+def _chosen_events(run: RunFolder, ranges: EventRanges | None) -> list[int]:
+    if ranges is None:
+        return run.events[:MOST_EVENTS]
+    if not (events := [number for number in run.events if number in ranges]):
+        raise ConfigError(f"--events {ranges}: {run.path} has only {str(EventRanges.of(run.events)) or 'no event'}")
+    return events
+
+
+def _evaluate(findings: Findings, request: Request) -> Labels:
+    """The truth that could be used. Only truth that was asked for by name must be usable."""
+    run = findings.run
+    truth = find_truth(run, request.truth)
+    numbers = [number for number in findings.events if number in truth]
+    if not numbers:
+        if request.truth is not None and findings.events:
+            wanted, given = EventRanges.of(findings.events), EventRanges.of(truth)
+            raise ConfigError(f"--truth {request.truth} has the events {given}, but the run has {wanted}")
+        return {}
+    try:
+        options = Options(replay=request.replay)
+        findings.evaluation = evaluate([truth[number] for number in numbers], run.path, options)
+    except GnnpipeError as error:
+        if request.truth is not None:
+            raise
+        findings.notes.append(f"The run could not be compared with the truth of its input: {error}")
+        return {}
+    failed = findings.evaluation["failed"]
+    findings.notes += [f"{name} could not be scored: {cause}" for name, cause in failed.items()]
+    if lacking := set(findings.events) - set(numbers):
+        findings.notes.append(f"There is no truth for the events {EventRanges.of(lacking)}.")
+    return {number: source for number, source in truth.items() if event_name(number) not in failed}
+
+
+def _track_columns(findings: Findings) -> dict[str, Array]:
+    """Over all events: each track's `hits`, and each fitted one's `pt` and `eta`."""
+    parts: dict[str, list[Array]] = {"hits": [], "pt": [], "eta": []}
+    for number in findings.events:
+        try:
+            tracks = findings.run.tracks(number)
+        except EventError as error:
+            findings.notes.append(str(error))
+            continue
+        if tracks is not None:
+            parts["hits"].append(np.unique(tracks.track_id[tracks.track_id > 0], return_counts=True)[1])
+            for name in ("pt", "eta") if tracks.parameters else ():
+                parts[name].append((tracks.parameters or {})[name])
+    return {name: np.concatenate(each) for name, each in parts.items() if sum(map(len, each))}
+
+
+def _field_in_tesla(findings: Findings) -> float | None:
+    """As a stage was told it, or else as the matched tracks show it."""
+    fields = [stage.settings.get("field") for stage in findings.run.stages]
+    fields += [(figures.get("field") or {}).get("tesla") for _, figures in regions(findings.evaluation)]
+    return next((float(each) for each in fields if isinstance(each, int | float)), None)

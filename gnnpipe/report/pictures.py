@@ -1,0 +1,149 @@
+"""The report's figures as PNG or PDF files, drawn by matplotlib."""
+
+import io
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+import numpy as np
+from matplotlib import rc_context
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.patches import Patch
+from PIL import Image
+
+from gnnpipe.event import POSITION_COLUMNS, Array
+from gnnpipe.io.atomic import atomic_file
+from gnnpipe.report.charts import GRID, INK, Axis, Bars, Chart, Plot, outline, shortened, tick_text
+from gnnpipe.report.display import THEME, Display
+from gnnpipe.report.layers import STYLES, Layer
+
+_DOTS_AN_INCH = 130
+# A "$" in a stage's name is no formula. Type 42 fonts are the ones that journals accept.
+_PLAIN = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "axes.axisbelow": True}
+
+
+def write_pictures(
+    charts: Iterable[Chart], display: Display | None, folder: Path, formats: Sequence[str]
+) -> list[Path]:
+    paths = []
+    with rc_context(_PLAIN):
+        figures = {chart.name: draw_chart(chart) for chart in charts}
+        if display is not None:
+            figures["event"] = draw_event(display)
+        for name, figure in figures.items():
+            for kind in formats:
+                paths.append(folder / f"{name}.{kind}")
+                with atomic_file(paths[-1]) as temporary:
+                    temporary.write_bytes(_encoded(figure, kind))
+    return paths
+
+
+def _encoded(figure: Figure, kind: str) -> bytes:
+    full, small = io.BytesIO(), io.BytesIO()
+    figure.savefig(full, format=kind, dpi=_DOTS_AN_INCH)
+    if kind != "png":
+        return full.getvalue()
+    # Line art looks the same in 256 colours, at a third of the size.
+    Image.open(full).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE).save(small, "png", optimize=True)
+    return small.getvalue()
+
+
+def draw_chart(chart: Chart) -> Figure:
+    size = (5.5, 4.2) if isinstance(chart, Plot) else (8, 1.5 + 0.24 * len(chart.bars))
+    figure = Figure(figsize=size, layout="constrained")
+    axes = figure.subplots()
+    figure.suptitle(chart.title, x=0.01, ha="left", fontsize=11, fontweight="bold")
+    if isinstance(chart, Plot):
+        _draw_plot(axes, chart)
+        legend = {series.label: series.colour for series in chart.series if series.label}
+    else:
+        _draw_bars(axes, chart)
+        legend = chart.legend
+    _set_axis(axes, "x", chart.across)
+    axes.spines[["top", "right"]].set_visible(False)
+    handles = [Patch(color=colour, label=label) for label, colour in legend.items()]
+    if handles:
+        axes.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, fontsize=9)
+    return figure
+
+
+def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
+    axes.set(**{f"{name}scale": "log" if axis.log else "linear", f"{name}label": axis.label})
+    line = axes.xaxis if name == "x" else axes.yaxis
+    line.set_ticks(axis.ticks, [tick_text(tick) for tick in axis.ticks])
+    line.set_minor_formatter("")
+    line.grid(color=GRID)
+    axes.set(**{f"{name}lim": (axis.low, axis.high)})
+
+
+def _draw_plot(axes: Axes, chart: Plot) -> None:
+    for index, series in enumerate(chart.series):
+        if chart.style == "steps":
+            x, y = np.array(outline(series)).T
+            axes.fill_between(x, chart.up.low, y.clip(chart.up.low), color=series.colour, alpha=0.16, linewidth=0)
+            axes.plot(x, y.clip(chart.up.low), color=series.colour, linewidth=1.3)
+            continue
+        for point in series.points:
+            least, most = np.clip(point.interval or (point.value,) * 2, chart.up.low, chart.up.high)
+            marks = {"color": series.colour, "linewidth": 1.1, "clip_on": False}
+            axes.plot([point.left, point.right], [point.value] * 2, [point.middle] * 2, [least, most], **marks)
+            axes.plot(point.middle, point.value, "o", markersize=4.5, mfc="white" if index else None, **marks)
+    if chart.cut is not None:
+        axes.axvline(chart.cut, color=INK, linestyle="--", linewidth=1)
+        axes.text(chart.cut, 0.98, f" cut {chart.cut:.3g}", transform=axes.get_xaxis_transform(), va="top", fontsize=9)
+    _set_axis(axes, "y", chart.up)
+
+
+def _draw_bars(axes: Axes, chart: Bars) -> None:
+    for row, bar in enumerate(chart.bars):
+        for start, end, label in bar.spans:
+            axes.barh(row, end - start, left=start, height=0.72, color=chart.legend[label])
+        end = max([chart.across.low, *(end for _, end, _ in bar.spans)])
+        axes.annotate(bar.text, (end, row), (4, 0), textcoords="offset points", va="center", fontsize=8.5)
+    axes.set_yticks(range(len(chart.bars)), [shortened(bar.label) for bar in chart.bars], fontsize=8.5)
+    axes.set_ylim(len(chart.bars) - 0.4, -0.6)
+
+
+def draw_event(display: Display) -> Figure:
+    """The last stage, as the page opens with it."""
+    background, text, frame, dots = (str(THEME[key]) for key in ("background", "text", "frame", "hits"))
+    figure = Figure(figsize=(11, 4.6), layout="constrained", facecolor=background)
+    across, along = figure.subplots(1, 2, width_ratios=(2, 3))
+    x, y, z = (display.event.hits[name] for name in POSITION_COLUMNS)
+    r_max, z_min, z_max = display.extent
+    across.set(xlim=(-r_max, r_max), ylim=(-r_max, r_max), xlabel="x [mm]", ylabel="y [mm]", aspect="equal")
+    along.set(xlim=(z_min, z_max), ylim=(0, r_max), xlabel="z [mm]", ylabel="r [mm]")
+    layers = [layer for layer in display.frames[-1].layers if not STYLES[layer.role].hidden]
+    for axes, points in ((across, np.column_stack([x, y])), (along, np.column_stack([z, np.hypot(x, y)]))):
+        axes.plot(*points.T, ".", color=dots, markersize=1.8, markeredgewidth=0, rasterized=True, zorder=1)
+        for layer in layers:
+            style, lines = STYLES[layer.role], [points[line] for line in _lines(layer, display.min_pt)]
+            crowding = float(THEME["crowd"]) / max(sum(len(line) - 1 for line in lines), 1)
+            looks = {"linewidths": 0.55 * style.width, "linestyles": "--" if style.dashed else "-"}
+            alpha = style.opacity * min(1, crowding**0.5)
+            axes.add_collection(LineCollection(lines, colors=style.colour, alpha=alpha, **looks))
+        axes.set_facecolor(background)
+        axes.tick_params(colors=text, labelsize=8)
+        axes.spines[:].set_color(frame)
+        axes.xaxis.label.set_color(text)
+        axes.yaxis.label.set_color(text)
+    handles = [_legend_entry(layer) for layer in layers]
+    handles += [Line2D([], [], linestyle="", label=f"drawn above {display.min_pt:g} GeV")] if display.min_pt else []
+    if handles:
+        figure.legend(handles=handles, loc="outside lower center", ncols=6, frameon=False, labelcolor=text, fontsize=9)
+    return figure
+
+
+def _lines(layer: Layer, min_pt: float) -> list[Array]:
+    starts = np.arange(0, len(layer.nodes) + 1, 2) if layer.starts is None else layer.starts
+    drawn = np.arange(len(starts) - 1) if layer.pt is None else np.flatnonzero(~(layer.pt < min_pt))
+    return [layer.nodes[starts[line] : starts[line + 1]] for line in drawn]
+
+
+def _legend_entry(layer: Layer) -> Line2D:
+    style, stored = STYLES[layer.role], len(layer.nodes) // 2
+    sample = f" (a sample of {stored:,})" if layer.starts is None and stored < layer.total else ""
+    label = f"{layer.label}: {layer.total:,}{sample}"
+    return Line2D([], [], color=style.colour, linestyle="--" if style.dashed else "-", label=label)

@@ -1,0 +1,146 @@
+"""`gnnpipe report`, on whole, partial and damaged runs."""
+
+import re
+import shutil
+
+import pytest
+from PIL import Image
+
+from gnnpipe.report.findings import Request, gather
+from gnnpipe.report.pictures import draw_chart, draw_event
+from gnnpipe.report.sections import all_charts
+from tests.toy import toy_stages, write_bare_graph
+
+WITHOUT_TRUTH = {"funnel", "timing", "tracks-hits"}
+RATES = {"efficiency-pt", "efficiency-eta", "efficiency-radius", "fake-eta"}
+
+
+def figures(page):
+    return set(re.findall(r'<figure data-name="([\w-]+)"', page))
+
+
+def has_display(page):
+    return 'id="event-data"' in page
+
+
+def test_the_page_is_one_file_that_refers_to_no_other(dumped):
+    result = dumped.report()
+    assert (result.stdout, result.stderr) == (f"Wrote {dumped.out / 'report.html'}\n", "")
+    assert figures(dumped.page()) >= WITHOUT_TRUTH | RATES | {"scores-02", "losses-0gev"}
+    assert not re.search(r'https?:|url\(|@import|(src|href)="(?!#|data:)', dumped.page())
+
+
+def test_without_dumps_it_gives_a_command_that_adds_them(paper):
+    paper.run()
+    assert "no dumps" in paper.report().stderr
+    assert has_display(paper.page())
+    assert not any(name.startswith(("scores", "losses")) for name in figures(paper.page()))
+    config, *flags = re.search(r"<code>gnnpipe run (.*?)</code>", paper.page())[1].split()
+    paper.run(*flags, config=config)
+    paper.report()
+    assert figures(paper.page()) >= {"scores-02", "losses-0gev"}
+
+
+@pytest.mark.parametrize("flags", [[], ["--dump"]])
+def test_without_truth_it_shows_the_rest_and_truth_can_be_given(paper, flags):
+    shutil.copytree(paper.events, "labelled")
+    for path in paper.events.glob("*-truth.csv"):
+        path.unlink()
+    paper.run(*flags)
+    assert "--truth" in paper.report().stderr
+    assert (figures(paper.page()) - {"scores-02"}, has_display(paper.page())) == (WITHOUT_TRUTH, True)
+    paper.report("--truth", "labelled")
+    assert figures(paper.page()) >= RATES
+
+
+def test_a_moved_run_whose_input_is_gone_is_shown_from_its_dumps(paper):
+    paper.run("--dump")
+    shutil.rmtree(paper.events)
+    paper.out = paper.out.rename("<b>moved")
+    paper.report()
+    assert has_display(paper.page())
+    assert "<b>moved" not in paper.page()
+    shutil.rmtree(paper.out / "dump")
+    assert "no event display" in paper.report().stderr
+    assert figures(paper.page()) == WITHOUT_TRUTH
+
+
+def test_only_the_runs_events_are_scored(paper):
+    paper.run("--shard", "1/2")
+    assert gather(paper.out, Request(max_edges=1)).evaluation["events"] == 1
+    assert "Warning" not in paper.report().stderr
+
+
+def test_events_can_be_chosen(dumped, tmp_path):
+    dumped.report("--events", "2-", "--event", "event000000003", "--no-truth", "--output", tmp_path / "chosen.html")
+    page = (tmp_path / "chosen.html").read_text(encoding="utf-8")
+    assert ("2 of the run's 3 events (2-3)" in page, '"name": "event000000003"' in page) == (True, True)
+    assert not figures(page) & RATES
+
+
+def test_failed_events_and_damaged_files_are_told_and_the_rest_is_shown(paper):
+    (paper.events / "event000000002-hits.csv").write_text("<i>x</i>\n")
+    paper.run("--dump", status=1)
+    (paper.out / "dump/event000000003/02-sigmoid/scores.npy").write_bytes(b"")
+    (paper.out / "summary.json").unlink()
+    assert "scores.npy" in paper.report().stderr
+    assert figures(paper.page()) >= WITHOUT_TRUTH | RATES
+    assert ("Failed events: 1." in paper.page(), "<i>" in paper.page()) == (True, False)
+
+
+def test_a_run_that_cut_every_edge(paper):
+    (paper.folder / "bias.txt").write_text("-10")
+    paper.run("--dump")
+    paper.report()
+    assert "9 of 9 targets lost" in paper.page()
+    assert "There are no tracks." in paper.page()
+
+
+def test_a_run_that_ends_in_a_graph(paper):
+    paper.write_config(toy_stages()[:-1])
+    paper.run()
+    paper.report()
+    assert (has_display(paper.page()), "The run made no tracks." in paper.page()) == (True, True)
+
+
+def test_a_bare_graph_has_no_positions_to_display(paper):
+    paper.write_config([{"type": "score_cut"}, {"type": "connected_components"}])
+    paper.run("--input", write_bare_graph(paper.folder / "bare", [0.9, 0.9, 0.1, 0.9]), "--dump")
+    assert "no x, y and z" in paper.report().stderr
+    assert figures(paper.page()) == WITHOUT_TRUTH | {"scores-00"}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["--event", "7"], "has no event 7"),
+        (["--events", "7-9"], "has only 1-3"),
+        (["--truth", "nowhere"], "nowhere"),
+        (["--output", "page.pdf"], "--figures"),
+        (["--output", "{folder}/bias.txt"], "cannot write"),
+    ],
+)
+def test_a_request_that_cannot_be_met_is_refused(dumped, arguments, message):
+    assert message in dumped.report(*(each.format(folder=dumped.folder) for each in arguments), status=2).stderr
+
+
+def test_a_folder_that_is_no_run_is_refused(dumped):
+    assert "holds no run" in dumped.report(run=dumped.events, status=2).stderr
+
+
+def test_figures_are_saved_as_png_and_pdf(dumped, tmp_path):
+    dumped.report("--no-truth", "--figures", tmp_path, "--format", "png", "--format", "PDF", "-o", tmp_path / "page")
+    names = WITHOUT_TRUTH | {"scores-02", "event"}
+    assert {path.name for path in tmp_path.glob("*.*")} == {
+        f"{name}.{kind}" for name in names for kind in ("png", "pdf")
+    }
+    assert all((tmp_path / f"{name}.pdf").read_bytes().startswith(b"%PDF") for name in names)
+    assert all(len(Image.open(tmp_path / f"{name}.png").getcolors()) > 10 for name in names)
+
+
+def test_saved_figures_have_the_pages_points_and_tracks(dumped):
+    findings = gather(dumped.out, Request(max_edges=100))
+    (chart,) = (chart for chart in all_charts(findings) if chart.name == "efficiency-pt")
+    assert [line.get_ydata()[0] for line in draw_chart(chart).axes[0].lines if line.get_marker() == "o"] == [1, 0, 1]
+    for axes in draw_event(findings.display).axes:
+        assert [len(lines.get_segments()) for lines in axes.collections] == [2, 0, 1, 1]
