@@ -1,6 +1,6 @@
 """Exact nearest neighbours within a radius, in any number of dimensions, through a k-d tree.
 
-The tree is implicit: cell 1 holds all the points, and cell c's halves are cells 2c and 2c + 1. A neighbour is one int64,
+The tree is implicit: cell 1 holds all the points, and cell c's halves are cells 2c and 2c + 1. A neighbour is an int64,
 its squared distance's bits above its row, so that integers order neighbours by distance and ties go to the lower row.
 Distances to points and to boxes are summed in one order, so rounding never hides a point behind its box.
 """

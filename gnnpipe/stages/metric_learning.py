@@ -1,0 +1,148 @@
+from pathlib import Path
+from typing import Literal
+
+import torch
+from pydantic import AliasChoices, Field, PrivateAttr
+
+from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.graph import Graph
+from gnnpipe.kernels.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
+from gnnpipe.kernels.radius_graph import radius_graph
+from gnnpipe.models.embedding import Embedding
+from gnnpipe.models.outside.formats import external_weights, model_format
+from gnnpipe.models.outside.model import OutsideModel
+from gnnpipe.models.standard_network import Design
+from gnnpipe.stages.base import Gives, Needs
+from gnnpipe.stages.feature_settings import ReadsFeatures
+from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.tensor import ExecutionContext, Tensor
+from gnnpipe.tensor.threads import bounded_threads
+
+
+class EmbeddingTraining(ParticleChoice):
+    dimensions: int = Field(default=8, gt=0, le=256)
+    """Of the space in which the neighbours are sought."""
+    width: int = Field(default=128, gt=0, le=4096)
+    """Of the hidden layers."""
+    layers: int = Field(default=3, gt=0, le=32)
+    """How many hidden layers there are."""
+    efficiency: float | None = Field(default=0.99, gt=0, le=1)
+    """`radius` is set to hold this share of the chosen particles' held-out edges. With `null`, it stays as it is."""
+    epochs: float = Field(default=100, gt=0)
+    """The most passes over the true edges."""
+    max_steps: int = Field(default=2000, gt=0)
+    """Training ends after `epochs` passes or `max_steps` steps, whichever comes first."""
+    batch_edges: int = Field(default=512, gt=1, le=16_384)
+    """The true edges in a step. All other pairs of their hits, and of as many random ones, are its false edges."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    """At its peak."""
+
+
+class MetricLearning(ReadsFeatures):
+    """Replaces the edges by the pairs of hits that a model puts close together.
+
+    The model maps node features [N,F] to points [N,D]. Each hit is joined to its nearest `neighbours` within `radius`,
+    exactly, and each pair is kept once. It needs no layer numbers. gnnpipe's own model knows its `features`: by default
+    r, z, eta, cos_phi and sin_phi. See [the standard pipelines](standard-pipelines.md).
+    """
+
+    type = "metric_learning"
+
+    model: Path
+    """The `.safetensors` file that `gnnpipe train` wrote, or a TorchScript, torch.export or ONNX file. All but the
+    first are code: use only those that you trust."""
+    radius: float = Field(default=1.6, gt=0, validation_alias=AliasChoices("radius", "r", "r_max", "r_val", "rVal"))
+    """The greatest Euclidean distance between the ends of an edge (ACTS's `rVal`)."""
+    neighbours: int = Field(
+        default=500,
+        ge=1,
+        lt=2**31,
+        validation_alias=AliasChoices(
+            "neighbours", "neighbors", "max_neighbours", "max_neighbors", "k", "knn", "knn_val", "knnVal"
+        ),
+    )
+    """How many of its nearest each hit chooses (ACTS's `knnVal`); others may choose it. Ties go to the lower node."""
+    direction: Literal["lower_first", "outward", "shuffled"] = "lower_first"
+    """`lower_first` starts each edge at its lower node, as ACTS does; `outward`, at the lesser r² + z². `shuffled`
+    turns half of them round, the same in every run (ACTS's `shuffleDirections`)."""
+    hits: Literal["all", "unused"] = "all"
+    """`unused` leaves out the hits that have a track, for a second pass."""
+    train: EmbeddingTraining | None = None
+    """How `gnnpipe train` learns gnnpipe's own embedding, and the radius."""
+
+    _model: OutsideModel = PrivateAttr()
+    _design: Design | None = PrivateAttr(default=None)
+
+    @property
+    def needs(self) -> Needs:
+        columns = OUTWARD_COLUMNS if self.direction == "outward" else ()
+        return Needs(columns=columns, edges=False, tracks=self.hits == "unused")
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(edges=True)
+
+    @property
+    def companion_files(self) -> list[Path]:
+        return external_weights(self.model)
+
+    def load(self, context: ExecutionContext) -> None:
+        from gnnpipe.models.outside.loading import load_outside
+        from gnnpipe.models.outside.torch_models import ModuleModel
+
+        if model_format(self.model) == "safetensors":
+            network = Embedding.load(self.model)
+            self._model, self._design = ModuleModel(self.model, network, context), network.design
+            self._check_own_features(network.design)
+            return
+        self._model, self._design = load_outside(self.model, context), None
+        if not self._model.inputs or self._model.required_inputs > 1:
+            raise ConfigError(
+                f"{self.model} takes {self._model.required_inputs} inputs, but an embedding takes only the nodes [N,F]"
+            )
+        if misfit := self._model.misfit(0, (None, len(self.features) if self.features else None)):
+            raise ConfigError(misfit)
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        with context:
+            points, rows = self.embedded(graph, context), None
+            if self.hits == "unused":
+                assert graph.track_id is not None
+                rows = (graph.track_id.torch(read_only=True) == 0).nonzero()[:, 0]
+                points = points[rows]
+            edge_index = radius_graph(
+                context, Tensor(points), self.radius, self.neighbours, self.direction == "shuffled"
+            )
+            if rows is not None:
+                edge_index = Tensor(rows[edge_index.torch(read_only=True)])
+            if self.direction == "outward":
+                edge_index, _ = pointed_outward(context, squared_reach(context, graph.hits), edge_index)
+        return Graph(graph.hits, graph.feature_names, edge_index, track_id=graph.track_id)
+
+    def embedded(self, graph: Graph, context: ExecutionContext) -> torch.Tensor:
+        """[N,D] float32. On one thread, since torch's rounding may depend on how it shares out the rows."""
+        with context, bounded_threads(1):
+            nodes = (self._design or self).node_features.matrix(graph)
+            if len(nodes) == 0:  # Many models fail on no rows.
+                return nodes
+            if self._design is not None:
+                self._design.note_misfit(graph, self.model)
+            points = self._model(context, nodes)
+            if points.dim() != 2 or len(points) != graph.num_nodes or points.shape[1] == 0:
+                raise EventError(
+                    f"{self.model} gave shape {list(points.shape)} for {graph.num_nodes:,} hits; "
+                    "an embedding gives [N,D]"
+                )
+            if astray := int((~points.isfinite()).any(dim=1).sum()):
+                raise EventError(
+                    f"{self.model} gave NaN or infinity for {astray:,} of {len(points):,} hits; "
+                    "check its weights, and `features` and `scales` against what it was trained on"
+                )
+            return points
+
+    def _check_own_features(self, design: Design) -> None:
+        scales = self.node_features.scales
+        given = {"features": self.features, "scales": tuple(scales) if isinstance(scales, list) else scales}
+        for key, value in given.items():
+            if value is not None and value != getattr(design, key):
+                raise ConfigError(f"{self.model} was trained with other `{key}`, which it knows; remove that key")

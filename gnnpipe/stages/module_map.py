@@ -1,0 +1,95 @@
+import math
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import Field, PrivateAttr
+
+from gnnpipe.graph import Graph
+from gnnpipe.kernels.layers import LOCATING_COLUMNS, locate_hits
+from gnnpipe.kernels.module_links import HIT_COLUMNS, Links, linked_edges, locate_modules
+from gnnpipe.models.module_map import ModuleMapModel
+from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, NodeFeatures
+from gnnpipe.notes import note
+from gnnpipe.stages.base import Gives, Needs, Stage
+from gnnpipe.stages.feature_settings import Scale
+from gnnpipe.stages.layer_extents import note_misplaced_hits
+from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.tensor import ExecutionContext, Tensor, int64
+
+_MOST_UNKNOWN = 0.2
+
+
+class ModuleMapTraining(ParticleChoice):
+    rotations: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
+    """Each track is also used turned about the beam by so many angles, each hit on the module of the nearest real hit
+    in its layer. `auto` takes more for smaller samples, and at most 255."""
+    margin: float = Field(default=1.0, ge=0)
+    """A link seen n times has its cuts widened, on either side, by `margin` / n times the range that is usual between
+    its layers. With 0, they are the plain minimum and maximum."""
+
+
+class ModuleMap(Stage):
+    """Replaces the edges by the pairs of hits on modules that particles crossed in turn, within each link's cuts.
+
+    The edges point along the tracks, and get ACTS's six edge features. See
+    [the standard pipelines](standard-pipelines.md).
+    """
+
+    type = "module_map"
+
+    model: Path
+    """The `.npz` file that `gnnpipe train` wrote."""
+    triplets: bool = True
+    """Keep only the edges that are in a triplet on a known triple of modules, within its cuts."""
+    scales: tuple[Scale, Scale, Scale, Scale] = (1000.0, "pi", 1000.0, 1.0)
+    """What r, phi, z and eta are divided by for the edge features."""
+    hits: Literal["all", "unused"] = "all"
+    """`unused` leaves out the hits that have a track, for a second pass."""
+    train: ModuleMapTraining | None = None
+    """How `gnnpipe train` learns the map."""
+
+    _map: ModuleMapModel = PrivateAttr()
+    _layers: Tensor = PrivateAttr()
+    _modules: Tensor = PrivateAttr()
+    _links: tuple[Links, Links] = PrivateAttr()
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(columns=(*LOCATING_COLUMNS, "phi", "module_id"), edges=False, tracks=self.hits == "unused")
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(edges=True)
+
+    def load(self, context: ExecutionContext) -> None:
+        self._map = ModuleMapModel.load(self.model)
+        self._layers, self._modules = context.upload(self._map.layers), context.upload(self._map.modules)
+        self._links = self._map.upload(context)
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        scales = [math.pi if isinstance(scale, str) else scale for scale in self.scales]
+        doublets, triplets = self._links
+        with context:
+            hits, module = Tensor(NodeFeatures(HIT_COLUMNS).matrix(graph)), self._located(graph, context)
+            edge_index = linked_edges(context, hits, module, doublets, triplets if self.triplets else None)
+            features = NodeFeatures(HIT_COLUMNS[:4], scales).edge_features(graph, edge_index.torch(read_only=True))
+            return Graph(
+                graph.hits,
+                graph.feature_names,
+                edge_index,
+                Tensor(features),
+                EDGE_FEATURE_NAMES,
+                track_id=graph.track_id,
+            )
+
+    def _located(self, graph: Graph, context: ExecutionContext) -> Tensor:
+        located, count = locate_hits(context, graph.hits, self._layers), graph.num_nodes
+        note_misplaced_hits(located, self._map.layers, self._map.extents, self.model, context)
+        taken = graph.track_id if self.hits == "unused" and graph.track_id is not None else context.zeros(count, int64)
+        module, strangers = locate_modules(context, located.layer, graph.hits["module_id"], taken, self._modules)
+        if unknown := int(strangers.item()):
+            alarm = "THE EVENT DOES NOT FIT THE MODEL: " if unknown > _MOST_UNKNOWN * count else ""
+            lack = f"{unknown:,} hits are on modules that {self.model.name} lacks ({unknown / count:.1%} of all)"
+            remedy = "give `gnnpipe train` more events of this detector"
+            note("unknown_module_hits", unknown, f"{alarm}{lack}, and get no edges; {remedy}")
+        return module

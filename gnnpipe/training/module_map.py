@@ -1,0 +1,177 @@
+"""Learn `module_map`: the modules that particles cross in turn, and the range of each cut on each link.
+
+A plain map needs many thousands of events. Here a track also counts turned about the beam: that changes none of the
+values that are cut on, only the modules that its hits are on.
+"""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.layers import layer_keys
+from gnnpipe.kernels.module_links import HIT_COLUMNS, X, Y, Z, measure_doublets, measure_triplets
+from gnnpipe.kernels.neighbours import ROW_MASK, NeighbourSearch, build_tree
+from gnnpipe.models.module_map import ModuleMapModel
+from gnnpipe.models.outside.inputs import NodeFeatures
+from gnnpipe.stages.module_map import ModuleMap, ModuleMapTraining
+from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.examples import Example
+from gnnpipe.training.gate import known_extents, known_layers
+from gnnpipe.training.job import Job
+from gnnpipe.training.standard import require_edges, wanted_edges, wanted_hits
+from gnnpipe.truth import NOISE
+
+_CROSSINGS_A_MODULE = 800  # What `rotations: auto` aims at.
+_MOST_ROTATIONS = 255
+_LANDMARKS_A_MODULE = 24
+_LAYER_GAP = 1e6  # A fourth coordinate keeps each search within a layer.
+_USUAL = 0.05  # A range is usual if only this share of the links reach beyond either end of it.
+
+
+@dataclass(frozen=True)
+class _Seen:
+    """Links, by their modules [n,2 or 3], with how often each was seen and its lowest and highest values."""
+
+    modules: Array
+    counts: Array
+    low: Array
+    high: Array
+
+    @classmethod
+    def of(cls, modules: Array, values: Array) -> Self:
+        """One link for each crossing, but for those that stay on a module."""
+        moves = (modules[:, 1:] != modules[:, :-1]).all(axis=1)
+        return cls(modules[moves], np.ones(moves.sum(), np.int64), values[moves], values[moves])
+
+    def merged(self, other: Self, module_count: int) -> Self:
+        """Each link once, in ascending order."""
+        modules, counts, low, high = map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
+        keys = _keys(modules, module_count)
+        order = np.argsort(keys, kind="stable")
+        firsts = np.flatnonzero(np.diff(keys[order], prepend=-1))
+        reduced = (
+            how.reduceat(each[order], firsts) for how, each in ((np.add, counts), (np.minimum, low), (np.maximum, high))
+        )
+        return type(self)(modules[order[firsts]], *reduced)
+
+    def bounds(self, module_layer: Array, margin: float) -> Array:
+        """[n,cut,2]. Few crossings understate a link's range, so it borrows from all between the same layers."""
+        kinds = _keys(module_layer[self.modules], int(module_layer.max()) + 1)
+        order, usual = np.argsort(kinds, kind="stable"), np.zeros_like(self.low)
+        for links in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
+            usual[links] = np.quantile(self.high[links], 1 - _USUAL, axis=0) - np.quantile(
+                self.low[links], _USUAL, axis=0
+            )
+        slack = (margin * usual / self.counts[:, None]).astype(np.float32)
+        return np.stack([self.low - slack, self.high + slack], axis=2)
+
+
+def train_module_map(stage: ModuleMap, job: Job) -> ModuleMap:
+    settings, context = stage.train or ModuleMapTraining(), job.context
+    examples = [example for example in job.training if not example.is_copy]
+    layers = known_layers(examples, context)
+    hits = np.concatenate([NodeFeatures(HIT_COLUMNS).matrix(example.graph).cpu().numpy() for example in examples])
+    keys = np.concatenate([_module_keys(example, layers, context) for example in examples])
+    modules, module = np.unique(keys, return_inverse=True)
+    module, module_layer = module.astype(np.int32), (modules + 2**31) >> 32
+    firsts = np.cumsum([0, *(len(example.particle) for example in examples)])
+    steps = [_steps(example, stage, context) + first for example, first in zip(examples, firsts, strict=False)]
+    require_edges(sum(each.size for each in steps), job)
+
+    used, renumbered = np.unique(np.concatenate(steps, axis=1), return_inverse=True)
+    edges = np.ascontiguousarray(renumbered.reshape(2, -1))
+    chains = _chains(edges)
+    crossings = (edges.T, measure_doublets(hits[used], edges)), (chains.T, measure_triplets(hits[used], chains))
+    rotations = settings.rotations
+    if rotations == "auto":
+        rotations = min(_CROSSINGS_A_MODULE * len(modules) // len(used), _MOST_ROTATIONS)
+
+    random = np.random.default_rng(job.seed)
+    landmarks = _Landmarks(hits, module, module_layer, random, context)
+    seen = [_Seen.of(rows[:0].astype(np.int32), values[:0]) for rows, values in crossings]
+    # Many rotations of a small sample are merged at once, since a merge sorts all the links so far.
+    angles = random.uniform(0, 2 * np.pi, rotations + 1)
+    for group in np.array_split(np.arange(rotations + 1), min(rotations + 1, 1 + rotations * len(used) // 2_000_000)):
+        places = [
+            landmarks.modules_at(hits[used], module[used], angles[turn]) if turn else module[used] for turn in group
+        ]
+        for kind, (rows, values) in enumerate(crossings):
+            new = _Seen.of(np.concatenate([place[rows] for place in places]), np.tile(values, (len(group), 1)))
+            seen[kind] = seen[kind].merged(new, len(modules))
+        job.reporter.advance(f"{job.label}: following tracks", int(group[-1]) + 1, rotations + 1)
+
+    doublets, triplets = seen
+    known = _keys(doublets.modules, len(modules))
+    halves = [np.searchsorted(known, _keys(triplets.modules[:, end : end + 2], len(modules))) for end in (0, 1)]
+    ModuleMapModel(
+        layers, known_extents(examples, layers, context), modules,
+        doublets.modules, doublets.bounds(module_layer, settings.margin),
+        np.stack(halves, axis=1).astype(np.int32), triplets.bounds(module_layer, settings.margin),
+    ).save(stage.model)  # fmt: skip
+    job.reporter.say(
+        f"{job.label}: {len(known):,} doublets and {len(triplets.counts):,} triplets of {len(modules):,} modules, "
+        f"from {edges.shape[1]:,} true edges and {rotations} rotations"
+    )
+    return stage
+
+
+class _Landmarks:
+    """Some real hits of each module, which stand in for the detector's geometry."""
+
+    def __init__(
+        self, hits: Array, module: Array, module_layer: Array, random: np.random.Generator, context: ExecutionContext
+    ) -> None:
+        rows = np.flatnonzero(random.random(len(module)) * np.bincount(module)[module] < _LANDMARKS_A_MODULE)
+        self._module, self._module_layer, self._context = module[rows], module_layer, context
+        self._tree = build_tree(context, context.upload(self._points(hits[rows], module[rows], 0.0)))
+
+    def modules_at(self, hits: Array, module: Array, angle: float) -> Array:
+        """The modules that these hits, which are on `module`, come to when they are turned."""
+        queries = self._context.upload(self._points(hits, module, angle))
+        nearest = self._context.download(NeighbourSearch(self._context, self._tree, np.inf, 1, queries).find())
+        modules: Array = self._module[nearest & ROW_MASK]
+        return modules
+
+    def _points(self, hits: Array, module: Array, angle: float) -> Array:
+        turned = (hits[:, X] + 1j * hits[:, Y]) * np.exp(1j * angle)
+        columns = [turned.real, turned.imag, hits[:, Z], _LAYER_GAP * self._module_layer[module]]
+        return np.stack(columns, axis=1, dtype=np.float32)
+
+
+def _keys(rows: Array, count: int) -> Array:
+    return np.asarray(np.ravel_multi_index(tuple(rows.T), (count,) * rows.shape[1]), np.int64)
+
+
+def _layer_keys(example: Example, context: ExecutionContext) -> Array:
+    return layer_keys(*context.download_all([example.graph.hits[name] for name in ("volume_id", "layer_id")]))
+
+
+def _module_keys(example: Example, layers: Array, context: ExecutionContext) -> Array:
+    layer = np.searchsorted(layers, _layer_keys(example, context))
+    keys: Array = (layer << 32) + context.download(example.graph.hits["module_id"])
+    return keys
+
+
+def _steps(example: Example, stage: ModuleMap, context: ExecutionContext) -> Array:
+    """[2,S]: the true edges from layer to layer, and outward within a layer where modules overlap."""
+    rows, layer = (
+        np.flatnonzero(wanted_hits(example, stage, context) & (example.particle > NOISE)),
+        _layer_keys(example, context),
+    )
+    reach = np.hypot(example.r, context.download(example.graph.hits["z"]))
+    rows = rows[np.lexsort((reach[rows], layer[rows], example.particle[rows]))]
+    pairs = np.stack([rows[:-1], rows[1:]])
+    overlaps = (np.diff(layer[rows]) == 0) & (np.diff(example.particle[rows]) == 0)
+    return np.concatenate([wanted_edges(example, stage, context), pairs[:, overlaps]], axis=1)
+
+
+def _chains(edges: Array) -> Array:
+    """[3,T]: the hits of every two edges of which the second starts where the first ends."""
+    sources, targets = edges[:, np.argsort(edges[0], kind="stable")]
+    firsts = np.searchsorted(sources, targets)
+    counts = np.searchsorted(sources, targets, side="right") - firsts
+    first = np.repeat(np.arange(len(sources)), counts)
+    second = np.arange(len(first)) + np.repeat(firsts - np.cumsum(counts) + counts, counts)
+    return np.stack([sources[first], targets[first], targets[second]])

@@ -1,0 +1,56 @@
+"""What the trainers of the standard stages share."""
+
+from typing import TypeVar
+
+import numpy as np
+
+from gnnpipe.errors import ConfigError
+from gnnpipe.event import Array
+from gnnpipe.models.standard_network import Design, StandardNetwork
+from gnnpipe.stages.metric_learning import MetricLearning
+from gnnpipe.stages.module_map import ModuleMap
+from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.stages.training_settings import GateTraining
+from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.examples import Example
+from gnnpipe.training.job import Job
+
+Network = TypeVar("Network", bound=StandardNetwork)
+
+
+def wanted_hits(example: Example, stage: MetricLearning | ModuleMap, context: ExecutionContext) -> Array:
+    choice = stage.train or ParticleChoice()
+    wanted = example.chosen(GateTraining(min_pt=choice.min_pt, max_production_radius=choice.max_production_radius))
+    return wanted & example.unused(context) if stage.hits == "unused" else wanted
+
+
+def wanted_edges(example: Example, stage: MetricLearning | ModuleMap, context: ExecutionContext) -> Array:
+    """[2,T]: the true edges that the stage's graph is meant to hold."""
+    return example.true_edges[:, wanted_hits(example, stage, context)[example.true_edges].all(axis=0)]
+
+
+def require_edges(count: int, job: Job) -> None:
+    if count == 0:
+        raise ConfigError(
+            f"{job.label}: the events have no true edge to learn from; check their truth, "
+            "train.min_pt and train.max_production_radius"
+        )
+
+
+def extent_of(job: Job) -> tuple[float, float, float]:
+    r = np.concatenate([example.r for example in job.training])
+    z = np.concatenate([job.context.download(example.graph.hits["z"]) for example in job.training])
+    return float(r.min()), float(r.max()), float(np.abs(z).max())
+
+
+def earlier_network(kind: type[Network], design: Design, job: Job) -> Network | None:
+    """The network to start from, if the user named one. It keeps its own sizes."""
+    if job.start is None:
+        return None
+    path = job.start.files["model"]
+    network = kind.load(path)
+    if network.design.node_features != design.node_features:
+        raise ConfigError(f"{job.label}: cannot start from {path}, which has other features; use the same, or neither")
+    network.design = network.design.model_copy(update={"extent": design.extent})
+    job.reporter.say(f"{job.label}: starting from {path.name}, with its sizes")
+    return network
