@@ -82,5 +82,4 @@ def _report(path: Path, program: "Program | None") -> None:
         return
     carried = program.carried
     scales = "" if carried.scales is None else f", divided by {carried.scales}"
-    edges = ", and ACTS's six edge features" if carried.edge_features else ""
-    click.echo(f"Wrote {path}, which takes {', '.join(map(str, carried.features or ()))}{scales}{edges}")
+    click.echo(f"Wrote {path}, which takes {', '.join(map(str, carried.features or ()))}{scales}")

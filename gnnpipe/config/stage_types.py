@@ -17,9 +17,10 @@ ENTRY_POINT_GROUP = "gnnpipe.stages"
 def stage_class(spelling: str) -> type[Stage]:
     if spelling in STAGE_TYPES:
         return STAGE_TYPES[spelling]
-    if ":" not in spelling and spelling not in (plugins := entry_points(group=ENTRY_POINT_GROUP).names):
-        raise ConfigError(f"unknown stage '{spelling}'; {suggest(spelling, [*STAGE_TYPES, *sorted(plugins)])}")
-    found = import_plugin(*locate(spelling), ENTRY_POINT_GROUP)
+    plugins = entry_points(group=ENTRY_POINT_GROUP)
+    if ":" not in spelling and spelling not in plugins.names:
+        raise ConfigError(f"unknown stage '{spelling}'; {suggest(spelling, [*STAGE_TYPES, *sorted(plugins.names)])}")
+    found = import_plugin(*locate(spelling), plugins)
     if not (isinstance(found, type) and issubclass(found, Stage)) or isabstract(found):
         is_module = hasattr(found, "forward")
         remedy = f"; a torch module goes in {{type: edge_classifier, model: '{spelling}'}}" if is_module else ""

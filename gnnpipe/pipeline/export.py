@@ -5,6 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+import safetensors
+
 from gnnpipe.config import Config, save_config
 from gnnpipe.config.names import stage_label
 from gnnpipe.config.shipped import missing_model_remedy
@@ -13,9 +15,12 @@ from gnnpipe.event import Array
 from gnnpipe.models.classifier import ClassifierModel
 from gnnpipe.models.export.line_graph import line_graph_program
 from gnnpipe.models.export.program import Program, require_onnx
+from gnnpipe.models.files import reading
+from gnnpipe.models.outside.formats import model_format
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
+from gnnpipe.stages.interaction_network import InteractionNetwork
 from gnnpipe.stages.layer_graph import LayerGraph
 
 SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt"}
@@ -62,7 +67,7 @@ def export(config: Config, source: Path, request: Request, report: Callable[[Pat
 
 
 def _is_own_classifier(stage: Stage) -> bool:
-    return isinstance(stage, EdgeClassifier) and not stage.is_outside
+    return isinstance(stage, InteractionNetwork) or (isinstance(stage, EdgeClassifier) and not stage.is_outside)
 
 
 def _chosen(config: Config, wanted: Sequence[str]) -> list[int]:
@@ -85,6 +90,11 @@ def _program(config: Config, position: int, for_acts: bool) -> Program:
     file = stage.files["model"]
     if not file.exists():
         raise ConfigError(f"{stage_label(position, stage)}: {file} does not exist; {missing_model_remedy(file)}")
+    if isinstance(stage, InteractionNetwork):  # Imported late: PyTorch Geometric takes seconds.
+        from gnnpipe.models.export.interaction import interaction_program
+        from gnnpipe.models.interaction import InteractionNet
+
+        return interaction_program(InteractionNet.load(file))
     places = _layer_places(config.stages[:position]) if for_acts else None
     return line_graph_program(ClassifierModel.load(file), places)
 
@@ -138,9 +148,14 @@ def _config_files(kinds: list[str], folder: Path, source: Path) -> dict[str, Pat
 
 
 def _replacement(stage: Stage, file: Path) -> Stage:
-    return EdgeClassifier(name=stage.name, dump=stage.dump, model=file)
+    hides = getattr(stage, "hide_unused_nodes", False)
+    return EdgeClassifier(name=stage.name, dump=stage.dump, model=file, hide_unused_nodes=hides)
 
 
 def stage_of_weights(file: Path) -> Stage:
     """The stage that runs this model file."""
+    if model_format(file) == "safetensors":
+        with reading(file, "a classifier"), safetensors.safe_open(file, "np") as opened:
+            if InteractionNetwork.type in (opened.metadata() or {}):
+                return InteractionNetwork(model=file)
     return EdgeClassifier(model=file)

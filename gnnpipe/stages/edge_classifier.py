@@ -46,7 +46,8 @@ class EdgeClassifier(GraphClassifier):
     """Sets the scores to a model's logits.
 
     The model is gnnpipe's own network, or [one from outside](models.md): a TorchScript, torch.export or ONNX file, or a
-    torch module. Only outside models take `features`, `scales`, `edge_features`, `undirected`, `chunks` and `output`.
+    torch module. Only outside models take `features`, `scales`, `edge_features`, `undirected`, `chunks` and `output`,
+    and they need only the hit columns that they are given.
     """
 
     type = "edge_classifier"
@@ -98,7 +99,8 @@ class EdgeClassifier(GraphClassifier):
 
     @property
     def needs(self) -> Needs:
-        return Needs(columns=() if self.is_outside else LOCATING_COLUMNS)
+        # `gnnpipe stages` asks a stage that has no model.
+        return Needs(columns=() if hasattr(self, "model") and self.is_outside else LOCATING_COLUMNS)
 
     @property
     def companion_files(self) -> list[Path]:

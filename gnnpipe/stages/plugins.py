@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
-from importlib.metadata import entry_points
+from importlib.metadata import EntryPoints
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
@@ -47,15 +47,15 @@ def locate(spelling: str) -> tuple[Path | None, str]:
     return None, spelling
 
 
-def import_plugin(file: Path | None, name: str, group: str) -> object:
-    """What `locate` found. A name with no file and no colon is an entry point of `group`. Raises ConfigError."""
+def import_plugin(file: Path | None, name: str, offered: EntryPoints) -> object:
+    """What `locate` found. A name with no file and no colon is one of those `offered`. Raises ConfigError."""
     spelling = name if file is None else f"{file}:{name}"
     if file is not None and not file.is_file():
         raise ConfigError(f"cannot import '{spelling}': the file does not exist; correct the path")
     try:
         if file is not None:
             return reduce(getattr, name.split("."), _import_file(file))
-        return resolve_name(name) if ":" in name else entry_points(group=group)[name].load()
+        return resolve_name(name) if ":" in name else offered[name].load()
     except ModuleNotFoundError as error:
         remedy = "install it, put it beside the config, or add its folder to PYTHONPATH"
         raise ConfigError(f"cannot import '{spelling}': {error}; {remedy}") from error

@@ -30,9 +30,9 @@ class ModuleName(Settings):
     """What `package.module:Class` or `FILE.py:Class` stands for. It is saved so, with the file's path set right."""
 
     name: str
-    """A name in `file`; without one, an import path or an entry point."""
+    """If `model` is a block, as a saved config has a torch module: its name in `file`, or else its import path."""
     file: Path | None = None
-    """The Python source."""
+    """The module's Python source."""
 
     def __str__(self) -> str:
         return self.name if self.file is None else f"{self.file}:{self.name}"
@@ -57,7 +57,7 @@ def load_module(
     name: ModuleName, arguments: Mapping[str, Any], weights: Path | None, context: ExecutionContext
 ) -> OutsideModel:
     """`name` is a class, or any function that gives a module. Raises ConfigError."""
-    make = import_plugin(name.file, name.name, ENTRY_POINT_GROUP)
+    make = import_plugin(name.file, name.name, entry_points(group=ENTRY_POINT_GROUP))
     try:
         with torch.random.fork_rng(devices=[]):  # Every worker must make the same module.
             torch.default_generator.manual_seed(0)
@@ -74,6 +74,7 @@ def load_module(
 
 
 def _load_weights(module: torch.nn.Module, name: ModuleName, path: Path) -> None:
+    state: Any
     try:
         if model_format(path) == "safetensors":
             state = safetensors.torch.load_file(path)

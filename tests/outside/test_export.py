@@ -13,6 +13,8 @@ from gnnpipe import ConfigError, Pipeline, load_config, read_events
 from gnnpipe.cli import main
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.models.export.program import Program
+from gnnpipe.models.standard_network import Design
+from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork
 from tests.support.barrel import RADII, classifier_model, graph_of, random_edges, random_hits, windows_model
 
 each_file = pytest.mark.parametrize("name", ["gnn.onnx", "gnn.pt"])
@@ -103,6 +105,21 @@ def test_a_shipped_network_on_a_real_graph(tmp_path):
     own, exported = (Pipeline(each.model_copy(update={"stages": each.stages[:2]})).graph(event) for each in configs)
     assert own.num_edges > 5000
     np.testing.assert_allclose(exported.scores.numpy(), own.scores.numpy(), 0, 1e-4)
+
+
+@pytest.mark.parametrize(("name", "depth"), [("net.onnx", 2), ("net.pt", 2), ("net.onnx", 0)])
+def test_an_interaction_network(name, depth, classify, cpu, tmp_path):
+    from gnnpipe.models.interaction import InteractionNet
+
+    features, scales = (*CYLINDRICAL, "size_u"), (*CYLINDRICAL.values(), 1)
+    design = Design(features=features, scales=scales, width=8, depth=depth, outputs=1, extent=(1, 1e3, 1e3))
+    InteractionNet.seeded(design, 1).save(tmp_path / "net.safetensors")
+    export(tmp_path / "net.safetensors", tmp_path / name)
+    stage = InteractionNetwork(model=tmp_path / "net.safetensors")
+    stage.load(cpu)
+    for edges in ([[0], [0]], random_edges(500)):
+        graph = graph_of(cpu, random_hits(200), edges)
+        np.testing.assert_allclose(classify(graph, tmp_path / name), stage(graph, cpu).scores.numpy()[:, 0], 0, 1e-4)
 
 
 def test_a_weights_file_alone(folder, assert_same_scores, tmp_path):

@@ -97,9 +97,10 @@ class _Round(nn.Module):
         inward: tuple[Tensor, Tensor, Tensor],
         outward: tuple[Tensor, Tensor, Tensor],
     ) -> Tensor:
-        heard: Tensor = self.source(state, edge_index[0], hit_count, inward)
+        heard = self.source(state, edge_index[0], hit_count, inward)
         heard = heard + self.target(state, edge_index[1], hit_count, outward)
-        return state + (heard + self.hidden_bias + state @ self.hidden).relu() @ self.update
+        change: Tensor = (heard + self.hidden_bias + state @ self.hidden).relu() @ self.update
+        return state + change
 
 
 class _Classifier(nn.Module):

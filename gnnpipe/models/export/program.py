@@ -11,7 +11,6 @@ import torch
 from gnnpipe.errors import ConfigError, GnnpipeError
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.models.outside.carried import Carried
-from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES
 from gnnpipe.models.outside.loading import load_outside
 from gnnpipe.models.outside.model import CARRIED_KEY
 from gnnpipe.models.outside.torch_models import quietly
@@ -28,7 +27,7 @@ def require_onnx() -> None:
 
 @dataclass(frozen=True)
 class Program:
-    """`module` maps nodes, edge_index and perhaps ACTS's edge features to [E] logits, and can be scripted."""
+    """`module` maps nodes and edge_index to [E] logits, and can be scripted."""
 
     module: torch.nn.Module
     carried: Carried
@@ -58,12 +57,11 @@ class Program:
         import onnx
 
         example, file = self._example(nodes=7, edges=11), io.BytesIO()
-        axes = {"nodes": {0: "N"}, "edge_index": {1: "E"}, "edge_features": {0: "E"}}
-        names = list(axes)[: len(example)]
+        inputs, outputs = {"nodes": {0: "N"}, "edge_index": {1: "E"}}, {"logits": {0: "E"}}
         # Only the exporter of TorchScript takes a loop whose length depends on the data.
         torch.onnx.export(
-            self._scripted, example, file, input_names=names, output_names=["logits"], opset_version=OPSET,  # type: ignore[arg-type]
-            dynamic_axes={name: axes[name] for name in names} | {"logits": {0: "E"}}, dynamo=False,
+            self._scripted, example, file, input_names=list(inputs), output_names=list(outputs),  # type: ignore[arg-type]
+            dynamic_axes=inputs | outputs, opset_version=OPSET, dynamo=False,
         )  # fmt: skip
         model = onnx.load_from_string(file.getvalue())
         onnx.helper.set_model_props(model, {CARRIED_KEY: self.carried.model_dump_json()})
@@ -75,6 +73,4 @@ class Program:
         width = len(self.carried.features or ())
         points = torch.linspace(1, 2, nodes)[:, None] + 1e-4 * torch.rand((nodes, width), generator=random)
         sources = torch.randint(nodes - 3, (edges,), generator=random)
-        edge_index = torch.stack([sources, sources + torch.randint(1, 4, (edges,), generator=random)])
-        features = torch.rand((edges, len(EDGE_FEATURE_NAMES)), generator=random)
-        return (points, edge_index, features) if self.carried.edge_features else (points, edge_index)
+        return points, torch.stack([sources, sources + torch.randint(1, 4, (edges,), generator=random)])

@@ -1,6 +1,6 @@
 """The settings that `gnnpipe export` stores in a model's file, so that it runs with no options."""
 
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import BaseModel, ValidationError
 
@@ -20,7 +20,6 @@ class Carried(_Versioned):
 
     features: tuple[str | int, ...] | None = None
     scales: tuple[float, ...] | dict[str, float] | None = None
-    edge_features: Literal["acts"] | None = None
     zero_if_missing: tuple[str, ...] = ()
 
     @classmethod

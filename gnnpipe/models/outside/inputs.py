@@ -12,7 +12,6 @@ from gnnpipe.graph import Graph
 
 EDGE_FEATURE_NAMES = ("dr", "dphi", "dz", "deta", "phislope", "rphislope")
 _CYLINDRICAL = ("r", "phi", "z", "eta")
-_STEEPEST_PHI_SLOPE = 100.0
 
 # Each is made of hit columns or of others here, in float64. A hit on the beam line gets a large, finite eta.
 _DERIVED: dict[str, tuple[tuple[str, ...], Callable[..., Tensor]]] = {
@@ -71,17 +70,17 @@ class NodeFeatures:
     def edge_features(self, graph: Graph, edge_index: Tensor) -> Tensor:
         """[E,6]: ACTS's, from r, phi, z and eta at their scales here (1 for one that is not among these features).
 
-        Of a graph with unnamed features, the first four stand for them.
+        Of a graph with unnamed features, the first four stand for them, unless hit columns are chosen by name.
         """
-        is_named = not _is_unnamed(graph) or _column(graph, "phi") is not None
+        by_name = dict(self.scales) if isinstance(self.scales, Mapping) else {}
+        scale_of = by_name | {name.lower(): scale for name, scale in reversed(self._columns(graph))}
+        is_named = not _is_unnamed(graph) or any(name in scale_of for name in _CYLINDRICAL)
         names = _CYLINDRICAL if is_named else graph.feature_names[:4]
         if len(names) < len(_CYLINDRICAL):
             raise EventError(
                 f"ACTS's edge features need r, phi, z and eta as the first four node features, but there are "
-                f"{len(names)}; add them, name them under feature_names in meta.json, or add edge_features.npy"
+                f"{len(names)}; add them, name them in `features` if they are hit columns, or add edge_features.npy"
             )
-        by_name = dict(self.scales) if isinstance(self.scales, Mapping) else {}
-        scale_of = by_name | {name.lower(): scale for name, scale in reversed(self._columns(graph))}
         columns = [(name, scale_of.get(name, 1.0)) for name in names]
         # An unnamed phi without a scale is taken to be in units of pi already, as ACTS takes it.
         phi_unit = columns[1][1] if is_named or columns[1][1] != 1 else math.pi
@@ -128,7 +127,7 @@ def acts_edge_features(nodes: Tensor, edge_index: Tensor, phi_unit: float = math
     dphi = torch.where(
         dphi > half_turn, dphi - 2 * half_turn, torch.where(dphi < -half_turn, dphi + 2 * half_turn, dphi)
     )
-    slope = torch.where(dr == 0, 0.0, (dphi / dr).clamp(-_STEEPEST_PHI_SLOPE, _STEEPEST_PHI_SLOPE))
+    slope = (dphi / dr).clamp(-100.0, 100.0).masked_fill(dr == 0.0, 0.0)
     return torch.stack([dr, dphi, dz, deta, slope, slope * (source[:, 0] + target[:, 0]) / 2], dim=1)
 
 

@@ -27,7 +27,7 @@ class ModuleModel(OutsideModel):
 
     def _run(self, context: ExecutionContext, tensors: list[torch.Tensor]) -> object:
         # TorchScript rewrites a model after its first calls, which would make scores depend on the events' order.
-        with torch.jit.optimized_execution(False):
+        with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             if self._on_cpu is None:
                 try:
                     return self._module(*tensors)
