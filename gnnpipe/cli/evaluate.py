@@ -51,7 +51,7 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
 @click.option(
     "--config",
     metavar="CONFIG",
-    help="Read EVENTS by this config's `table` and `limits`. Default: those of the run in TRACKS.",
+    help="Read EVENTS by this config's `table`, `detector` and `limits`. Default: those of the run in TRACKS.",
 )
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as table.columns.particle_id=pid.")
 @click.option("--min-pt", type=_Number(0, math.inf, max_open=True), default=0.0, help="Targets' least pT, in GeV.")
@@ -143,6 +143,7 @@ def command(
         dumps,
         replay=partial(replay_graph, tracks) if replay else None,
         table=reading.table,
+        detector=reading.detector,
         events=None if chosen is None else EventRanges.parse(chosen),
         expected=reading.events,
     )

@@ -13,7 +13,7 @@ from gnnpipe.inspection.run_folder import RunFolder
 from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.limits import Limits
 
-_KEYS = ("table", "limits")
+_KEYS = ("table", "detector", "limits")
 
 
 @dataclass(frozen=True)
@@ -21,6 +21,7 @@ class Reading:
     """`events` are those that the run was asked for."""
 
     table: TableLayout | None
+    detector: Path | None
     limits: Limits
     events: EventRanges | None
 
@@ -29,6 +30,8 @@ def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) ->
     """Raises ConfigError. Checking a config imports torch, so a run's own, which was checked, is taken as it is."""
     run = RunFolder(tracks if tracks.is_dir() else tracks.parent)
     settings = {key: run.config[key] for key in _KEYS if run.config.get(key)}
+    detector = run.setting_path("detector")
+    settings["detector"] = str(detector.absolute()) if detector and detector.exists() else None
     if config or overrides:
         settings = _checked(settings, config, overrides)
     try:
@@ -41,12 +44,13 @@ def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) ->
         ) from error
     if table and not config and run.config.get("table"):
         click.echo(f"Reading the events by `table` in {run.path / 'config.yaml'}; --set table=null does not.", err=True)
-    return Reading(table, limits, events)
+    return Reading(table, Path(settings["detector"]) if settings["detector"] else None, limits, events)
 
 
 def _checked(data: dict[str, Any], config: str | None, overrides: Sequence[str]) -> dict[str, Any]:
     """The config needs no stages, and nothing that it names is imported."""
     from gnnpipe.config.overrides import apply_override
+    from gnnpipe.config.paths import absolute
     from gnnpipe.config.schema import RunSettings
     from gnnpipe.config.shipped import find_config
     from gnnpipe.config.validate import validate
@@ -58,9 +62,11 @@ def _checked(data: dict[str, Any], config: str | None, overrides: Sequence[str])
         if not isinstance(data, dict):
             raise ConfigError("a config is a block of keys, such as `table:`")
         data.pop("stages", None)
+        if path and isinstance(data.get("detector"), str):
+            data["detector"] = str(absolute(Path(data["detector"]), path.absolute().parent))
         for override in overrides:
             if override.partition("=")[0].partition(".")[0].strip() not in _KEYS:
-                raise ConfigError(f"{override}: only the keys under `table` and `limits` matter to an evaluation")
+                raise ConfigError(f"{override}: only the keys {', '.join(_KEYS)} matter to an evaluation")
             apply_override(data, override)
         return validate(RunSettings, data).model_dump(include=set(_KEYS))
     except ConfigError as error:

@@ -46,6 +46,7 @@ class Options:
     dumps: bool = True
     replay: Replay | None = None
     table: TableLayout | None = None
+    detector: Path | None = None
     events: EventRanges | None = None
     expected: EventRanges | None = None
 
@@ -107,7 +108,7 @@ def evaluate(
 
 
 def _chosen(events: Path | str | Sequence[LabelledSource], options: Options) -> list[LabelledSource]:
-    sources = find_labelled(events, table=options.table) if isinstance(events, Path | str) else events
+    sources = find_labelled(events, options.detector, options.table) if isinstance(events, Path | str) else events
     chosen = [source for source in sources if options.events is None or source.number in options.events]
     if not chosen:
         raise ConfigError(

@@ -19,7 +19,8 @@ from gnnpipe.tracks import Tracks
 # How the files' names end, in order of preference. A run has the same tracks in all of its own formats.
 _OWN = (r"tracks\.csv", r"tracks\.parquet", r"tracks\.root", r"submission[\w-]*\.csv")
 _FAMILIES = (*_OWN, r"prototracks\.csv", r"tracks_ambi\.csv", r"tracks_[a-z_]+\.csv", r"tracks[_.-].*\.parquet")
-_PATTERNS = [re.compile(rf"(?:.*[-_.])?({end})(?:\.gz)?", re.IGNORECASE) for end in (*_FAMILIES, r"graph\.pyg")]
+_PATTERNS = [re.compile(rf"(?:.*[-_.])?{end}(?:\.gz)?", re.IGNORECASE) for end in (*_FAMILIES, r"graph\.pyg")]
+_ONE_EVENT = re.compile(EVENT_NUMBER.pattern + r"(?!-?\d)", re.IGNORECASE)  # Not a range, as in event0-9.
 _TABLES_BELOW = ("tracks/*.parquet", "*/tracks/*.parquet")
 
 _log = logging.getLogger(__name__)
@@ -63,8 +64,9 @@ def find_tracks(path: Path | str, numbers: Collection[int]) -> FoundTracks:
     for family in families:
         found = _by_event(path, family, numbers)
         if found.exists:
-            if _rank(family[0])[0] >= len(_OWN) and len(families) > 1:
-                other = next(each for each in families if each is not family)
+            place = _place(family[0])
+            rivals = (each for each in families if place >= len(_OWN) or _place(each[0]) == place)
+            if other := next((each for each in rivals if each is not family), None):
                 message = "Scoring %s and its like; for %s and its like, name them in a glob."
                 _log.warning(message, family[0].name, other[0].name)
             return found
@@ -72,10 +74,10 @@ def find_tracks(path: Path | str, numbers: Collection[int]) -> FoundTracks:
 
 
 def _families(path: Path) -> list[list[Path]]:
-    """Files that the user named may have any name."""
+    """Files whose names differ only in their digits, the preferred first. Those that the user named may be any."""
     try:
         if path.is_dir():
-            files = [file for file in path.iterdir() if _rank(file)[1] and not file.is_dir()]
+            files = [file for file in path.iterdir() if _is_named_for_tracks(file) and not file.is_dir()]
             if (path / "dump").is_dir():  # A run whose graphs have tracks has them as CSV too.
                 files = [file for file in files if file.suffix != ".pyg"]
             files = files or [file for pattern in _TABLES_BELOW for file in path.glob(pattern)]
@@ -84,29 +86,33 @@ def _families(path: Path) -> list[list[Path]]:
             files = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
             if not files:
                 raise ConfigError(f"{path}: no such file or folder; pass a run's output folder, tracks files or a glob")
-            files = [file for file in files if _rank(file)[1]] or [file for file in files if not file.is_dir()]
+            files = [file for file in files if _is_named_for_tracks(file)] or [
+                file for file in files if not file.is_dir()
+            ]
     except OSError as error:
         raise ConfigError(f"{path}: cannot be read: {error.strerror}") from error
     families = defaultdict(list)
     for file in sorted(files):
         if not file.name.startswith("."):
-            families[_rank(file)].append(file)
+            stem = re.sub(r"\d|\.gz$", "", file.name.lower())
+            families[_place(file), not _ONE_EVENT.search(file.name), stem].append(file)
     return [families[rank] for rank in sorted(families)]
 
 
-def _rank(file: Path) -> tuple[int, str]:
-    """The family's place, and its name apart from digits: none if it is no name for tracks."""
-    for place, pattern in enumerate(_PATTERNS):
-        if match := pattern.fullmatch(file.name):
-            return place, re.sub(r"\d", "", match[1].lower())
-    return len(_PATTERNS), ""
+def _place(file: Path) -> int:
+    """In the order of preference; past its end if this is no name for tracks."""
+    return next((place for place, pattern in enumerate(_PATTERNS) if pattern.fullmatch(file.name)), len(_PATTERNS))
+
+
+def _is_named_for_tracks(file: Path) -> bool:
+    return _place(file) < len(_PATTERNS)
 
 
 def _by_event(path: Path, family: list[Path], numbers: Collection[int]) -> FoundTracks:
     """A file that neither is named for an event nor names one belongs to the only event, if there is only one."""
     files, faults = defaultdict(list), []
     for file in map(TrackFile, family):
-        named = EVENT_NUMBER.search(file.path.name)
+        named = _ONE_EVENT.search(file.path.name)
         try:
             own = [int(named[1])] if named else file.events()
         except EventError as error:

@@ -122,3 +122,13 @@ def test_truth_in_a_flat_table_is_read_by_the_runs_mapping_or_by_anothers(projec
     assert "max_hits" in evaluate(table, tracks, "--config", config, "--set", "limits.max_hits=3", status=1)
     assert "unknown key" in evaluate(table, tracks, "--set", "table.colums.x=first", status=2)
     assert "only the keys" in evaluate(table, tracks, "--set", "device=cpu", status=2)
+
+
+def test_older_acts_events_get_their_geometry_from_a_config(shared, tmp_path):
+    for path in (shared / "data/acts/older").iterdir():
+        (tmp_path / path.name.replace("detectors", "surfaces")).write_bytes(path.read_bytes())
+    tracks, config = tmp_path / "found.csv", tmp_path / "reading.yaml"
+    tracks.write_text("trackId,measurementId\n0,0\n0,1\n0,2\n")
+    assert "set `detector`" in evaluate(tmp_path, tracks, status=1)
+    config.write_text("detector: surfaces.csv.gz")
+    assert evaluate(tmp_path, tracks, "--config", config)["tracks"] == 1

@@ -54,7 +54,7 @@ def test_acts_tracks_are_told_by_their_contents_and_track_0_is_a_track(tmp_path,
 
 def test_a_table_of_tracks_is_found_below_a_data_sets_folder(tmp_path):
     (tmp_path / "reco/tracks").mkdir(parents=True)
-    parquet.write_table(pa.table(LISTS), tmp_path / "reco/tracks/events0-9.parquet")
+    parquet.write_table(pa.table(LISTS), tmp_path / "reco/tracks/event0-9.parquet")
     for path in (tmp_path, tmp_path / "reco", tmp_path / "reco/tracks"):
         assert members(read(path)) == SHARING
     assert len(read(tmp_path, replace(EVENT, number=9))) == 0
@@ -101,6 +101,13 @@ def test_two_files_of_one_event_are_refused(tmp_path):
         (tmp_path / name).write_text("hit_id,track_id\n1,1\n")
     with pytest.raises(EventError, match="both hold"):
         read(tmp_path)
+
+
+def test_one_finders_files_are_never_mixed_with_anothers(tmp_path, caplog):
+    for hit, name in enumerate(("event4-tracks.csv", "ckf-tracks.csv", "event4-other-tracks.parquet")):
+        (tmp_path / name).write_text(f"hit_id,track_id\n{hit},1\n")
+    assert members(read(tmp_path)) == {frozenset({0})}
+    assert "ckf-tracks.csv" in caplog.text
 
 
 def test_damage_gives_an_error_that_names_the_file_or_tracks(tmp_path):
