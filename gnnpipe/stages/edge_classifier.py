@@ -75,17 +75,15 @@ class EdgeClassifier(GraphClassifier):
 
     @model_validator(mode="after")
     def _keys_fit_the_model(self) -> Self:
-        if isinstance(self.model, ModuleName):
-            if self.train is not None:
-                raise ValueError("`gnnpipe train` learns only gnnpipe's own networks; remove `train`, or name a file")
-        elif key := self._first_set(_FOR_MODULES):
+        if isinstance(self.model, Path) and (key := self._first_set(_FOR_MODULES)):
             raise ValueError(f"`{key}` goes with a torch module, as in model: 'my_file:MyNet'; a file needs none")
         return self
 
     @property
     def file(self) -> Path:
-        """For a stage whose model is a file."""
-        assert isinstance(self.model, Path)
+        """Where training reads and writes the network."""
+        if isinstance(self.model, ModuleName):
+            raise ConfigError(f"`gnnpipe train` learns only its own networks, not {self.model}; remove `train`")
         return self.model
 
     @property

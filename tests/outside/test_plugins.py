@@ -158,7 +158,6 @@ def test_without_weights_a_module_is_the_same_each_time_and_warns(classify, cpu,
         ({"arguments": {"features": 4}, "weights": "state.pt"}, "state.pt does not fit .*size mismatch"),
         ({"weights": "whole.pt"}, "holds more than tensors"),
         ({"weights": "absent.pt"}, "absent.pt does not exist"),
-        ({"train": {}}, "learns only gnnpipe's own"),
         ({"type": PASSING}, "a torch module goes in"),
     ],
 )
@@ -168,6 +167,13 @@ def test_a_bad_module_is_found_before_any_event(project, keys, message):
     torch.save(Passing(), project.folder / "whole.pt")
     with_stage(project, {"type": "edge_classifier", "model": PASSING} | keys)
     assert re.search(message, project.run(status=2).output)
+
+
+def test_a_module_may_replace_a_shipped_classifier_whose_train_block_stays():
+    stage = load_config("trackml-fast", [f"stages.gnn.model={PASSING}"]).stages[1]
+    assert (str(stage.model), stage.is_outside) == (PASSING, True)
+    with pytest.raises(ConfigError, match="learns only its own networks"):
+        _ = stage.file
 
 
 def test_a_file_with_a_colon_in_its_name_is_a_file(project):
