@@ -76,6 +76,8 @@ def read_spacepoints(path: Path, number: int) -> Event:
         if (negative := (first < 0) | (second < NO_MEASUREMENT)).any():
             raise EventError(f"the measurement id in row {np.argmax(negative) + 1} is out of range")
         hit_id = first if len(np.unique(first)) == len(first) else index
+        if hit_id is index and "measurement_id_2" in table:
+            require_unique(first[second == NO_MEASUREMENT], "measurement_id_1")
         origin = {FIRST_MEASUREMENT: first, SECOND_MEASUREMENT: second, SPACEPOINT_INDEX: index}
         return checked_event(Event(number, {"hit_id": hit_id, **position, **modules, **origin}))
 

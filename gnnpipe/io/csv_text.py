@@ -6,6 +6,7 @@ import re
 import zlib
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import lru_cache
 from itertools import islice
 from pathlib import Path
 
@@ -34,6 +35,7 @@ class Header:
     end: int
 
 
+@lru_cache(maxsize=4096)
 def column_key(name: str) -> str:
     """What `hit_id`, `HitID` and `Hit id` have in common."""
     return re.sub(r"[\s_.-]", "", name.lower())

@@ -6,7 +6,8 @@ costs little more than the folder's names. Reading finds out a member that is un
 
 import logging
 import os
-from collections.abc import Callable, Iterable
+from collections import defaultdict
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -37,14 +38,14 @@ _log = logging.getLogger(__name__)
 
 @dataclass
 class Family:
-    """`fault` says why none of its first members could be made out; `exists` tests a name in the folder."""
+    """`exists` tests a name in the folder. A family is doubtful if only its names suggest that it holds events."""
 
     folder: Path
     names: list[str]
     kind: Kind
     rank: int
     exists: Callable[[str], bool]
-    fault: str | None = None
+    is_doubtful: bool = False
 
     @property
     def is_part(self) -> bool:
@@ -59,9 +60,9 @@ class Scanner:
     prefer_graphs: bool
     passed_over: list[str] = field(default_factory=list)
 
-    def folder(self, folder: Path, suffixes: tuple[str, ...] = ("",)) -> list[Family]:
+    def folder(self, folder: Path, suffixes: tuple[str, ...] = ()) -> list[Family]:
         names = os.listdir(folder)  # noqa: PTH208 (a Path for each name takes longer than all the rest)
-        wanted = [name for name in names if name[0] != "." and name.endswith(suffixes)]
+        wanted = [name for name in names if name[0] != "." and (not suffixes or name.endswith(suffixes))]
         return self._best(self._families(folder, wanted, set(names).__contains__, named=False))
 
     def files(self, folder: Path, names: list[str]) -> list[Family]:
@@ -76,14 +77,15 @@ class Scanner:
         if others := [name for name in names if name not in taken and PART_NAME.fullmatch(name)]:
             prefixes = set(map(event_prefix, others)) - set(map(event_prefix, taken))
             parts = {name for prefix in prefixes for part in HIT_PARTS for name in table_names(prefix + part, exists)}
-            if found := self._families(folder, parts - set(names), exists, named=False):
-                families = [family for family in families if not family.fault] + found
+            if found := self._families(folder, sorted(parts - set(names)), exists, named=False):
+                families = [family for family in families if not family.is_doubtful] + found
         return self._best(families)
 
-    def _families(self, folder: Path, names: Iterable[str], exists: Callable[[str], bool], named: bool) -> list[Family]:
-        groups: dict[str, list[str]] = {}
-        for name in names:
-            groups.setdefault(name.translate(_WITHOUT_DIGITS), []).append(name)
+    def _families(self, folder: Path, names: list[str], exists: Callable[[str], bool], named: bool) -> list[Family]:
+        groups: dict[str, list[str]] = defaultdict(list)
+        # One translation of them all is many times faster than one of each.
+        for key, name in zip("/".join(names).translate(_WITHOUT_DIGITS).split("/"), names, strict=False):
+            groups[key].append(name)
         families = (self._family(folder, sorted(groups[key]), exists, named) for key in sorted(groups))
         return [family for family in families if family]
 
@@ -112,7 +114,7 @@ class Scanner:
         is_numbered = names[0].isdecimal() or (lowered.startswith("event") and lowered.endswith((".csv", ".csv.gz")))
         if (is_damaged and (is_numbered or lowered.endswith(_BINARY_SUFFIXES))) or (named and ".csv" in lowered):
             kind = "trackml" if is_text else "table" if lowered.endswith((".parquet", ".pq")) else "pyg"
-            return Family(folder, names, kind, _LAST_RESORT, exists, str(errors[0]))
+            return Family(folder, names, kind, _LAST_RESORT, exists, is_doubtful=True)
         if named or lowered.endswith((".csv", ".csv.gz", ".tsv", *_BINARY_SUFFIXES)):
             self.passed_over.append(str(errors[0]))
         return None
@@ -123,13 +125,16 @@ class Scanner:
             return families
 
         def rank(family: Family) -> int:
-            is_graph = family.kind in ("pyg", "acts_graph") and not family.fault
+            is_graph = family.kind in ("pyg", "acts_graph") and not family.is_doubtful
             return -family.rank if self.prefer_graphs and is_graph else family.rank
 
         best: dict[str, int] = {}
         for family in sorted(families, key=rank):
             own = rank(family)
             family.names = [name for name in family.names if best.setdefault(event_prefix(name), own) == own]
-        if any(family.kind == "measurements" and not family.names for family in families) and 1 in best.values():
+        if (
+            any(family.kind == "measurements" and not family.names for family in families)
+            and _RANKS["spacepoints"] in best.values()
+        ):
             _log.info("Reading ACTS's spacepoints; to read its measurements, name their files.")
         return [family for family in families if family.names]

@@ -86,8 +86,8 @@ class Lister:
                 return [self._pyg(source)]
             spans = self._spans(source)
         except EventError as error:
-            has_no_number = source.number == _UNNUMBERED and source.kind != "trackml"
-            return [replace(source, fault=str(error)) if has_no_number or source.kind == "lists" else source]
+            is_listed = source.number != _UNNUMBERED and source.kind != "lists"
+            return [source if is_listed else replace(source, fault=str(error))]
         if spans is None or (len(spans) < 2 and source.number != _UNNUMBERED and source.kind != "lists"):
             return [source]
         if wrong := [span.event_id for span in spans if span.event_id < 0]:

@@ -90,7 +90,7 @@ class FlatTable:
 
     def spans(self) -> list[Span] | None:
         """The events, or None if no column tells them apart."""
-        if not (column := self.roles(["event_id"])) or isinstance(column["event_id"].source, int):
+        if not (column := self.roles(["event_id"])):
             return None
         ids = self.read(column, None)["event_id"]
         numbers, first = np.unique(ids, return_index=True)
@@ -140,7 +140,7 @@ def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: 
     """Ids as integers and the rest as float64, which may yet be NaN."""
     values = {}
     for role, column in columns.items():
-        array = raw[role] if role in raw else np.full(rows, float(column.source))
+        array = raw[role] if role in raw else np.full(rows, column.source)
         if role == "particle_id" and array.dtype == np.uint64:
             values[role] = array.view(np.int64)  # So that 2^64 - 1, which is none, is -1.
         elif role == "geometry_id" and array.dtype == np.int64:

@@ -24,6 +24,7 @@ from gnnpipe.io.table_layout import TableLayout
 _LAST_NUMBER = 2**63 - 1
 # Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
 _TABLE_DEPTH = 3
+_OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits)$")
 _EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
 
 _log = logging.getLogger(__name__)
@@ -104,29 +105,30 @@ def _reading(path: Path | str) -> Iterator[None]:
         raise ConfigError(f"{error.filename or path}: cannot be read: {error.strerror}") from error
 
 
-def _matches(pattern: Path | str) -> list[Path]:
+def _matches(pattern: Path | str) -> list[str]:
+    """As text: a Path for each of a glob's many matches is slow."""
     path = Path(os.path.expanduser(pattern))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if path.exists():
-        return [path]
+        return [str(path)]
     # TrackML's own tools name an event by the start of its files' names.
-    matches = [Path(match) for match in glob.glob(str(path), recursive=True)]  # noqa: PTH207
-    matches = matches or [file for part in HIT_PARTS for file in part_files(path, part)]
+    matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
+    matches = matches or [str(file) for part in HIT_PARTS for file in part_files(path, part)]
     if not matches:
         raise ConfigError(f"{pattern}: no such file or folder; pass a folder of events, an event's file or a glob")
     return matches
 
 
-def _search(paths: list[Path], scanner: Scanner, prefer_dumps: bool) -> tuple[list[Family], list[Path]]:
+def _search(paths: list[str], scanner: Scanner, prefer_dumps: bool) -> tuple[list[Family], list[Path]]:
     """Files of events, and graph folders, sorted."""
     families: list[Family] = []
     graphs: set[Path] = set()
     named: dict[str, list[str]] = {}
     folders: set[Path] = set()
-    for path in paths:
-        if path.is_dir():
-            folders.add(path)
+    for match in paths:
+        if os.path.isdir(match):  # noqa: PTH112
+            folders.add(Path(match))
         else:
-            folder, name = os.path.split(path)
+            folder, name = os.path.split(match)
             named.setdefault(folder, []).append(name)
     for path in sorted(folders):
         has_dumps = (path / "dump").is_dir()
@@ -149,12 +151,13 @@ def _search(paths: list[Path], scanner: Scanner, prefer_dumps: bool) -> tuple[li
 def _tables_below(folder: Path, scanner: Scanner, depth: int, searched: set[Path]) -> list[Family]:
     families = []
     for child in sorted(_children(folder)) if depth else ():
-        is_other_table = re.search("particles|tracks|calo", child.name) and "hits" not in child.name.replace(
-            "calo_hits", ""
-        )
-        if not is_other_table and child not in searched and child.is_dir() and os.access(child, os.R_OK | os.X_OK):
+        if not _OTHER_TABLE.search(child.name) and child not in searched and _is_open_folder(child):
             families += scanner.folder(child, (".parquet", ".pq")) or _tables_below(child, scanner, depth - 1, searched)
     return families
+
+
+def _is_open_folder(path: Path) -> bool:
+    return path.is_dir() and os.access(path, os.R_OK | os.X_OK)
 
 
 def _children(folder: Path) -> list[Path]:

@@ -37,7 +37,7 @@ def _event_numbers(path: Path, _version: tuple[int, ...]) -> tuple[int, ...]:
 
 
 def event_rows(table: FlatTable) -> list[Span]:
-    if not (column := table.roles(["event_id"])) or isinstance(column["event_id"].source, int):
+    if not (column := table.roles(["event_id"])):
         raise EventError(f"{table.path}: missing column event_id, which a table with a row for each event needs")
     numbers = table.read(column, None)["event_id"]
     with blaming(table.path):

@@ -3,12 +3,13 @@
 import re
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import get_args
 
 from gnnpipe.errors import EventError
 from gnnpipe.io.csv_table import find_column
 from gnnpipe.io.csv_text import column_key
-from gnnpipe.io.table_layout import UNITS, HitRole, TableLayout, TruthRole
+from gnnpipe.io.table_layout import UNIT_SPELLINGS, UNITS, HitRole, TableLayout, TruthRole
 
 HIT_ROLES: tuple[str, ...] = get_args(HitRole)
 TRUTH_ROLES: tuple[str, ...] = get_args(TruthRole)
@@ -39,8 +40,7 @@ _QUANTITIES = {
     **dict.fromkeys(("pt", "px", "py", "pz"), "momentum"),
     "phi": "angle",
 }
-_UNIT_NAMES = {unit.lower(): unit for units in UNITS.values() for unit in units} | {"µm": "um", "μm": "um"}
-_WITH_UNIT = re.compile(rf"(.+?)[\s_/(\[]+({'|'.join(_UNIT_NAMES)})(?:/c)?[)\]]?", re.IGNORECASE)
+_WITH_UNIT = re.compile(rf"(.+?)[\s_/(\[]+({'|'.join(UNIT_SPELLINGS)})(?:/c)?[)\]]?", re.IGNORECASE)
 _KNOWN_KEYS = {column_key(name) for role in HIT_ROLES + TRUTH_ROLES for name in (role, *_OTHER_NAMES.get(role, ()))}
 
 
@@ -104,9 +104,10 @@ def _guess(role: str, names: Sequence[str]) -> str | None:
     return None
 
 
+@lru_cache(maxsize=4096)
 def _split_unit(name: str) -> tuple[str, str | None]:
     match = _WITH_UNIT.fullmatch(name)
-    return (match[1], _UNIT_NAMES.get(match[2].lower())) if match else (name, None)
+    return (match[1], UNIT_SPELLINGS.get(match[2].lower())) if match else (name, None)
 
 
 def _scale(role: str, name: str, layout: TableLayout) -> float:

@@ -19,12 +19,10 @@ UNITS = {
     "momentum": {"MeV": 1e-3, "GeV": 1.0, "TeV": 1e3},
     "angle": {"rad": 1.0, "deg": pi / 180},
 }
+UNIT_SPELLINGS = {unit.lower(): unit for units in UNITS.values() for unit in units} | {"µm": "um", "μm": "um"}
 
-_SHORT_ROLES = {"event": "event_id", "hit": "hit_id", "volume": "volume_id", "layer": "layer_id"} | {
-    "module": "module_id",
-    "particle": "particle_id",
-    "q": "charge",
-}
+_SHORT_ROLES = {name: f"{name}_id" for name in ("event", "hit", "volume", "layer", "module", "particle")}
+_MAY_BE_CONSTANT = ("volume_id", "layer_id", "module_id")
 
 
 class _Block(BaseModel):
@@ -40,8 +38,11 @@ class Units(_Block):
 
     @model_validator(mode="before")
     @classmethod
-    def _length_alone(cls, value: Any) -> Any:
-        return {"length": value} if isinstance(value, str) else value
+    def _any_spelling(cls, value: Any) -> Any:
+        units = {"length": value} if isinstance(value, str) else value
+        if not isinstance(units, dict):
+            return units
+        return {quantity: UNIT_SPELLINGS.get(str(unit).lower(), unit) for quantity, unit in units.items()}
 
 
 class TableLayout(_Block):
@@ -49,11 +50,11 @@ class TableLayout(_Block):
 
     columns: dict[Role, str | int] = Field(
         default={},
-        description="The file's name for each of our columns, as in {x: pos_x}; a number stands for a constant.",
+        description="The file's name for each of our columns, as in {x: pos_x}; volume_id may be a number.",
     )
     units: Units = Field(default=Units(), description="Such as {length: cm, momentum: MeV}, or just cm.")
     keep: tuple[str, ...] = Field(default=(), description="Further columns to hand to the stages, such as features.")
-    noise: int = Field(default=0, description="The particle_id of hits that no particle made.")
+    noise: int = Field(default=0, ge=-(2**63), lt=2**63, description="The particle_id of hits that no particle made.")
     field_tesla: float = Field(default=2.0, gt=0, description="Gives the particles' pT, if no column does.")
 
     @field_validator("columns", mode="before")
@@ -66,4 +67,6 @@ class TableLayout(_Block):
             raise ValueError("a column is given twice, by its short name and its full one; keep one")
         if unknown := [key for key in named if key not in get_args(Role)]:
             raise ValueError(f"write OURS: YOURS, where OURS is one of {', '.join(get_args(Role))}, not {unknown[0]!r}")
+        if fixed := [key for key, name in named.items() if isinstance(name, int) and key not in _MAY_BE_CONSTANT]:
+            raise ValueError(f"{fixed[0]} must name a column; only {', '.join(_MAY_BE_CONSTANT)} can be a constant")
         return named

@@ -54,6 +54,10 @@ def _truth(values: Mapping[str, Array], event: Event, layout: TableLayout, path:
     noise = ids == layout.noise
     if (wrong := ~noise & (ids < UNLABELLED)).any():
         raise EventError(f"particle_id {ids[wrong][0]} is out of range; is it a PDG code, or `table.noise`?")
+    if "noise" not in layout.model_fields_set and _is_one_particle(values, noise):
+        _warn_once(
+            f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`"
+        )
     if layout.noise != NOISE:  # Then 0 is a particle like any other.
         ids = np.where(noise, NOISE, ids + (ids >= 0))
     optional = {
@@ -62,6 +66,11 @@ def _truth(values: Mapping[str, Array], event: Event, layout: TableLayout, path:
     if "weight" in optional and (optional["weight"] < 0).any():
         raise EventError(f"column weight must not be negative: found {optional['weight'].min()}")
     return Truth(event.hits["hit_id"], ids, _particles(values, ids, event, layout, path), **optional)
+
+
+def _is_one_particle(values: Mapping[str, Array], rows: Array) -> bool:
+    momenta = np.unique(values.get("pt", values.get("px", np.zeros(len(rows))))[rows])
+    return len(momenta) == 1 and bool(abs(momenta[0]) > 0)
 
 
 def _particles(values: Mapping[str, Array], ids: Array, event: Event, layout: TableLayout, path: Path) -> Particles:
@@ -94,13 +103,13 @@ def _particles(values: Mapping[str, Array], ids: Array, event: Event, layout: Ta
 
 def _pt_of_circle(middle: Array, outer: Array, layout: TableLayout, path: Path) -> Array:
     """Through the beam line and two hits."""
-    _say_estimated(path.parent, layout.field_tesla)
+    field = f"{layout.field_tesla:g} T (`table.field_tesla`)"
+    _warn_once(f"The truth in {path.parent} has no pt or px, py: each pT is estimated from the hits, in {field}")
     a, b = (point[:, 0] + 1j * point[:, 1] for point in (middle, outer))
     radius = np.abs(a * b * (a - b)) / (2 * np.abs((a.conj() * b).imag))
     return np.asarray(np.minimum(_GEV_PER_TESLA_MM * layout.field_tesla * radius, _MOST_PT))
 
 
 @cache
-def _say_estimated(folder: Path, field_tesla: float) -> None:
-    message = "The truth in %s has no pt or px, py: each pT is estimated from the hits, in %g T (`table.field_tesla`)"
-    _log.warning(message, folder, field_tesla)
+def _warn_once(message: str) -> None:
+    _log.warning("%s", message)

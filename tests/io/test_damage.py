@@ -1,15 +1,22 @@
 """Damaged files give a one-line error or a valid result, never another exception."""
 
 import gzip
+import io
+import zipfile
 
 import numpy as np
 import pytest
+import torch
 
-from gnnpipe.errors import EventError
+from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.io.dump import read_dump, write_dump
+from gnnpipe.io.inputs import find_inputs
+from gnnpipe.io.labelled import find_labelled
 from gnnpipe.io.trackml import read_event
 from gnnpipe.snapshot import Snapshot
+from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
+TRIES = 60
 ROWS = [[row + 10, row + 0.5, -row, 100.25, 8, 2, row + 20] for row in range(4)]
 HITS = (
     "hit_id,x,y,z,volume_id,layer_id,module_id\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)
@@ -79,3 +86,95 @@ def test_damaged_dumps(tmp_path, name):
         if result := attempt(read_dump, folder):
             assert set(result.edge_index.flat) <= set(range(len(result.hits["hit_id"])))
             assert result.scores.shape == (result.edge_index.shape[1], 1)
+
+
+def everything_in(folder):
+    """All events' hits, or None after a proper error. Whatever is read must be fit for the stages."""
+    try:
+        events = [source.read() for source in find_inputs(folder)]
+        for source in () if hasattr(events[0], "edge_index") else find_labelled(folder):
+            event, truth = source.read()
+            assert len(truth.particle_id) == len(event)
+            assert np.isfinite(truth.particles.momentum).all()
+    except GnnpipeError as error:
+        message = str(error)
+    else:
+        for event in events:
+            assert len(set(event.hits["hit_id"])) == len(event.hits["x"])
+            assert np.isfinite([event.hits[axis] for axis in "xyz"]).all()
+            assert set(np.ravel(getattr(event, "edge_index", []))) <= set(range(len(event.hits["x"])))
+        return [lists(event) for event in events]
+    assert message.startswith(str(folder))
+    assert "\n" not in message
+    return None
+
+
+def acts(part, **changes):
+    return lambda folder: next(put(folder, **ACTS | changes).glob(f"*{part}.csv"))
+
+
+def graph(folder):
+    return put(folder, spacepoint=ACTS["spacepoint"], graph="edge0,edge1,weight\n0,1,0.5\n1,2,1\n") / "*graph.csv"
+
+
+def pyg(folder):
+    ids = torch.tensor([1, 2, 3])
+    torch.save({"x": torch.eye(3), "hid": ids, "pid": ids, "pt": torch.ones(3), "event_id": 4}, folder / "event.pyg")
+    return folder / "event.pyg"
+
+
+FILES = {
+    **{part: acts(part) for part in ("spacepoint", "hits", "map", "particles_initial")},
+    **{part: acts(part, spacepoint=None) for part in ("measurements", "detectors")},
+    "flat CSV": lambda folder: put_table(folder / "a.csv", FLAT),
+    "flat Parquet": lambda folder: put_table(folder / "a.parquet", FLAT),
+    "lists": put_lists,
+    "particles": lambda folder: next(put_lists(folder).parent.parent.glob("particles/*")),
+    "PyG": pyg,
+}
+
+
+def results_of_damage(path, read, spoil, seed, tries=TRIES):
+    data, random = path.read_bytes(), np.random.default_rng(seed)
+    for _ in range(tries):
+        # A new file each time, so that no cache can take it for the last.
+        (new := path.with_name(".new")).write_bytes(spoil(data, random))
+        new.replace(path)
+        yield everything_in(read)
+
+
+def cut_or_damaged(data, random):
+    if (choice := random.integers(4)) == 0:
+        return data[: random.integers(len(data))]
+    at = random.integers(len(data))
+    return damaged(data, random) if choice == 1 else data[:at] + random.bytes(1) + data[at + 1 :]
+
+
+@pytest.mark.parametrize("kind", FILES)
+def test_every_format_damaged(tmp_path, kind):
+    path = FILES[kind](tmp_path)
+    whole = everything_in(tmp_path)
+    results = list(results_of_damage(path, tmp_path, cut_or_damaged, seed=4))
+    assert whole is not None
+    assert None in results
+    # Only these have a checksum, or leave the hits alone.
+    if kind in ("PyG", "hits", "map", "particles_initial", "particles"):
+        assert all(result in (None, whole) for result in results)
+
+
+def test_a_damaged_graph(tmp_path):
+    path = next(tmp_path.glob(graph(tmp_path).name))
+    assert None in list(results_of_damage(path, path, cut_or_damaged, seed=5))
+
+
+def test_a_damaged_pickle_in_a_sound_archive(tmp_path):
+    with zipfile.ZipFile(pyg(tmp_path)) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+
+    def repacked(_, random):
+        with zipfile.ZipFile(buffer := io.BytesIO(), "w") as archive:
+            for name, data in members.items():
+                archive.writestr(name, cut_or_damaged(data, random) if name.endswith(".pkl") else data)
+        return buffer.getvalue()
+
+    assert None in list(results_of_damage(tmp_path / "event.pyg", tmp_path, repacked, seed=6, tries=4 * TRIES))

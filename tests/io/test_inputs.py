@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 
@@ -96,3 +98,20 @@ def test_bare_graphs_named_like_dumps_are_separate_events(tmp_path):
     for name in ("01-first", "02-second", ".partial-1"):
         touch(tmp_path / name, "node_features.npy", "edge_index.npy")
     assert [(source.number, source.stage) for source in find_inputs(tmp_path)] == [(0, None), (1, None)]
+
+
+def test_listing_opens_only_the_first_of_many_events(tmp_path, monkeypatch):
+    for number in range(50):
+        for part in ("hits", "cells", "truth"):
+            (tmp_path / f"event{number}-{part}.csv").write_text("hit_id,x,y,z\n")
+    opened, original = set(), Path.open
+    monkeypatch.setattr(Path, "open", lambda path, *mode: opened.add(path.name) or original(path, *mode))
+    sources = find_inputs(tmp_path)
+    assert (len(sources), opened) == (50, {"event0-hits.csv"})
+    assert [file.name for file in sources[7].files()] == ["event7-hits.csv", "event7-cells.csv"]
+
+
+def test_a_run_with_dumps_is_not_taken_for_its_own_graph_files(run):
+    (run / "event000000003-gnn-graph.csv").write_text("edge0,edge1,weight\n0,1,1\n")
+    with pytest.raises(ConfigError, match="dumps of 2 stages"):
+        find_inputs(run, graphs=True)
