@@ -23,12 +23,10 @@ class TrainingRun(Settings):
     """Train on the hits of these volumes alone."""
     augment: Literal["auto"] | bool | Annotated[int, Field(ge=0)] = "auto"
     """How many rotated and mirrored copies of each event to add. `auto` adds some to small samples; `false`, none."""
-    overlay: int = Field(default=3, ge=1)
+    overlay: int = Field(default=2, ge=1)
     """A copy holds up to this many small events at once, each turned its own way, which makes new false edges."""
     start_from: Path | None = None
     """Start from this config's weights: a shipped config's name, a config file, or a training's folder."""
-    field: float | None = None
-    """Bz in tesla, to estimate pT where the truth has no momenta. By default, that of a stage that fits tracks."""
 
 
 class GateTraining(Settings):

@@ -29,16 +29,20 @@ _VECTORS = (("x", "y", "z"), ("u_x", "u_y", "u_z"), ("v_x", "v_y", "v_z"))
 
 @dataclass(frozen=True)
 class _Mirror:
-    """`partner[l]` is the position among `keys` of the layer that is layer l's mirror image in z."""
+    """For each of the layers' `keys`: that of its mirror image in z, and whether that really is one."""
 
     keys: Array
-    extents: Array
-    partner: Array
+    partners: Array
+    is_matched: Array
 
     def reflected(self, hits: dict[str, Array]) -> tuple[Array, Array]:
-        """The key of the layer that each hit's image is given to, and whether it lies on that."""
-        layer = self.partner[np.searchsorted(self.keys, layer_keys(hits["volume_id"], hits["layer_id"]))]
-        return self.keys[layer], lie_within(hits["r"], -hits["z"], layer, self.extents)
+        """The same for each hit."""
+        layer = _positions(hits, self.keys)
+        return self.partners[layer], self.is_matched[layer]
+
+
+def _positions(hits: dict[str, Array], keys: Array) -> Array:
+    return np.searchsorted(keys, layer_keys(hits["volume_id"], hits["layer_id"]))
 
 
 def copies_each(examples: Sequence[Example], settings: TrainingRun) -> int:
@@ -77,8 +81,10 @@ def _find_mirror(
     # A few hits show well where a layer is, but not how far it reaches: its thin direction counts most.
     thickness = np.repeat(np.diff(extents, axis=1)[:, ::2], 2, axis=1) + 10
     distance = (abs(images[:, None] - extents) / np.maximum(thickness[:, None], thickness)).sum(axis=2)
-    mirror = _Mirror(keys, extents, distance.argmin(axis=1))
-    return mirror if np.concatenate([mirror.reflected(each)[1] for each in hits]).mean() > _MIRRORED_SHARE else None
+    partner, layer = distance.argmin(axis=1), np.concatenate([_positions(each, keys) for each in hits])
+    r, z = (np.concatenate([each[name] for each in hits]) for name in "rz")
+    is_matched = 2 * np.bincount(layer, lie_within(r, -z, partner[layer], extents)) > np.bincount(layer)
+    return _Mirror(keys, keys[partner], is_matched) if is_matched[layer].mean() > _MIRRORED_SHARE else None
 
 
 def _overlaid(own: int, hits: Sequence[dict[str, Array]], most: int, random: np.random.Generator) -> list[int]:

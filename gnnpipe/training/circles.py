@@ -45,9 +45,6 @@ class Circles:
         columns[:, numbers] = curvature, miss, np.where(np.isnan(curvature), np.nan, abs(a))
         return cls(*columns)
 
-    def pt(self, field: float) -> Array:
-        return np.asarray(GEV_PER_TESLA_MM * abs(field) / abs(self.curvature).clip(min=1e-9))
-
     def production_radius(self) -> Array:
         """On the beam line if the circle is, and else at the first hit."""
         return np.where(self.miss < _PROMPT_MISS, 0, self.first_radius)

@@ -25,9 +25,9 @@ def train_classifier(stage: EdgeClassifier, job: Job) -> EdgeClassifier:
     gate = _fit_gate(settings, job)
     batches = _batches(gate, settings, job)
     if isinstance(job.start, EdgeClassifier):
-        network = adapted_network(ClassifierModel.load(job.start.model), gate)
+        network = adapted_network(ClassifierModel.load(job.start.file), gate)
         size = f"width {len(network.embed)}, {len(network.rounds)} rounds"
-        job.reporter.say(f"{job.label}: starting from {job.start.model.name} ({size})")
+        job.reporter.say(f"{job.label}: starting from {job.start.file.name} ({size})")
         settings = settings.model_copy(update={"learning_rate": RATE_SHARE * settings.learning_rate})
     else:
         with torch.random.fork_rng(devices=[]):
@@ -38,12 +38,14 @@ def train_classifier(stage: EdgeClassifier, job: Job) -> EdgeClassifier:
     if batches:
         if job.start is None:
             _calibrate(network, batches)
-        descend(network, batches, settings, job)
+        # A pass over the copies is several passes over the same tracks.
+        fresh = sum(len(each.particle) for each in job.distinct) / sum(len(each.particle) for each in job.training)
+        descend(network, batches, settings.model_copy(update={"epochs": fresh * settings.epochs}), job)
     elif job.start is None:
         job.reporter.say(f"{job.label}: warning: no labelled edges reach it, so it will reject every edge")
         torch.nn.init.zeros_(network.logit)
         torch.nn.init.constant_(network.logit_bias, _NEVER)
-    ClassifierModel(network, gate, settings.max_triplets).save(stage.model)
+    ClassifierModel(network, gate, settings.max_triplets).save(stage.file)
     return stage
 
 

@@ -8,6 +8,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_limit import EdgeLimit
+from gnnpipe.stages.junction_removal import JunctionRemoval
 from gnnpipe.stages.score_cut import ScoreCut
 from gnnpipe.stages.track_builder import TrackBuilder
 from gnnpipe.training.examples import Example
@@ -33,7 +34,7 @@ def builder_chain(following: tuple[Stage, ...], label: str) -> tuple[Stage, ...]
     for position, stage in enumerate(following):
         if isinstance(stage, TrackBuilder):
             return following[: position + 1]
-        if not isinstance(stage, EdgeLimit):
+        if not isinstance(stage, EdgeLimit | JunctionRemoval):
             break
     raise ConfigError(f"{label}: no track builder follows this cut, so its `train:` block needs an `efficiency`")
 

@@ -13,6 +13,9 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.labelled import LabelledSource
+from gnnpipe.limits import applying_limits
+from gnnpipe.models.outside.formats import PROGRAMS, model_format
+from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.score_cut import ScoreCut
@@ -35,14 +38,15 @@ def train(
     labels = [stage_label(position, stage) for position, stage in enumerate(config.stages)]
     _check(config, labels, context)
     starts = earlier_stages(config.stages, settings.start_from)
-    for start, original in zip(starts, config.stages, strict=True):
-        if start is not None and _learns(original):
-            start.model_copy().load(context)
+    try:
+        load_models([start for start in starts if start], context)
+    except ConfigError as error:
+        raise ConfigError(f"cannot start from {settings.start_from}: {error}") from error
     sources = chosen_sources(config, events, settings, reporter)
     stages = relocated(config.stages, output.resolve())
     folder = TrainingFolder(output, config, stages, _provenance(sources, starts), overwrite)
 
-    with context:
+    with context, applying_limits(config.limits.bounds()):
         sample = read_sample(sources, config, settings, context, reporter)
         examples, training, held_out = sample.examples, sample.training, sample.held_out
         for position, (original, label) in enumerate(zip(config.stages, labels, strict=True)):
@@ -57,7 +61,7 @@ def train(
                 stage = TRAINERS[type(planned)](planned, job)
                 del job
             elif stage is None:
-                stage = _copied(original, planned, label, reporter)
+                stage = _copied(original, planned, output, label, reporter)
             stages[position] = stage
             _advance(examples, stage.model_copy(), label, context, reporter)
             figures = _edge_figures([examples[i] for i in held_out], context)
@@ -89,6 +93,11 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
             builder_chain(config.stages[position + 1 :], label)
         if not _learns(stage):
             stage.model_copy().load(context)
+        elif foreign := [file for file in stage.files.values() if model_format(file) in PROGRAMS]:
+            raise ConfigError(
+                f"{label}: `gnnpipe train` learns only its own networks, and {foreign[0]} is none; remove `train` to "
+                "keep this model, or name a new .safetensors file"
+            )
 
 
 def _provenance(sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
@@ -102,10 +111,12 @@ def _provenance(sources: list[LabelledSource], starts: list[Stage | None]) -> di
     }
 
 
-def _copied(original: Stage, planned: Stage, label: str, reporter: Reporter) -> Stage:
-    for key, file in original.files.items():
+def _copied(original: Stage, planned: Stage, output: Path, label: str, reporter: Reporter) -> Stage:
+    copies = {file: planned.files[key] for key, file in original.files.items()}
+    copies |= {file: output / file.name for file in original.companion_files}
+    for file, copy in copies.items():
         reporter.say(f"{label}: has no `train:` block, so {file.name} is copied as it is")
-        with atomic_file(planned.files[key]) as temporary:
+        with atomic_file(copy) as temporary:
             shutil.copyfile(file, temporary)
     return planned
 

@@ -36,16 +36,13 @@ class Example:
     true_edges: Array
     r: Array
     fields: Array
-    is_pt_estimated: bool = False
     is_copy: bool = False
     is_repeat: bool = False
 
     @classmethod
     def read(
-        cls, source: LabelledSource, volumes: list[int] | None, with_cells: bool, context: ExecutionContext,
-        field: float | None = None,
-    ) -> Self:  # fmt: skip
-        """Where the truth has no vertices at all, or no momenta, they are estimated: the latter only with a `field`."""
+        cls, source: LabelledSource, volumes: list[int] | None, with_cells: bool, context: ExecutionContext
+    ) -> Self:
         event, truth = source.read(with_cells=with_cells)
         if volumes is not None:
             event, truth = _within(volumes, event, truth)
@@ -59,13 +56,9 @@ class Example:
         edges = np.argsort(rows)[true_edges(event, truth)]
         x, y, r = context.download_all([graph.hits[name] for name in ("x", "y", "r")])
         circles = Circles.of(x, y, particle, edges)
-        if np.isnan(radius).all():
-            radius = circles.production_radius()[particle.clip(NOISE)]
+        if not truth.particles.vertex.any():  # The truth has no vertices.
+            radius += circles.production_radius()[particle.clip(NOISE)]
         fields = circles.fields(particle, charge * pt, radius)
-        if field and edges.size and np.isnan(pt).all():
-            return cls(
-                source.name, graph, particle, circles.pt(field)[particle.clip(NOISE)], radius, edges, r, fields, True
-            )
         return cls(source.name, graph, particle, pt, radius, edges, r, fields)
 
     @property
@@ -79,7 +72,7 @@ class Example:
 
     def chosen(self, settings: GateTraining) -> Array:
         """Which hits belong to the particles that a stage is to be fitted to."""
-        return (np.nan_to_num(self.pt) >= settings.min_pt) & (self.radius <= settings.max_production_radius)
+        return (self.pt >= settings.min_pt) & (self.radius <= settings.max_production_radius)
 
     def are_true(self, edge_index: Array) -> Array:
         """An edge that points inwards may also be a true one reversed."""

@@ -49,7 +49,7 @@ class TrainingFolder:
         identity = {
             "stages": [stage_data(stage, lambda file: file.name) for stage in stages],
             "train": config.train and config.train.model_dump(exclude={"start_from"}),
-            "table": (table := getattr(config, "table", None)) and table.model_dump(mode="json"),
+            "table": config.table and config.table.model_dump(mode="json"),
             **provenance,
         }
         self._record: dict[str, Any] = {"version": VERSION, **identity, "finished": {}}

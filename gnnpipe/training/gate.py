@@ -1,5 +1,6 @@
 """Fit a triplet gate to the kinks of true triplets."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
@@ -20,6 +21,7 @@ _FIT_STEPS = 120
 _TAIL = 4.0  # Degrees of freedom of Student's t: scattering has long tails.
 _PRIOR = 0.5  # Draws a rare pair's log-variances to the common ones.
 _NARROWEST_GATE = 9.0
+_TAIL_ALLOWANCE = 2.0
 
 
 def known_layers(examples: Sequence[Example], context: ExecutionContext) -> Array:
@@ -57,7 +59,16 @@ def fit_gate(
     terms = variances.reshape(-1, 2, 2, 2)[pair, [TARGET, SOURCE]]
     chi2 = (kinks**2 / (terms[..., 0] + terms[..., 1] * scales).sum(axis=1)).sum(axis=1)
     max_chi2 = max(float(np.quantile(chi2, settings.gate_efficiency)), _NARROWEST_GATE)
-    return GateModel(layers, pairs, variances, max_chi2, response)
+    return GateModel(layers, pairs, variances, min(max_chi2, widest_gate(settings)), response)
+
+
+def widest_gate(settings: GateTraining) -> float:
+    """A kink beyond this is no scattering, but a broken path: a collision, or the hit of a knocked-on electron.
+
+    Two kinks with Student's tails exceed a large chi2 with the probability 12 / chi2^2.
+    """
+    expected = math.sqrt(12 / (1 - settings.gate_efficiency)) if settings.gate_efficiency < 1 else math.inf
+    return _TAIL_ALLOWANCE * max(expected, _NARROWEST_GATE)
 
 
 def _layer_keys(example: Example, context: ExecutionContext) -> Array:

@@ -11,7 +11,6 @@ from gnnpipe.event import GEOMETRY_COLUMNS
 from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.labelled import LabelledSource, find_labelled
 from gnnpipe.stages.layer_graph import LayerGraph
-from gnnpipe.stages.track_stage import TrackStage
 from gnnpipe.stages.training_settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented
@@ -29,9 +28,9 @@ class Sample:
 
 
 def chosen_sources(config: Config, path: Path | str, settings: TrainingRun, reporter: Reporter) -> list[LabelledSource]:
-    sources = find_labelled(path, config.detector, getattr(config, "table", None))
-    if (events := getattr(config, "events", None)) is not None:
-        present, wanted = EventRanges.of(source.number for source in sources), EventRanges.parse(str(events))
+    sources = find_labelled(path, config.detector, config.table)
+    if config.events is not None:
+        present, wanted = EventRanges.of(source.number for source in sources), EventRanges.parse(config.events)
         if not (sources := [source for source in sources if source.number in wanted]):
             raise ConfigError(f"{path} has the events {present}, and none of {wanted}; choose others with --events")
     if len(sources) > settings.max_events:
@@ -58,27 +57,15 @@ def read_sample(
 def _read(
     sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
 ) -> list[Example]:
-    field = settings.field or next((stage.field for stage in config.stages if isinstance(stage, TrackStage)), None)
     order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
     examples = []
     for source, with_shapes in zip(sources, order >= int(settings.drop_shapes * len(sources)), strict=True):
         try:
-            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, field))
+            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context))
             _check_needs(examples[-1], source, config)
         except EventError as error:
             raise EventError(f"{source.name}: {error}. Mend this event or leave it out.") from error
         reporter.advance("reading events", len(examples), len(sources))
-    if any(example.is_pt_estimated for example in examples):
-        reporter.say(
-            f"The truth has no momenta, so pT is estimated from the hits in {field:g} T; train.field sets that."
-        )
-    elif all(np.isnan(example.pt).all() for example in examples) and any(e.true_edges.size for e in examples):
-        for stage in config.stages:
-            if getattr(getattr(stage, "train", None), "min_pt", 0):
-                raise ConfigError(
-                    f"{stage.name or stage.type} has a train.min_pt, but the truth has no momenta; give the field in "
-                    "tesla with --set train.field=2, so that pT can be estimated, or set min_pt to 0"
-                )
     return examples
 
 

@@ -12,6 +12,7 @@ from gnnpipe.models.classifier import ClassifierModel
 from gnnpipe.models.gate import GateModel
 from gnnpipe.models.network import LineGraphNetwork
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.edge_classifier import EdgeClassifier
 
 RATE_SHARE = 0.3  # Of the learning rate. The full one would soon wipe out what the weights know.
 
@@ -20,7 +21,7 @@ def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Sta
     """For each stage, the earlier config's of the same type and name, or else the next of its type that is left."""
     if start_from is None:
         return [None] * len(stages)
-    earlier = [stage for stage in load_config(_config_file(start_from)).stages if stage.files]
+    earlier = [stage for stage in load_config(_config_file(start_from)).stages if _has_own_model(stage)]
     matches: list[Stage | None] = [None] * len(stages)
     for by_name in (True, False):
         for position, stage in enumerate(stages):
@@ -33,6 +34,10 @@ def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Sta
     if not any(matches):
         raise ConfigError(f"{start_from} has no model for any of these stages; choose another to start from")
     return matches
+
+
+def _has_own_model(stage: Stage) -> bool:
+    return bool(stage.files) and not (isinstance(stage, EdgeClassifier) and stage.is_outside)
 
 
 def _config_file(start_from: Path) -> Path:

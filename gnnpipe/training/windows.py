@@ -13,13 +13,15 @@ from gnnpipe.models.windows import WindowsModel, upload_windows
 from gnnpipe.stages.layer_graph import LayerGraph, WindowsTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
-from gnnpipe.training.gate import fit_gate, known_extents, known_layers, layer_pairs
+from gnnpipe.training.gate import fit_gate, known_extents, known_layers, layer_pairs, widest_gate
 from gnnpipe.training.job import Job
 from gnnpipe.training.shapes import shape_limits
 
 _MARGIN = 0.02
 _SLACK = 0.1  # How far one pair's curvature and z0 may reach beyond those of all pairs together.
 _COSTING_EVENTS = 2
+_FENCE = 3.0
+_FEWEST_FOR_FENCES = 10
 _PROMPT_RADIUS = 1.0
 _VERTEX_SIGMAS = 3.5
 
@@ -42,9 +44,17 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
     )
     bounds = np.empty((len(pairs), len(WINDOW_COLUMNS)), np.float32)
     if len(pairs):
-        overall = _ranges(values, settings.coverage)
+        if fit_gate(examples, edges, layers, pairs, settings, context).max_chi2 < widest_gate(settings):
+            overall = typical = _ranges(values, settings.coverage)
+        else:
+            # Many paths are broken, as in a full simulation. Their edges would set every quantile far out.
+            tame = _tame(values, pair_of_edge)
+            left, pair_of_edge, true_counts = np.unique(pair_of_edge[tame], return_inverse=True, return_counts=True)
+            values, pairs, bounds = values[tame], pairs[left], bounds[left]
+            overall = _ranges(values, settings.coverage)
+            typical = overall.clip(*_fences(values))
         for pair in range(len(pairs)):
-            bounds[pair] = _window(values[pair_of_edge == pair], overall, settings.coverage)
+            bounds[pair] = _window(values[pair_of_edge == pair], overall, typical, settings.coverage)
         bounds = _for_any_vertex(bounds, _unseen_vertices(examples, context))
         cost = sum(
             _candidates(example, stage, layers, pairs, bounds, context) for example in examples[:_COSTING_EVENTS]
@@ -110,12 +120,29 @@ def _ranges(values: Array, coverage: float) -> Array:
     return ranges
 
 
-def _window(values: Array, overall: Array, coverage: float) -> Array:
+def _fences(values: Array) -> Array:
+    """[2,5]: Tukey's bounds on what is not an outlier."""
+    low, high = np.quantile(values, [0.25, 0.75], axis=0)
+    return np.stack([low - _FENCE * (high - low), high + _FENCE * (high - low)])
+
+
+def _tame(values: Array, pair_of_edge: Array) -> Array:
+    """Which edges have a curvature and a z0 that are usual among all, or in their own pair: coarse strips blur z0."""
+    tame, (all_low, all_high) = np.empty(len(values), bool), _fences(values)
+    for pair in np.unique(pair_of_edge):
+        own = values[pair_of_edge == pair]
+        low, high = _fences(own) if len(own) >= _FEWEST_FOR_FENCES else (all_low, all_high)
+        within = (own >= np.minimum(low, all_low)) & (own <= np.maximum(high, all_high))
+        tame[pair_of_edge == pair] = within[:, 1:3].all(axis=1)
+    return tame
+
+
+def _window(values: Array, overall: Array, typical: Array, coverage: float) -> Array:
     low, high = _ranges(values, coverage)
     low[3:], high[3:] = values[:, 3:].min(axis=0), values[:, 3:].max(axis=0)
     # A few samples understate their range. Curvature and z0 mean the same in every pair, so borrow from the whole.
     doubt = min(4 / len(values), 1)
-    span = np.maximum(high - low, [0, *np.diff(overall, axis=0)[0, 1:3], *[high[3] * doubt] * 2])
+    span = np.maximum(high - low, [0, *np.diff(typical, axis=0)[0, 1:3], *[high[3] * doubt] * 2])
     low, high = low - (_MARGIN + doubt) * span, high + (_MARGIN + doubt) * span
     slack = _SLACK * (overall[1] - overall[0])
     low[1:3], high[1:3] = np.maximum(low, overall[0] - slack)[1:3], np.minimum(high, overall[1] + slack)[1:3]
