@@ -12,7 +12,7 @@ import click
 @click.option("--track", metavar="ID", type=int, help="A track, by its number in the tracks file.")
 @click.option("--hit", metavar="ID", type=int, help="A hit, by its id in the input.")
 @click.option("--truth", metavar="EVENTS", help="Events with truth. By default, the run's input.")
-@click.option("--replay/--no-replay", default=True, help="Run the event again, in memory, if dumps are missing.")
+@click.option("--replay/--no-replay", default=True, help="Run stages again, in memory, where the dumps do not tell.")
 @click.option("--threads", type=click.IntRange(1), help="Bounds a replay's threads.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 def command(

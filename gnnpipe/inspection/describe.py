@@ -24,13 +24,13 @@ _EVENTS_AT_A_GLANCE = 3
 def describe(target: Target, truth: str | None = None, event: str | None = None) -> Figures:
     """`problems` lists what could not be read; all else is still described. `event` chooses among events or truth."""
     report: Figures = {"kind": target.kind, "path": str(target.path), "problems": []}
-    if target.kind == "input":
-        return report | _describe_input(target.path, event)
     labels = None
     if truth is not None:
         from gnnpipe.inspection.labels import find_truth
 
         labels = find_truth(target.run, truth)
+    if target.kind == "input":
+        return report | _describe_input(target.path, labels, event)
     if target.kind in ("run", "event"):
         return report | _describe_run(target, labels, report["problems"])
     if target.kind == "tracks":
@@ -124,12 +124,12 @@ def _add_truth(report: Figures, dump: Dump, truth: "EventTruth") -> None:
     from gnnpipe.inspection.labels import track_rates
 
     if "edge_index" not in dump:
-        raise ConfigError(f"--truth judges edges, and {report['path']} has no edge_index")
+        raise ConfigError(f"--truth judges edges and tracks, and {dump.path} has no edges")
     with _noting(report["problems"]):
         graph = dump.topology(default_ids=truth.truth.hit_id)
         hit_id = graph.hits["hit_id"]
         truth.require_hits(hit_id)
-        report["truth"] = edge_figures(truth.judge.count(graph))
+        report["truth"] = truth.census() | edge_figures(truth.judge.count(graph))
         if "scores" in report and (scores := dump.scores) is not None:
             report["scores"] = score_histogram(scores, dump.meta.score_kind, *truth.judge.last_labels)
         if graph.track_id is not None:
@@ -145,6 +145,7 @@ def _describe_run(target: Target, labels: "Labels | None", problems: list[str]) 
     if labels is not None and not labels.keys() & set(events):
         raise ConfigError(f"--truth has none of the events of {target.path}")
     rows = funnel(run, labels, events, most_dumped=None if labels else _EVENTS_AT_A_GLANCE, problems=problems)
+    problems[:] = dict.fromkeys(problems)
     records = {number: record for number, record in run.records.items() if target.event in (None, number)}
     counts = [record.tracks for record in records.values() if record.tracks is not None]
     report: Figures = {
@@ -154,6 +155,10 @@ def _describe_run(target: Target, labels: "Labels | None", problems: list[str]) 
         "total_tracks": sum(counts) if counts else None,
         "stages": rows,
     }
+    for folder in run.dump_folders(events[0]).values() if len(events) == 1 else ():
+        for file in sorted(folder.glob("[!.]*.npy")):
+            with _noting(problems):
+                map_array(file)  # Mapping a file checks that it is whole.
     outcomes = []
     for number in events:
         with _noting(problems):
@@ -180,7 +185,7 @@ def _describe_tracks_file(target: Target, labels: "Labels | None", event: str | 
     return report
 
 
-def _describe_input(path: Path, event: str | None) -> Figures:
+def _describe_input(path: Path, labels: "Labels | None", event: str | None) -> Figures:
     """The first event of whatever `gnnpipe run` takes."""
     from gnnpipe.event_ranges import EventRanges
     from gnnpipe.io.inputs import find_inputs
@@ -193,4 +198,9 @@ def _describe_input(path: Path, event: str | None) -> Figures:
     content, problems = chosen[0].read(), list[str]()
     dump = Dump(path, DumpMeta(), content.hits) if isinstance(content, Event) else Dump.of(content)
     report = _describe_dump(dump, problems) | {"event": chosen[0].number, "events": numbers, "problems": problems}
+    if labels is not None:
+        truth = _truth_of(labels, None, chosen[0].number)
+        report["truth"] = truth.census()
+        if "edge_index" in dump:
+            _add_truth(report, dump, truth)
     return report | {"cells": len(content.cells.hit_id) if isinstance(content, Event) and content.cells else None}

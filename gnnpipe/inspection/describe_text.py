@@ -24,11 +24,14 @@ def description_lines(report: Figures) -> Iterator[str]:
         yield from _arrays({report["path"].rpartition("/")[2]: report} if "shape" in report else {})
     yield from _details(report)
     rates = report.get("truth", {})
+    if "particles" in rates:
+        hits = f"{counted(rates['noise_hits'], 'noise hit')}, {counted(rates['unlabelled_hits'], 'unlabelled hit')}"
+        yield ""
+        yield f"Truth: {counted(rates['particles'], 'particle')} with hits, {hits}."
     if "purity" in rates:
         efficiency, hard, purity = (
             percent(rates[key]) or "undefined" for key in ("efficiency", "efficiency_1", "purity")
         )
-        yield ""
         yield (
             f"Edges against truth: efficiency {efficiency} of {counted(rates['true_edges'], 'true edge')} "
             f"({hard} above 1 GeV), purity {purity}."
@@ -130,6 +133,8 @@ def _run(report: Figures) -> Iterator[str]:
     header = ("stage", "type", "cut", "edges", "kept", "tracks", "efficiency", ">1 GeV", "purity", "scores")
     yield from table(header, map(_funnel_row, stages, [None, *stages]), left=(0, 1, 9))
     legend = ["Edges and tracks are medians over events."] if len(events) > 1 else []
+    if 0 < (read := max((stage["dumps"] for stage in stages), default=0)) < len(events):
+        legend.append(f"What needs dumps is of {counted(read, 'event')}; --event chooses one.")
     if any(stage["scores"] for stage in stages):
         legend.append("Scores run from 0 to 1, or as logits from -12 to 12; --stage shows one in full.")
     if not dumped:

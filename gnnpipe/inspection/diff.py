@@ -132,7 +132,8 @@ def _paired_stages(a: RunFolder, b: RunFolder) -> Iterator[tuple[StageInfo, Stag
     if any(stage.position != at for run in (a, b) for at, stage in enumerate(run.stages)):
         yield from ((stage, by_position[stage.position]) for stage in a.stages if stage.position in by_position)
         return
-    matcher = SequenceMatcher(None, *([stage.type for stage in run.stages] for run in (a, b)), autojunk=False)
+    types_a, types_b = ([stage.type for stage in run.stages] for run in (a, b))
+    matcher = SequenceMatcher(None, types_a, types_b, autojunk=False)
     for change, start_a, stop_a, start_b, stop_b in matcher.get_opcodes():
         if change == "equal" or stop_a - start_a == stop_b - start_b:
             yield from zip(a.stages[start_a:stop_a], b.stages[start_b:stop_b], strict=True)

@@ -11,15 +11,10 @@ from gnnpipe.event import Array
 from gnnpipe.inspection.history import History, Pass, State
 from gnnpipe.inspection.hit_facts import HitFacts
 from gnnpipe.inspection.merge_reasons import Merges, best_of, competing, rival_edge
+from gnnpipe.io.output import OutputFolder
 
 Edge = tuple[int, int]
 """Two rows. It is found in a graph in either direction."""
-
-_WINDOW_COLUMNS = ("x", "y", "z", "r", "phi", "volume_id", "layer_id")
-_NOT_BUILT = {
-    "metric_learning": "its hits are not neighbours in the embedding",
-    "module_map": "it is in no triplet that the module map accepts",
-}
 
 
 class EdgeFates:
@@ -33,7 +28,7 @@ class EdgeFates:
         self._merges = {
             at: Merges(each.builder, each.taken, hits) for at, each in enumerate(history.passes) if each.builder
         }
-        self._windows: dict[int, Mapping[Edge, tuple[str, str]]] = {}
+        self._reasons: dict[int, Mapping[Edge, tuple[str, str]]] = {}
         self._true: Sequence[Edge] = ()
 
     def seen(self) -> dict[Edge, float]:
@@ -108,26 +103,25 @@ class EdgeFates:
         stage = state.stage
         if stage.type == "input":
             return {"cause": "input", "reason": "it is not in the input graph"}
-        if stage.type == "layer_graph" and edge in (reasons := self._window_reasons(stage.position)):
-            return dict(zip(("cause", "reason"), reasons[edge], strict=True))
-        unseen = None if stage.type in GRAPH_BUILDERS else self._unseen(state)
-        return unseen or {"cause": "graph", "reason": _NOT_BUILT.get(stage.type, "it is not in this stage's graph")}
+        unexplained = {"cause": "graph", "reason": "it is not in this stage's graph"}
+        if stage.type not in GRAPH_BUILDERS:
+            return self._unseen(state) or unexplained
+        reasons = self._builder_reasons(state)
+        return dict(zip(("cause", "reason"), reasons[edge], strict=True)) if edge in reasons else unexplained
 
-    def _window_reasons(self, position: int) -> Mapping[Edge, tuple[str, str]]:
-        if position not in self._windows:
-            from gnnpipe.inspection.replay import recorded_stage
-            from gnnpipe.inspection.window_reasons import window_reasons
-            from gnnpipe.io.output import OutputFolder
-
-            self._windows[position] = {}
+    def _builder_reasons(self, state: State) -> Mapping[Edge, tuple[str, str]]:
+        position, history = state.stage.position, self._history
+        if position not in self._reasons:
+            self._reasons[position] = {}
             try:
-                if not all(name in self._hits.columns for name in _WINDOW_COLUMNS):
-                    raise GnnpipeError("the hits' positions and layers were not dumped")
-                stage = recorded_stage(OutputFolder(self._history.run.path), position)
-                self._windows[position] = window_reasons(stage, self._hits, self._true)
+                if not history.may_replay:
+                    raise GnnpipeError("--no-replay was given")
+                from gnnpipe.inspection.builder_reasons import builder_reasons
+
+                self._reasons[position] = builder_reasons(OutputFolder(history.run.path), state, self._hits, self._true)
             except GnnpipeError as error:
-                self._history.notes.append(f"Stage {position}'s windows, shapes and gate are not told apart: {error}.")
-        return self._windows[position]
+                history.notes.append(f"Why {state.stage.label} left edges out is not known: {error}.")
+        return self._reasons[position]
 
     def _dropped(self, before: State, state: State, edge: Edge) -> Figures:
         if unseen := self._unseen(state):

@@ -126,7 +126,7 @@ class Explainer:
         if self._truth is None:
             return {"outcome": None, "particles": []}
         owners = Counter(map(self._hits.owner, rows)).most_common()
-        particles = [
+        particles: list[Figures] = [
             {"particle": owner, "shared": shared, "hits": int((self._hits.particle == owner).sum()) if owner else None}
             for owner, shared in owners
         ]

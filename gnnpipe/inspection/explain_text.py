@@ -119,7 +119,8 @@ def _particle_verdict(story: Figures) -> Iterator[str]:
     if loss:
         yield f"LOST{f' at {stage_label(loss_stage)}' if (loss_stage := loss['stage']) else ''}: {loss['reason']}."
     elif story["outcome"] == "found":
-        yield f"FOUND{', exactly' if story['perfect'] else ''}: {_holding(story, story['tracks'])}."
+        exactly = ", exactly" if story["perfect"] and not story["tracks"][0]["other_hits"] else ""
+        yield f"FOUND{exactly}: {_holding(story, story['tracks'])}."
     else:
         yield "WITHIN REACH: the last graph joins more than half of its hits, and no tracks were built from it."
 

@@ -83,8 +83,6 @@ def _add_dumps(
 
 
 def _add_dump(sums: _Sums, dump: Dump, number: int, truth: "EventTruth | None") -> None:
-    for name in dump:
-        dump[name]  # Mapping a file checks that it is whole.
     sums.dumps += 1
     for sizes, size in ((sums.nodes, dump.nodes), (sums.edges, dump.edges)):
         if size is not None:

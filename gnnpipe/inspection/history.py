@@ -48,6 +48,7 @@ class History:
     run: RunFolder
     number: int
     final: Tracks | None
+    may_replay: bool
     states: list[State] = field(default_factory=list)
     replayed: bool = False
     notes: list[str] = field(default_factory=list)
@@ -84,7 +85,7 @@ def read_history(
     run: RunFolder, number: int, replay: bool = True, threads: int | None = None, events: Path | None = None
 ) -> History:
     """`events` is another place to look for the input. What cannot be found out is told in the `notes`."""
-    history, record = History(run, number, run.tracks(number)), run.records.get(number)
+    history, record = History(run, number, run.tracks(number), replay), run.records.get(number)
     first = record.input.first_stage if record and record.input else 0
     given = Path(record.input.path) if record and record.input else None
     dumps = run.dumps(number)
@@ -118,15 +119,16 @@ def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
     usable = {position: dump for position, dump in sorted(dumps.items()) if dump.has_topology}
     if not usable:
         return []
-    hits = read_dump(next(iter(usable.values())).path, topology_suffices=True).hits
+    first = read_dump(next(iter(usable.values())).path, topology_suffices=True)
     states = []
     for position, dump in usable.items():
         graph, scores = dump.topology(), dump.scores
-        if not np.array_equal(graph.hits["hit_id"], hits["hit_id"]):
+        if not np.array_equal(graph.hits["hit_id"], first.hits["hit_id"]):
             raise EventError(f"{dump.path} has other hits than the dumps before it; run again with --overwrite")
         scores = None if scores is None else scores.reshape(-1, 1)
         stage = run.stage_at(position, dump.meta.stage_type) if position >= 0 else StageInfo(position, "input")
-        states.append(State(stage, replace(graph, hits=hits, scores=scores, score_kind=dump.meta.score_kind)))
+        graph = replace(graph, hits=first.hits, feature_names=first.feature_names)
+        states.append(State(stage, replace(graph, scores=scores, score_kind=dump.meta.score_kind)))
     return states
 
 

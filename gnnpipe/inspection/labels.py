@@ -18,7 +18,7 @@ from gnnpipe.event import Array
 from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
 from gnnpipe.io.labelled import LabelledSource, find_labelled
 from gnnpipe.tracks import Tracks
-from gnnpipe.truth import UNLABELLED
+from gnnpipe.truth import NOISE, UNLABELLED
 
 Labels = dict[int, LabelledSource]
 TrackOutcomes = tuple[Outcomes, Outcomes | None]
@@ -70,6 +70,11 @@ class EventTruth:
     @cached_property
     def judge(self) -> EdgeJudge:
         return EdgeJudge(self.event, self.truth, Selection())
+
+    def census(self) -> Figures:
+        labels = self.truth.particle_id
+        hits = {"noise_hits": int((labels == NOISE).sum()), "unlabelled_hits": int((labels == UNLABELLED).sum())}
+        return {"particles": len(np.unique(labels[labels > NOISE])), **hits}
 
     def require_hits(self, hit_id: Array) -> None:
         """Some unknown hits are fair, as truth may cover a part of the detector."""

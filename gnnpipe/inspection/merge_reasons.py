@@ -103,7 +103,7 @@ class Merges:
         scores, (a, b) = state.graph.scores[:, 0], state.graph.edge_index[:, edge]
         better = (scores > scores[edge]) | ((scores == scores[edge]) & (np.arange(len(scores)) < edge))
         clusters = self._best_first(better)
-        members = (np.flatnonzero(clusters == clusters[end]) for end in (a, b))
+        members = (np.flatnonzero(clusters == clusters[end]).tolist() for end in (a, b))
         pairs = [pair for pair in product(*members) if hits.layer(pair[0]) == hits.layer(pair[1])]
         if clusters[a] == clusters[b] or not pairs:
             return None

@@ -3,6 +3,7 @@
 import hashlib
 from dataclasses import replace
 from pathlib import Path
+from typing import TypeVar
 
 from gnnpipe.config.paths import absolute
 from gnnpipe.config.validate import validate
@@ -14,13 +15,16 @@ from gnnpipe.io.output import OutputFolder
 from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.snapshot import Snapshot
+from gnnpipe.stages.base import Stage
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.tensor import ExecutionContext
+
+Recorded = TypeVar("Recorded", bound=Stage)
 
 
 def graph_parts(run: Path, position: int, dump: Snapshot) -> dict[str, Array]:
     """The edges after the windows, and after each further cut that the run had on. Raises GnnpipeError."""
-    stage = recorded_stage(OutputFolder(run), position)
+    stage = recorded_stage(OutputFolder(run), position, LayerGraph, "windows")
     is_on = {"shapes": stage.shapes and all(name in dump.hits for name in SHAPE_COLUMNS), "gate": stage.gate}
     switches = [name for name in is_on if is_on[name]]
     parts = ["windows", *switches]
@@ -31,23 +35,26 @@ def graph_parts(run: Path, position: int, dump: Snapshot) -> dict[str, Array]:
     return edges | {parts[-1]: dump.edge_index}
 
 
-def recorded_stage(run: OutputFolder, position: int) -> LayerGraph:
-    """Only this stage is read: the others may name code, which scoring a folder must not import."""
+def recorded_stage(run: OutputFolder, position: int, kind: type[Recorded], file: str) -> Recorded:
+    """Only this stage is read: the others may name code, which scoring a folder must not import.
+
+    `file` is the key of its model, which must be the one that the run had.
+    """
     identity = run.identity()
     try:
         if identity is None:
             raise ConfigError(f"{run.identity_path} is missing or damaged")
         recorded = identity.stages[position]
-        windows = parse_yaml(run.config_path.read_bytes())["stages"][position]["windows"]
-        path = absolute(Path(windows), run.path.absolute())
-        if recorded["windows"] != f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}":
+        model = parse_yaml(run.config_path.read_bytes())["stages"][position][file]
+        path = absolute(Path(model), run.path.absolute())
+        if recorded[file] != f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}":
             raise ConfigError(f"{path} has changed since the run")
     except OSError as error:
         raise ConfigError(f"{error.filename} cannot be read ({error.strerror})") from error
     except (LookupError, TypeError) as error:
         raise ConfigError(f"{run.config_path} does not describe this stage") from error
-    settings = {key: value for key, value in recorded.items() if key != "type"}
-    return validate(LayerGraph, settings | {"windows": str(path)}, ("stages", position))
+    settings = {key: value for key, value in recorded.items() if key not in ("type", "companion_files")}
+    return validate(kind, settings | {file: str(path)}, ("stages", position))
 
 
 def _edges(stage: LayerGraph, dump: Snapshot) -> Array:

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from functools import reduce
 from pathlib import Path
 
 from gnnpipe.config import Config, load_config
@@ -136,10 +135,10 @@ class Scan:
         return figures | (track_rates(point.outcomes) if point.outcomes else {})
 
     def _value(self, config: Config) -> object:
-        settings = config.stages[self._stage.position].model_dump(mode="json", by_alias=True)
-        return reduce(
-            lambda block, key: block.get(key) if isinstance(block, dict) else block, self._key.split("."), settings
-        )
+        value: object = config.stages[self._stage.position].model_dump(mode="json", by_alias=True)
+        for key in self._key.split("."):
+            value = value.get(key) if isinstance(value, dict) else value
+        return value
 
 
 def scan_lines(report: Figures) -> Iterator[str]:

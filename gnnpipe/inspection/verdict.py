@@ -7,6 +7,8 @@ import numpy as np
 
 from gnnpipe.evaluation.budget import EventBudget
 from gnnpipe.evaluation.criteria import Matching
+from gnnpipe.evaluation.figures import HARD_PT
+from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.steps import Step
 from gnnpipe.event import Array
@@ -17,6 +19,7 @@ from gnnpipe.inspection.merge_reasons import best_of, rival_edge
 from gnnpipe.inspection.text import counted
 from gnnpipe.io.arrays import rows_of
 from gnnpipe.tracks import Tracks
+from gnnpipe.truth import UNLABELLED
 
 _MATCHING = Matching()
 
@@ -40,11 +43,16 @@ def tracks_holding(track_id: Array, rows: Array, hits: HitFacts) -> list[Figures
 
 def holding_text(holders: list[Figures], hits: int) -> str:
     parts = [
-        f"track {each['track']} has {each['shared']} of its {counted(hits, 'hit')}"
-        + (f" and {counted(len(each['other_hits']), 'other')}" if each["other_hits"] else "")
+        f"track {each['track']} has {each['shared']} of its {counted(hits, 'hit')}" + _others(each["other_hits"])
         for each in holders
     ]
     return "; ".join(parts) or "none of its hits is on a track"
+
+
+def _others(hits: list[Figures]) -> str:
+    unlabelled = sum(hit["particle"] is None for hit in hits)
+    remark = f" ({unlabelled} unlabelled)" if unlabelled else ""
+    return f" and {counted(len(hits), 'other')}{remark}" if hits else ""
 
 
 class Verdict:
@@ -55,11 +63,19 @@ class Verdict:
     ) -> None:
         self._history, self._hits, self._edges = history, hits, edges
         self._rows = np.flatnonzero(hits.particle == particle)
-        self._budget = EventBudget(truth.event, truth.truth, _MATCHING)
+        event, labels = truth.event, truth.truth
+        unlabelled = labels.particle_id == UNLABELLED
+        is_hard = (labels.particles.pt[labels.particles.particle_id == particle] > HARD_PT).any()
+        if unlabelled.any() and not is_hard:
+            history.notes.append(
+                "Some hits are unlabelled and may be this particle's, so they are not held against it."
+            )
+            event, labels = only_hits(event, labels, ~unlabelled)
+        self._budget = EventBudget(event, labels, _MATCHING)
         for step in history.steps:
             self._budget.add(step)
         self.particles = self._budget.judge.particles
-        self.row = int(self.particles.of_hit[np.argmax(truth.truth.particle_id == particle)])
+        self.row = int(self.particles.of_hit[np.argmax(labels.particle_id == particle)])
 
     def figures(self) -> Figures:
         """`setbacks` are the stages that put it out of reach. A later pass may make up for one."""
@@ -116,7 +132,9 @@ class Verdict:
         if loss["cause"] == "rejected":
             settings = self._history.run.stage_at(step.stage).settings if step.stage is not None else {}
             limits = " or ".join(f"{key} = {settings[key]}" for key in ("min_hits", "min_quality") if key in settings)
-            yield "its track was rejected" + (f", falling short of {limits}" if limits else "")
+            yield "its track was rejected, or lost its hits" + (
+                f" (one goes if it is below {limits})" if limits else ""
+            )
         yield holding_text(holders, len(rows))
         foreign = next((each for each in holders if 2 * each["shared"] <= each["hits"]), None)
         if foreign is None or step.stage is None:

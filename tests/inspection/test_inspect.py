@@ -92,7 +92,8 @@ def test_dumps_moved_out_of_their_run(runs, tmp_path):
 
 
 def test_input_events_and_tracks_files(runs):
-    assert report("inspect", runs / "events")["nodes"] == 17
+    found = report("inspect", runs / "events", "--truth", runs / "events")
+    assert (found["nodes"], found["truth"]["particles"], found["truth"]["noise_hits"]) == (17, 4, 1)
     assert report("inspect", runs / "plain/event000000007-tracks.csv")["tracks"]["tracks"] == 2
 
 

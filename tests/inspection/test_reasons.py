@@ -1,0 +1,92 @@
+"""What `explain` says of the stages other than cuts and `best_first`, and of dumps and truth that are incomplete."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from gnnpipe.io.trackml import write_event
+from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
+from gnnpipe.models.module_map import ModuleMapModel
+from gnnpipe.models.standard_network import Design
+from gnnpipe.truth import UNLABELLED
+from tests.inspection.small_run import BIG, STAGES, gnnpipe, report, small_event
+
+
+def run(folder, config, events, *options):
+    (folder / "config.yaml").write_text(config)
+    gnnpipe("run", folder / "config.yaml", "--input", events, "--output", folder / "out", "--device", "cpu", *options)
+    return folder / "out"
+
+
+def fates(out, truth, particle, *options):
+    edges = report("explain", out, "--particle", particle, "--truth", truth, *options)["edges"]
+    return [edge["fates"][0] for edge in edges]
+
+
+def test_a_module_map_says_what_it_lacks(tmp_path):
+    event, truth = small_event()
+    modules = np.int32([0, 0, 0, 0, 1, 0, 0, 9, *[0] * 9])
+    write_event(tmp_path / "events", replace(event, hits={**event.hits, "module_id": modules}))
+    write_truth(tmp_path / "events", 7, truth)
+    bounds = np.tile(np.float32([-1000, 1000]), (3, 4, 1))
+    bounds[1, 0] = 50, 60
+    ModuleMapModel(
+        layers=(1 << 32) + np.arange(1, 5),
+        extents=np.tile([0.0, 1000, -1000, 1000], (4, 1)),
+        modules=np.array([0, 1, 1 << 32, 2 << 32, 3 << 32]),
+        doublets=np.int32([[0, 2], [2, 3], [3, 4]]),
+        doublet_bounds=bounds,
+        triplets=np.zeros((0, 2), np.int32),
+        triplet_bounds=np.zeros((0, 2, 2), np.float32),
+    ).save(tmp_path / "map.npz")
+    out = run(tmp_path, "stages: [{type: module_map, model: map.npz}]", tmp_path / "events")
+    found = fates(out, tmp_path / "events", 2)
+    assert [fate["cause"] for fate in found] == ["link", "windows", "module"]
+    assert "outside the link's cut, 50 to 60" in found[1]["reason"]
+    assert fates(out, tmp_path / "events", 1)[0]["cause"] == "triplet"
+
+
+@pytest.mark.parametrize(
+    ("settings", "cause"), [("radius: 1e-9", "radius"), ("radius: 1e9, neighbours: 1", "neighbours")]
+)
+def test_an_embedding_gives_the_distance(runs, tmp_path, settings, cause):
+    design = Design(features=DEFAULT_FEATURES, scales=None, width=8, depth=1, outputs=4, extent=(30, 400, 500))
+    Embedding.seeded(design, 0).save(tmp_path / "net.safetensors")
+    out = run(tmp_path, f"stages: [{{type: metric_learning, model: net.safetensors, {settings}}}]", runs / "events")
+    lost = [fate for particle in (1, 2, 3) for fate in fates(out, runs / "events", particle) if fate["lost"]]
+    assert {fate["cause"] for fate in lost} == {cause}
+
+
+def test_a_junction_names_its_winner_and_a_first_limit_the_edges_place(runs, tmp_path):
+    stages = "stages: [{type: junction_removal}, {type: edge_limit, max_edges: 10}]"
+    found = fates(run(tmp_path, stages, runs / "graph", "--dump"), runs / "events", 4)
+    assert [fate["cause"] for fate in found] == ["kept", "limit", "junction"]
+    assert "the first 10 edges, and this is number 11 of 12" in found[1]["reason"]
+    assert found[2]["rival"]["hits"] == [BIG + 14, BIG + 16]
+
+
+def test_a_gap_in_the_dumps_is_not_blamed_on_the_next_stage(runs, tmp_path):
+    out = run(tmp_path, STAGES, runs / "graph", "--dump-stages", "limit")
+    assert fates(out, runs / "events", 2, "--no-replay")[1]["cause"] == "not dumped"
+    assert fates(out, runs / "events", 2)[1]["cause"] == "cut"
+
+
+def test_unlabelled_hits_may_be_a_soft_particles_own(runs, tmp_path):
+    event, truth = small_event()
+    labels = np.where(np.isin(np.arange(17), [3, 16]), UNLABELLED, truth.particle_id)
+    write_event(tmp_path, event)
+    soft = replace(truth.particles, momentum=truth.particles.momentum / 10)
+    write_truth(tmp_path, 7, replace(truth, particle_id=labels, particles=soft))
+    found = report("explain", runs / "dumped", "--particle", 1, "--truth", tmp_path)
+    assert (found["outcome"], found["perfect"]) == ("found", True)
+    assert report("inspect", runs / "dumped", "--truth", tmp_path)["truth"]["partly_labelled"]
+
+
+def test_a_run_that_cuts_every_edge(runs, tmp_path):
+    out = run(tmp_path, STAGES.replace("cut: 0.5", "cut: 1"), runs / "graph", "--dump")
+    assert [fate["cause"] for fate in fates(out, runs / "events", 1)] == ["cut"] * 3
+    assert report("inspect", out, "--stage", 3, "--truth", runs / "events")["truth"]["purity"] is None
+    assert report("inspect", out, "--truth", runs / "events")["truth"]["fake"] is None
+    assert report("diff", out, runs / "dumped", status=1)["events"][0]["final"]["tracks"]["only_b"] == 2
