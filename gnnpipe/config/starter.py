@@ -78,6 +78,7 @@ def _comment(text: str) -> list[str]:
 def _setting(name: str, value: Any) -> str:
     """On one line. The text is composed again from the config's own dumper, which knows what needs quotes."""
     node = yaml.compose(format_yaml({name: value}), yaml.BaseLoader)
+    assert node is not None
     return f"{name}: {_inline(node.value[0][1])}"
 
 

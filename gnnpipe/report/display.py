@@ -18,8 +18,9 @@ from gnnpipe.io.inputs import find_inputs
 from gnnpipe.report.layers import Layer, LayerMaker
 from gnnpipe.truth import Truth
 
-THEME = {"background": "#0d1420", "hits": "#55637a", "text": "#b7c2d0", "frame": "#34445c", "crowd": 1800}
-"""A layer with more segments in view than `crowd` is drawn ever fainter."""
+THEME = {"background": "#0d1420", "hits": "#55637a", "text": "#b7c2d0", "frame": "#34445c"}
+CROWD = 1800
+"""A layer with more segments than this in view is drawn ever fainter."""
 
 PT_CHOICES = (0, 0.25, 0.5, 1, 2, 5)
 _TRACKS_THAT_CAN_BE_TOLD_APART = 2000
@@ -37,6 +38,7 @@ class Display:
     truth: Truth | None
     particles: SeenParticles | None
     frames: list[Frame]
+    notes: list[str]
 
     @property
     def extent(self) -> tuple[float, float, float]:
@@ -66,22 +68,32 @@ def stage_title(stage: StageInfo) -> str:
 def make_display(
     run: RunFolder, number: int, labelled: tuple[Event, Truth] | None, max_edges: int, field: float | None
 ) -> Display:
-    """Raises GnnpipeError if the hits' positions, the dumps or the tracks cannot be read."""
+    """Raises GnnpipeError if the hits' positions or the tracks cannot be read."""
     event, truth = labelled or (_read_event(run, number), None)
     maker = LayerMaker(event, truth, max_edges, field)
-    return Display(event, truth, maker.particles, [Frame("hits", []), *_frames(run, event, maker)])
-
-
-def _frames(run: RunFolder, event: Event, maker: LayerMaker) -> Iterator[Frame]:
-    dumps, tracks = run.dumps(event.number), run.tracks(event.number)
     last = run.stages[-1].position if run.stages else None
+    frames, notes = {}, []
+    try:
+        for position, frame in _dump_frames(run, event, maker, last):
+            frames[position] = frame
+    except EventError as error:
+        notes.append(f"The event display leaves out the stages from a damaged dump on: {error}")
+    shown = [Frame("hits", []), *frames.values()]
+    ends_in_tracks = last in frames and any(layer.starts is not None for layer in shown[-1].layers)
+    if not ends_in_tracks and (tracks := run.tracks(number)) is not None:
+        shown.append(Frame("result", maker.track_layers(tracks, is_final=True)))
+    return Display(event, truth, maker.particles, shown, notes)
+
+
+def _dump_frames(run: RunFolder, event: Event, maker: LayerMaker, last: int | None) -> Iterator[tuple[int, Frame]]:
+    dumps = run.dumps(event.number)
     true_before = None
     for step in StepReader(run.path, None).steps(event.number, None):
         assert step.stage is not None
         title = stage_title(run.stage_at(step.stage, step.type))
         if step.edges is None:
-            yield Frame(title, maker.track_layers(step.tracks, is_final=step.stage == last))
-            true_before, tracks = None, None if step.stage == last else tracks
+            yield step.stage, Frame(title, maker.track_layers(step.tracks, is_final=step.stage == last))
+            true_before = None
             continue
         edges = rows_of(step.hit_id, event.hits["hit_id"])[step.edges]
         # Truth may cover only a part of the detector.
@@ -93,9 +105,7 @@ def _frames(run: RunFolder, event: Event, maker: LayerMaker) -> Iterator[Frame]:
             dropped = true_before[:, ~np.isin(maker.edge_keys(true_before), maker.edge_keys(true))]
             layers += [maker.edge_layer("dropped", "true edges just dropped", dropped)] if dropped.size else []
         true_before = true
-        yield Frame(title, layers)
-    if tracks is not None:
-        yield Frame("result", maker.track_layers(tracks, is_final=True))
+        yield step.stage, Frame(title, layers)
 
 
 def _liked(dump: Dump) -> Array | None:
@@ -105,9 +115,11 @@ def _liked(dump: Dump) -> Array | None:
 
 
 def _read_event(run: RunFolder, number: int) -> Event:
-    for dump in run.dumps(number).values():
-        if (hit_id := dump.hit_id) is not None and (positions := _positions(dump)):
-            return Event(number, {"hit_id": hit_id, **positions})
+    for folder in run.dump_folders(number).values():
+        with suppress(EventError):
+            dump = Dump.open(folder)
+            if (hit_id := dump.hit_id) is not None and (positions := _positions(dump)):
+                return Event(number, {"hit_id": hit_id, **positions})
     cause = "its input is gone"
     with suppress(GnnpipeError):
         path = run.setting_path("input")

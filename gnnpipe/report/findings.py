@@ -15,6 +15,7 @@ from gnnpipe.event_ranges import EventRanges
 from gnnpipe.inspection.funnel import funnel
 from gnnpipe.inspection.labels import Labels, find_truth
 from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
+from gnnpipe.io.labelled import LabelledSource
 from gnnpipe.report.display import Display, make_display
 
 MOST_EVENTS = 100
@@ -70,6 +71,7 @@ def gather(path: Path, request: Request) -> Findings:
                 counts = f"{record.hits:,} hits in the run, but {len(labelled[0]):,} in {truth[shown].path}"
                 findings.notes.append(f"{event_name(shown)} has {counts}; is that its truth?")
             findings.display = make_display(run, shown, labelled, request.max_edges, _field_in_tesla(findings))
+            findings.notes += findings.display.notes
         except GnnpipeError as error:
             findings.notes.append(f"There is no event display: {error}")
     findings.notes = list(dict.fromkeys(findings.notes))
@@ -95,8 +97,7 @@ def _evaluate(findings: Findings, request: Request) -> Labels:
             raise ConfigError(f"--truth {request.truth} has the events {given}, but the run has {wanted}")
         return {}
     try:
-        options = Options(replay=request.replay)
-        findings.evaluation = evaluate([truth[number] for number in numbers], run.path, options)
+        findings.evaluation = _scored([truth[number] for number in numbers], run, request.replay)
     except GnnpipeError as error:
         if request.truth is not None:
             raise
@@ -107,6 +108,15 @@ def _evaluate(findings: Findings, request: Request) -> Labels:
     if lacking := set(findings.events) - set(numbers):
         findings.notes.append(f"There is no truth for the events {EventRanges.of(lacking)}.")
     return {number: source for number, source in truth.items() if event_name(number) not in failed}
+
+
+def _scored(sources: list[LabelledSource], run: RunFolder, replay: Replay | None) -> Figures:
+    try:
+        return evaluate(sources, run.path, Options(replay=replay))
+    except EventError:  # If only dumps are damaged, the tracks can still be scored.
+        if not any(run.tracks_path(source.number) for source in sources):
+            raise
+        return evaluate(sources, run.path, Options(dumps=False))
 
 
 def _track_columns(findings: Findings) -> dict[str, Array]:

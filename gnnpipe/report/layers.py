@@ -73,7 +73,8 @@ class LayerMaker:
         if self.particles is None:
             return np.zeros(edges.shape[1], bool)
         source, target = self.particles.of_hit[edges]
-        return np.logical_and(source == target, source >= 0) & np.not_equal(*edges)
+        true: NDArray[np.bool_] = (source == target) & (source >= 0) & (edges[0] != edges[1])
+        return true
 
     def edge_layers(self, edges: Array, liked: Array | None) -> list[Layer]:
         """`liked` says which edges score at least 0.5."""
@@ -83,7 +84,7 @@ class LayerMaker:
                 return [self.edge_layer("found", "edges", edges)]
             groups = [("faint", "edges" + low, ~liked), ("found", "edges" + high, liked)]
         else:
-            true, unjudged = self.are_true(edges), self._unlabelled[edges].any(axis=0)
+            true, unjudged = self.are_true(edges), self._unlabelled[edges[0]] | self._unlabelled[edges[1]]
             false = ~true & ~unjudged
             groups = [("unjudged", "edges at unlabelled hits", unjudged)] if unjudged.any() else []
             if liked is None:

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import POSITION_COLUMNS, event_name
-from gnnpipe.report.display import PT_CHOICES, THEME, Display
+from gnnpipe.report.display import CROWD, PT_CHOICES, THEME, Display
 from gnnpipe.report.layers import STYLES
 from gnnpipe.truth import NOISE
 
@@ -50,5 +50,5 @@ def _contents(display: Display) -> dict[str, Any]:
         "pt_choices": PT_CHOICES if display.knows_pt else PT_CHOICES[:1],
         "min_pt": display.min_pt,
         "styles": STYLES,
-        "theme": THEME,
+        "theme": {**THEME, "crowd": CROWD},
     }

@@ -30,6 +30,7 @@ _HEADLINES = {
     "fake": ("fake tracks", ".2%"),
     "score": ("TrackML score", ".4f"),
 }
+_MISFIT_NOTES = ("unknown_layer_hits", "unknown_module_hits", "misplaced_hits")
 _MOST_NOTES = 10
 
 
@@ -85,7 +86,7 @@ def _overview(findings: Findings) -> Iterator[Element]:
 def _misfit_hits(findings: Findings) -> int:
     """Every pass counts the same hits again."""
     notes = (stage.get("notes", {}) for stage in findings.run.summary.get("stages", []))
-    return max((each.get("unknown_layer_hits", 0) + each.get("misplaced_hits", 0) for each in notes), default=0)
+    return max((sum(each.get(key, 0) for key in _MISFIT_NOTES) for each in notes), default=0)
 
 
 def _tiles(findings: Findings) -> Iterator[tuple[str, str]]:

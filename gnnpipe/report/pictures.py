@@ -3,6 +3,7 @@
 import io
 from collections.abc import Iterable, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 from matplotlib import rc_context
@@ -16,12 +17,12 @@ from PIL import Image
 from gnnpipe.event import POSITION_COLUMNS, Array
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.report.charts import GRID, INK, Axis, Bars, Chart, Plot, outline, shortened, tick_text
-from gnnpipe.report.display import THEME, Display
+from gnnpipe.report.display import CROWD, THEME, Display
 from gnnpipe.report.layers import STYLES, Layer
 
 _DOTS_AN_INCH = 130
 # A "$" in a stage's name is no formula. Type 42 fonts are the ones that journals accept.
-_PLAIN = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "axes.axisbelow": True}
+_PLAIN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "axes.axisbelow": True}
 
 
 def write_pictures(
@@ -87,7 +88,7 @@ def _draw_plot(axes: Axes, chart: Plot) -> None:
             continue
         for point in series.points:
             least, most = np.clip(point.interval or (point.value,) * 2, chart.up.low, chart.up.high)
-            marks = {"color": series.colour, "linewidth": 1.1, "clip_on": False}
+            marks: dict[str, Any] = {"color": series.colour, "linewidth": 1.1, "clip_on": False}
             axes.plot([point.left, point.right], [point.value] * 2, [point.middle] * 2, [least, most], **marks)
             axes.plot(point.middle, point.value, "o", markersize=4.5, mfc="white" if index else None, **marks)
     if chart.cut is not None:
@@ -108,7 +109,7 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
 
 def draw_event(display: Display) -> Figure:
     """The last stage, as the page opens with it."""
-    background, text, frame, dots = (str(THEME[key]) for key in ("background", "text", "frame", "hits"))
+    background, text, frame, dots = (THEME[key] for key in ("background", "text", "frame", "hits"))
     figure = Figure(figsize=(11, 4.6), layout="constrained", facecolor=background)
     across, along = figure.subplots(1, 2, width_ratios=(2, 3))
     x, y, z = (display.event.hits[name] for name in POSITION_COLUMNS)
@@ -120,8 +121,8 @@ def draw_event(display: Display) -> Figure:
         axes.plot(*points.T, ".", color=dots, markersize=1.8, markeredgewidth=0, rasterized=True, zorder=1)
         for layer in layers:
             style, lines = STYLES[layer.role], [points[line] for line in _lines(layer, display.min_pt)]
-            crowding = float(THEME["crowd"]) / max(sum(len(line) - 1 for line in lines), 1)
-            looks = {"linewidths": 0.55 * style.width, "linestyles": "--" if style.dashed else "-"}
+            crowding = CROWD / max(sum(len(line) - 1 for line in lines), 1)
+            looks: dict[str, Any] = {"linewidths": 0.55 * style.width, "linestyles": "--" if style.dashed else "-"}
             alpha = style.opacity * min(1, crowding**0.5)
             axes.add_collection(LineCollection(lines, colors=style.colour, alpha=alpha, **looks))
         axes.set_facecolor(background)

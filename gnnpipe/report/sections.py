@@ -138,7 +138,7 @@ def budget_section(findings: Findings) -> Iterator[Element]:
         meanings = [f"{cause.capitalize()}: {meaning}." for cause, meaning in _CAUSES.items() if cause in causes]
         yield _caption(" ".join([BUDGET_LEGEND, *meanings, *findings.evaluation["budget"]["notes"]]))
     elif findings.evaluation and findings.has_dumps:
-        yield _caption("The dumps hold no edges of targets.")
+        yield _caption("The loss budget needs targets, and whole dumps of the edges, hit ids and tracks.")
 
 
 def tracks_section(findings: Findings) -> Iterator[Element]:

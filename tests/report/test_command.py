@@ -6,6 +6,7 @@ import shutil
 import pytest
 from PIL import Image
 
+from gnnpipe import note
 from gnnpipe.report.findings import Request, gather
 from gnnpipe.report.pictures import draw_chart, draw_event
 from gnnpipe.report.sections import all_charts
@@ -86,6 +87,30 @@ def test_failed_events_and_damaged_files_are_told_and_the_rest_is_shown(paper):
     assert "scores.npy" in paper.report().stderr
     assert figures(paper.page()) >= WITHOUT_TRUTH | RATES
     assert ("Failed events: 1." in paper.page(), "<i>" in paper.page()) == (True, False)
+
+
+def test_a_damaged_dump_costs_neither_the_efficiency_nor_the_other_stages(paper):
+    paper.run("--dump", "--events", "1")
+    (paper.out / "dump/event000000001/02-sigmoid/edge_index.npy").write_bytes(b"")
+    findings = gather(paper.out, Request(max_edges=1))
+    assert [frame.title[:2] for frame in findings.display.frames] == ["hi", "0 ", "1 ", "re"]
+    assert findings.evaluation["eff_0"] == pytest.approx(2 / 3)
+    assert findings.notes
+    assert all("edge_index.npy" in note for note in findings.notes)
+
+
+@pytest.mark.parametrize("choice", [["--dump-arrays", "scores"], ["--dump-stages", "sigmoid", "--dump-events", "2"]])
+def test_dumps_of_chosen_arrays_or_stages_give_the_scores(paper, choice):
+    paper.run(*choice)
+    assert "Warning" not in paper.report().stderr
+    assert figures(paper.page()) >= RATES | {"scores-02"}
+
+
+def test_hits_that_do_not_fit_the_models_are_told_first(paper, monkeypatch):
+    paper.with_hook(monkeypatch, lambda *_: note("unknown_layer_hits", 4, "on other layers"))
+    paper.run()
+    paper.report()
+    assert "12 hits are not where the models expect them" in paper.page().partition("<nav>")[0]
 
 
 def test_a_run_that_cut_every_edge(paper):

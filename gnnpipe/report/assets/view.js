@@ -51,7 +51,7 @@ class View {
   // `at` stays where it is; it is in pixels from the plot area's centre.
   zoomBy(factor, at = [0, 0]) {
     const { su, sv } = this.mapping();
-    const zoom = Math.min(Math.max(this.zoom * factor, 0.5), MOST_ZOOM);
+    const zoom = Math.min(Math.max(this.zoom * factor, 1), MOST_ZOOM);
     const shift = 1 - this.zoom / zoom;
     this.centre = [this.centre[0] + (shift * at[0]) / su, this.centre[1] - (shift * at[1]) / sv];
     this.zoom = zoom;
@@ -67,6 +67,7 @@ class View {
     };
     let drag = null;
     canvas.addEventListener("wheel", (wheel) => {
+      if (this.zoom === 1 && wheel.deltaY > 0) return; // Or scrolling down the page would get stuck here.
       wheel.preventDefault();
       zoomAt(wheel, Math.exp(-Math.max(-1, Math.min(1, wheel.deltaY * (wheel.deltaMode ? 0.08 : 0.0025)))));
     });
