@@ -175,7 +175,7 @@ def _describe_run(target: Target, labels: "Labels | None", problems: list[str]) 
 
 def _describe_tracks_file(target: Target, labels: "Labels | None", event: str | None) -> Figures:
     from gnnpipe.inspection.labels import track_rates
-    from gnnpipe.io.inputs import number_in_name
+    from gnnpipe.io.parts import number_in_name
     from gnnpipe.io.tracks_csv import read_tracks
 
     tracks, number = read_tracks(target.path), number_in_name(target.path.name, -1)

@@ -136,6 +136,8 @@ def _sizes(part: Figures) -> str:
 def _values(values: Figures) -> str:
     if "only_in" in values:
         return f"only in {values['only_in']}."
+    if "only_a" in values:
+        return f"edges: {_sizes(values)}"
     for key in ("kinds", "shapes", "dtypes"):
         if key in values and values[key][0] != values[key][1]:
             return f"{values[key][0]} in A, {values[key][1]} in B."

@@ -8,10 +8,11 @@ import numpy as np
 
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
+from gnnpipe.inspection.array_facts import array_role
 from gnnpipe.inspection.dump_view import Dump
 from gnnpipe.inspection.edge_diff import Edges, Pairing, compare_tracks, pair_edges
 from gnnpipe.io.arrays import require_shape, rows_of
-from gnnpipe.io.dump import as_vector
+from gnnpipe.io.dump import DumpMeta, as_vector
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, parameter_table
 
 _BY_EDGE = ("scores", "edge_features")
@@ -103,6 +104,9 @@ class DumpPair:
             elif name == "track_id":
                 tracks = track_differences(self._tracks(a), self._tracks(b), self._within)
                 parts["tracks"], parts["arrays"] = tracks["tracks"], parts["arrays"] | tracks.get("arrays", {})
+            elif array_role(name, a[name]) == array_role(name, b[name]) == "edge_index":
+                first, second = (Dump(each.path, DumpMeta(), {"edge_index": each[name]}) for each in (a, b))
+                parts["arrays"][name] = DumpPair(first, second, self._within)._edge_differences()
             elif name != "track_parameters" or only is not None or "track_id" not in names:
                 parts["arrays"][name] = compare_values(*self._aligned(name), self._within)
         if only is not None and "edges" not in parts and set(only) & set(_BY_EDGE) and self._edges:

@@ -126,3 +126,10 @@ def test_a_missing_array_or_another_kind_of_score_is_a_difference(runs, tmp_path
 )
 def test_bad_usage_is_not_a_difference(runs, other, options, cause):
     assert cause in gnnpipe("diff", runs / "plain", runs / other, *options, status=2).stderr
+
+
+def test_edges_of_any_name_in_two_folders(save):
+    a, b = save("a/after_filter", [[0, 1, 2], [1, 2, 3]]), save("b/after_filter", [[2, 0, 1], [3, 1, 2]])
+    assert report("diff", a.parent, b.parent)["same"]
+    save("b/after_filter", [[2, 0], [3, 1]])
+    assert report("diff", a.parent, b.parent, status=1)["arrays"]["after_filter"]["only_a"] == 1
