@@ -37,7 +37,8 @@ class Particles:
 class Truth:
     """One row a hit, in the order of the event's rows.
 
-    `particle_id` is NOISE, UNLABELLED or a particle's id, which `particles` need not list.
+    `particle_id` is NOISE, UNLABELLED or a particle's id, which `particles` need not list. `id_shift` was added to
+    the input's particle ids, where 0 is a real particle there.
     """
 
     hit_id: NDArray[np.int64]
@@ -45,3 +46,4 @@ class Truth:
     particles: Particles
     weight: NDArray[np.float64] | None = None
     true_z: NDArray[np.float64] | None = None
+    id_shift: int = 0

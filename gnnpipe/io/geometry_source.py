@@ -42,13 +42,12 @@ class GeometrySource:
     def __getstate__(self) -> dict[str, object]:
         return {**vars(self), "_near": {}}
 
-    def file_for(self, hits_path: Path) -> Path | None:
+    def file_for(self, hits_path: Path | str) -> Path | None:
         """The named file, or the nearest to the event; else the nearest to a link's target."""
-        if self.named:
-            return self.named
-        if found := self._nearest(os.path.dirname(hits_path)):  # noqa: PTH120 (cheaper, for many events)
+        name = str(hits_path)
+        if found := self.named or self._nearest(name[: name.rfind(os.sep) + 1]):
             return found
-        return self._nearest(str(hits_path.resolve().parent)) if hits_path.is_symlink() else None
+        return self._nearest(str(Path(name).resolve().parent)) if os.path.islink(name) else None  # noqa: PTH114
 
     def _nearest(self, folder: str) -> Path | None:
         if folder not in self._near:

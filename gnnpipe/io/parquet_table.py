@@ -19,6 +19,7 @@ from gnnpipe.limits import check_file_bytes
 # A batch has about so many values in a column, and a row at least.
 _BATCH_VALUES = 1 << 20
 _VALUE_BYTES = 8
+_SMALL_FILE_BYTES = 1 << 23
 
 _lock = Lock()
 
@@ -63,7 +64,7 @@ def _reading(path: Path) -> Iterator[None]:
     with blaming(path):
         try:
             yield
-        except (pa.ArrowException, UnicodeError, OSError) as error:
+        except (pa.ArrowException, UnicodeError, OSError, IndexError) as error:
             _cursor.cache_clear()
             if getattr(error, "errno", None):
                 raise
@@ -79,6 +80,8 @@ class _Cursor:
         self._columns = list(columns)
         about = self._file.metadata
         self._starts = [0, *accumulate(about.row_group(group).num_rows for group in range(about.num_row_groups))]
+        self._is_small = path.stat().st_size < _SMALL_FILE_BYTES
+        self._measures: dict[int, tuple[int, int]] = {}
         self._group, self._at = -1, 0
         self._batches: Iterator[pa.RecordBatch] = iter(())
         self._batch: pa.RecordBatch | None = None
@@ -96,7 +99,10 @@ class _Cursor:
 
     def _batch_from(self, row: int) -> pa.RecordBatch:
         group = int(np.searchsorted(self._starts, row, side="right")) - 1
-        batch_rows = self._checked_batch_rows(group)
+        if group not in self._measures:
+            self._measures[group] = self._measured(group)
+        size, batch_rows = self._measures[group]
+        check_file_bytes(size, f"row group {group}")
         if group != self._group or row < self._at:
             self._batches = self._file.iter_batches(batch_rows, [group], self._columns, use_threads=False)
             self._group, self._at, self._batch = group, self._starts[group], None
@@ -107,15 +113,20 @@ class _Cursor:
                 raise pa.ArrowInvalid("it has fewer rows than its footer says")
         return self._batch.slice(row - self._at)
 
-    def _checked_batch_rows(self, group: int) -> int:
-        about = self._file.metadata.row_group(group)
+    def _measured(self, group: int) -> tuple[int, int]:
+        """The bytes that our columns of a row group unpack to, and the rows of a batch."""
+        # Asked about a column whose footer entry is damaged, pyarrow aborts the process; reading it raises instead.
+        # A scan holds nothing, so it is also safe on a small file whose one row is vast.
+        if not self._is_small:
+            next(self._file.iter_batches(1, [group], self._columns, use_threads=False), None)
+        elif not self._measures:
+            self._file.scan_contents(self._columns)
+        about, schema = self._file.metadata.row_group(group), self._file.schema
         prefixes = tuple(f"{name}." for name in self._columns)
-        chunks = [about.column(place) for place in range(about.num_columns)]
-        chunks = [chunk for chunk in chunks if f"{chunk.path_in_schema}.".startswith(prefixes)]
+        chunks = [about.column(at) for at in range(len(schema)) if f"{schema.column(at).path}.".startswith(prefixes)]
         size = sum(max(chunk.total_uncompressed_size, _VALUE_BYTES * chunk.num_values) for chunk in chunks)
-        check_file_bytes(size, f"row group {group}")
         values = max([1, about.num_rows, *(chunk.num_values for chunk in chunks)])
-        return max(1, int(_BATCH_VALUES * about.num_rows // values))
+        return size, max(1, _BATCH_VALUES * about.num_rows // values)
 
 
 @lru_cache(maxsize=6)

@@ -45,7 +45,7 @@ def read_listed_truth(table: FlatTable, event: Event, row: int, places: Array) -
     true_z = hits["true_z"][places].astype(np.float64) if "true_z" in hits else None
     if true_z is not None:
         true_z = np.where(np.isfinite(true_z), true_z, event.hits["z"])
-    return Truth(event.hits["hit_id"], np.where(ids < 0, NOISE, ids + shift), particles, true_z=true_z)
+    return Truth(event.hits["hit_id"], np.where(ids < 0, NOISE, ids + shift), particles, true_z=true_z, id_shift=shift)
 
 
 def particles_file(hits: Path, number: int) -> Path | None:

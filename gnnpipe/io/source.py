@@ -77,11 +77,19 @@ class Source:
 
     def files(self) -> list[Path]:
         """All that `read` depends on. Events may share a file."""
+        return list(map(Path, self.file_names()))
+
+    def file_names(self) -> list[str]:
+        """`files` as text, which is much cheaper."""
         if self.is_graph and self.kind not in ("pyg", "acts_graph"):
-            return sorted([*self.path.glob("[!.]*.npy"), *self.path.glob("meta.json")])
-        files = [self.path, *map(self.path.with_name, self.beside), *(self.nodes.files() if self.nodes else ())]
-        uses_geometry = self.beside or self.kind in ("measurements", "pyg")
-        return [*files, detectors] if uses_geometry and (detectors := self.geometry.file_for(self.path)) else files
+            return sorted(map(str, [*self.path.glob("[!.]*.npy"), *self.path.glob("meta.json")]))
+        names = [own := str(self.path)]
+        if self.beside or self.kind in ("measurements", "pyg"):
+            folder = own.removesuffix(self.path.name)
+            names += [folder + name for name in self.beside]
+            if detectors := self.geometry.file_for(own):
+                names.append(str(detectors))
+        return names + self.nodes.file_names() if self.nodes else names
 
     def _read_pyg(self, as_graph: bool) -> Event | Snapshot:
         from gnnpipe.io.pyg_file import read_pyg

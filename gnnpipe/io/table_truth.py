@@ -58,14 +58,14 @@ def _truth(values: Mapping[str, Array], event: Event, layout: TableLayout, path:
         _warn_once(
             f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`"
         )
-    if layout.noise != NOISE:  # Then 0 is a particle like any other.
+    if shift := int(layout.noise != NOISE):  # Then 0 is a particle like any other.
         ids = np.where(noise, NOISE, ids + (ids >= 0))
     optional = {
         role: as_floats(values[role], np.float64, f"column {role}") for role in ("weight", "true_z") if role in values
     }
     if "weight" in optional and (optional["weight"] < 0).any():
         raise EventError(f"column weight must not be negative: found {optional['weight'].min()}")
-    return Truth(event.hits["hit_id"], ids, _particles(values, ids, event, layout, path), **optional)
+    return Truth(event.hits["hit_id"], ids, _particles(values, ids, event, layout, path), **optional, id_shift=shift)
 
 
 def _is_one_particle(values: Mapping[str, Array], rows: Array) -> bool:

@@ -9,6 +9,7 @@ import pytest
 import torch
 
 from gnnpipe.errors import EventError, GnnpipeError
+from gnnpipe.io import parquet_table
 from gnnpipe.io.dump import read_dump, write_dump
 from gnnpipe.io.inputs import find_inputs
 from gnnpipe.io.labelled import find_labelled
@@ -178,3 +179,13 @@ def test_a_damaged_pickle_in_a_sound_archive(tmp_path):
         return buffer.getvalue()
 
     assert None in list(results_of_damage(tmp_path / "event.pyg", tmp_path, repacked, seed=6, tries=4 * TRIES))
+
+
+@pytest.mark.parametrize("small_below", [0, 2**20])
+def test_a_parquet_footer_at_odds_with_its_columns(tmp_path, monkeypatch, small_below):
+    monkeypatch.setattr(parquet_table, "_SMALL_FILE_BYTES", small_below)
+    data = (path := put_table(tmp_path / "a.parquet", FLAT)).read_bytes()
+    # The schema now calls x required, while its statistics are those of an optional column.
+    assert data.count(b"\x25\x02\x18\x01x") == 1
+    path.write_bytes(data.replace(b"\x25\x02\x18\x01x", b"\x25\x00\x18\x01x"))
+    assert everything_in(tmp_path) is None
