@@ -115,6 +115,11 @@ def test_a_click_names_the_particle_with_its_exact_id(page):
     assert text.startswith(f"Hit {BIG + 20}: r 90.0 mm")
     assert f"Particle {BIG}: pT 2.00 GeV" in text
     assert text.endswith(f"--event 1 --particle {BIG}")
+    assert "3 hits (found tracks)" in text
+    page.find_element("id", "previous").click()
+    assert "on no track" in page.find_element("id", "picked").text
+    page.find_element("id", "home").click()
+    assert "Particle" not in page.find_element("id", "picked").text
 
 
 def test_names_stay_text(page):

@@ -48,7 +48,10 @@ class Display {
     byId("min-pt").onchange = byId("max-eta").onchange = () => this.goTo(this.at);
     byId("zoom-in").onclick = () => views.forEach((view) => view.zoomBy(2));
     byId("zoom-out").onclick = () => views.forEach((view) => view.zoomBy(0.5));
-    byId("home").onclick = () => views.forEach((view) => view.home());
+    byId("home").onclick = () => {
+      views.forEach((view) => view.home());
+      this.pick(-1);
+    };
     byId("save-view").onclick = () => saveCanvases(views.map((view) => view.canvas), event.name);
   }
 
@@ -119,8 +122,9 @@ class Display {
       return this.views.forEach((view) => view.select(null));
     }
     const particle = event.particles?.of_hit[hit] ?? -1;
-    const track = this.trackOf(hit, event.frames[this.at]);
-    const relatives = particle >= 0 ? [...this.r.keys()].filter((other) => event.particles.of_hit[other] === particle) : this.trackOf(hit, event.frames.at(-1))?.hits;
+    const track = this.trackOf(hit, this.at);
+    const isParticles = (other) => event.particles.of_hit[other] === particle;
+    const relatives = particle >= 0 ? [...this.r.keys()].filter(isParticles) : this.trackOf(hit, Infinity)?.hits;
     const hits = new Set(relatives ?? [hit]);
     const lines = event.frames[this.at].layers.map((layer) => ({
       style: event.styles[layer.role],
@@ -141,8 +145,10 @@ class Display {
     byId("picked").replaceChildren(`${facts.join(" ")} `, element("code", {}, `${event.explain} ${subject}`));
   }
 
-  trackOf(hit, frame) {
-    for (const layer of frame.layers.filter((each) => each.track_id)) {
+  // While a later pass works on edges, the tracks are those of the last stage that made any.
+  trackOf(hit, stage) {
+    const tracks = this.event.frames.slice(0, stage + 1).map((frame) => frame.layers.filter((each) => each.track_id));
+    for (const layer of tracks.findLast((layers) => layers.length) ?? []) {
       const at = layer.nodes.indexOf(hit);
       if (at < 0) continue;
       const line = layer.starts.findIndex((start) => start > at) - 1;
