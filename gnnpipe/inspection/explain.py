@@ -16,7 +16,7 @@ from gnnpipe.inspection.hit_facts import HitFacts
 from gnnpipe.inspection.labels import EventTruth
 from gnnpipe.inspection.verdict import Verdict, track_by_row, tracks_holding
 from gnnpipe.io.arrays import rows_of
-from gnnpipe.truth import NOISE
+from gnnpipe.truth import NOISE, UNLABELLED
 
 _MOST_EDGES_OF_A_HIT = 12
 _MOST_EDGES_OF_A_TRACK = 60
@@ -40,25 +40,25 @@ class Explainer:
         self._track_id = history.states[-1].track_id if final is None else track_by_row(final, self._hits)
         self._name = event_name(history.number)
 
-    def particle(self, particle: int) -> Figures:
+    def particle(self, own_id: int) -> Figures:
         truth, hits = self._truth, self._hits
         assert truth is not None
-        if particle <= NOISE:
-            raise ConfigError(f"{particle} is no particle: 0 marks noise, and -1 unlabelled hits; try --hit")
+        if (particle := own_id + hits.id_shift) <= NOISE:
+            raise ConfigError(f"{own_id} is no particle: 0 marks noise, and -1 unlabelled hits; try --hit")
         rows = hits.outwards(np.flatnonzero(hits.particle == particle))
         if not len(rows):
             if particle in truth.truth.particles.particle_id.tolist():
                 loss = {"stage": None, "cause": "too few hits", "reason": "it left no hit in the input", "rival": None}
                 verdict = {"outcome": "lost", "perfect": False, "lost_at": loss, "setbacks": []}
-                return self._story("particle", particle, rows, []) | verdict
-            raise ConfigError(f"{self._name} has no particle {particle}; the ids are those of {truth.path}'s truth")
+                return self._story("particle", own_id, rows, []) | verdict
+            raise ConfigError(f"{self._name} has no particle {own_id}; the ids are those of {truth.path}'s truth")
         true = self._true_edges(particle) if self._history.states else []
         edges = EdgeFates(self._history, hits, rows).follow(true, along=true)
         verdict_of = Verdict(self._history, truth, hits, particle, edges)
         seen, at = verdict_of.particles, verdict_of.row
         facts = {key: getattr(seen, key)[at] for key in ("pt", "eta", "radius", "vertex_z", "layers")}
         facts["is_target"] = bool(seen.are_targets(Selection())[at])
-        return self._story("particle", particle, rows, edges) | {"particle": facts} | verdict_of.figures()
+        return self._story("particle", own_id, rows, edges) | {"particle": facts} | verdict_of.figures()
 
     def track(self, track: int) -> Figures:
         rows = self._hits.outwards(np.flatnonzero(self._track_id == track))
@@ -74,8 +74,8 @@ class Explainer:
         rows = np.flatnonzero(self._hits.ids == hit_id)
         if not len(rows):
             raise ConfigError(f"{self._name} has no hit {hit_id}; the ids are the input's own")
-        fates, owner = EdgeFates(self._history, self._hits, rows), self._hits.owner(rows[0])
-        true = self._true_edges(owner) if owner and self._history.states else []
+        fates, owner = EdgeFates(self._history, self._hits, rows), int(self._hits.particle[rows[0]])
+        true = self._true_edges(owner) if owner > NOISE and self._history.states else []
         own = fates.follow([edge for edge in true if rows[0] in edge], along=true)
         seen = {edge: rank for edge, rank in fates.seen().items() if edge not in true and edge[::-1] not in true}
         edges = own + fates.follow(_best(seen, _MOST_EDGES_OF_A_HIT))
@@ -125,16 +125,20 @@ class Explainer:
     def _judged(self, rows: Array) -> Figures:
         if self._truth is None:
             return {"outcome": None, "particles": []}
-        owners = Counter(map(self._hits.owner, rows)).most_common()
+        hits, matching = self._hits, Matching()
+        labels = Counter(hits.particle[rows].tolist())
         particles: list[Figures] = [
-            {"particle": owner, "shared": shared, "hits": int((self._hits.particle == owner).sum()) if owner else None}
-            for owner, shared in owners
+            {
+                "particle": hits.owner(int(np.argmax(hits.particle == label))),
+                "shared": shared,
+                "hits": int((hits.particle == label).sum()) if label > NOISE else None,
+            }
+            for label, shared in labels.most_common()
         ]
-        main, matching = particles[0], Matching()
-        if not main["particle"] or not matching.is_majority(main["shared"], np.array(len(rows))):
-            unknown = sum(shared for owner, shared in owners if owner is None)
-            most = max((shared for owner, shared in owners if owner), default=0)
-            outcome = "unlabelled" if 2 * (most + unknown) > len(rows) else "fake"
+        main = particles[0]
+        if main["hits"] is None or not matching.is_majority(main["shared"], np.array(len(rows))):
+            most = max((shared for label, shared in labels.items() if label > NOISE), default=0)
+            outcome = "unlabelled" if 2 * (most + labels[UNLABELLED]) > len(rows) else "fake"
         else:
             outcome = "matched" if matching.is_majority(main["shared"], main["hits"]) else "fragment"
         return {"outcome": outcome, "particles": particles}

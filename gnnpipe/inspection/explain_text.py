@@ -50,8 +50,8 @@ def _facts(story: Figures) -> str:
     return ""
 
 
-def _owner(particle: int | None) -> str:
-    return "unlabelled" if particle is None else str(particle or "noise")
+def _owner(particle: object) -> str:
+    return "unlabelled" if particle is None else str(particle)
 
 
 def _hit_row(hit: Figures, story: Figures) -> list[object]:
@@ -137,5 +137,5 @@ def _hit_verdict(story: Figures) -> Iterator[str]:
     if story["degrees"] and not any(stage["edges"] for stage in story["degrees"]):
         yield "No stage had an edge at this hit."
     particle = story["hits"][0]["particle"]
-    origin = f" It is from particle {particle}; --particle tells its story." if particle else ""
-    yield f"In the end {_holding(story, story['tracks'])}.{' It is noise.' if particle == 0 else origin}"
+    origin = f" It is from particle {particle}; --particle tells its story." if isinstance(particle, int) else ""
+    yield f"In the end {_holding(story, story['tracks'])}.{' It is noise.' if particle == 'noise' else origin}"

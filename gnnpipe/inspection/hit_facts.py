@@ -1,6 +1,7 @@
 """An event's hits by row, as an explanation names them."""
 
 from collections.abc import Mapping
+from typing import Literal
 
 import numpy as np
 
@@ -15,6 +16,7 @@ class HitFacts:
 
     def __init__(self, columns: Mapping[str, Array], truth: Truth | None) -> None:
         self.columns, self.ids, self.has_truth = columns, columns["hit_id"], truth is not None
+        self.id_shift = 0 if truth is None else truth.id_shift
         self.particle = np.full(len(self.ids), UNLABELLED, np.int64)
         if truth is not None:
             self.particle = np.append(truth.particle_id, UNLABELLED)[rows_of(self.ids, truth.hit_id)]
@@ -25,9 +27,10 @@ class HitFacts:
             facts |= {"r": np.hypot(facts["x"], facts["y"]), "phi": np.arctan2(facts["y"], facts["x"])}
         return {"hit_id": int(self.ids[row]), **facts, "particle": self.owner(row)}
 
-    def owner(self, row: int) -> int | None:
-        """0 is noise."""
-        return None if self.particle[row] == UNLABELLED else int(self.particle[row])
+    def owner(self, row: int) -> int | Literal["noise"] | None:
+        """The particle by the input's own id, which may be 0."""
+        label = int(self.particle[row])
+        return None if label == UNLABELLED else "noise" if label == NOISE else label - self.id_shift
 
     def is_true(self, a: int, b: int) -> bool | None:
         if self.owner(a) is None or self.owner(b) is None:
@@ -39,7 +42,7 @@ class HitFacts:
         owner = self.owner(row)
         if owner is None or (own is not None and self.is_true(row, own)) or row == own:
             return f"hit {self.ids[row]}"
-        return f"hit {self.ids[row]} ({f'particle {owner}' if owner else 'noise'})"
+        return f"hit {self.ids[row]} ({owner if owner == 'noise' else f'particle {owner}'})"
 
     def layer(self, row: int) -> str:
         return "/".join(str(self.columns[name][row]) for name in ("volume_id", "layer_id") if name in self.columns)

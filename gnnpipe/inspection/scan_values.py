@@ -77,4 +77,4 @@ def _range(word: str, is_whole: bool, logarithmic: bool) -> list[str]:
     if logarithmic and min(low, high) <= 0:
         raise ConfigError(f"--log needs a range above 0, not {word}")
     values = (np.geomspace if logarithmic else np.linspace)(low, high, int(count))
-    return [str(round(value)) if is_whole else f"{value:.10g}" for value in values]
+    return [str(round(value)) if is_whole else f"{value:.6g}" for value in values]

@@ -145,5 +145,5 @@ class Verdict:
         if (bridge := best_of(state, np.flatnonzero(bridges))) is not None:
             loss["rival"] = rival_edge(state, hits, bridge, rows[0])
             yield f"the false edge that joins them is {loss['rival']['text']}"
-        elif owners := Counter(hit["particle"] for hit in foreign["other_hits"] if hit["particle"]):
+        elif owners := Counter(hit["particle"] for hit in foreign["other_hits"] if isinstance(hit["particle"], int)):
             yield f"track {foreign['track']} is mostly particle {owners.most_common(1)[0][0]}'s"

@@ -37,7 +37,7 @@ def test_the_rival_that_won(runs):
     found = story(runs, "--particle", 4)
     (fate,) = found["edges"][2]["fates"]
     assert (found["outcome"], found["perfect"], fate["cause"]) == ("found", False, "conflict")
-    assert (fate["rival"]["hits"], fate["rival"]["particles"]) == ([BIG + 14, BIG + 16], [4, 0])
+    assert (fate["rival"]["hits"], fate["rival"]["particles"]) == ([BIG + 14, BIG + 16], [4, "noise"])
     assert fate["rival"]["score"] == pytest.approx(0.8)
 
 

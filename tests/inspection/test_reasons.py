@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from gnnpipe.io.labelled import LabelledSource
 from gnnpipe.io.trackml import write_event
 from gnnpipe.io.trackml_truth import write_truth
 from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
@@ -90,3 +91,15 @@ def test_a_run_that_cuts_every_edge(runs, tmp_path):
     assert report("inspect", out, "--stage", 3, "--truth", runs / "events")["truth"]["purity"] is None
     assert report("inspect", out, "--truth", runs / "events")["truth"]["fake"] is None
     assert report("diff", out, runs / "dumped", status=1)["events"][0]["final"]["tracks"]["only_b"] == 2
+
+
+def test_particles_go_by_the_inputs_own_ids_where_those_start_at_zero(runs, monkeypatch):
+    event, truth = small_event()
+    monkeypatch.setattr(LabelledSource, "read", lambda *_, **__: (event, replace(truth, id_shift=1)))
+    words = ["explain", runs / "dumped", "--truth", runs / "events"]
+    assert [(hit["hit_id"] - BIG, hit["particle"]) for hit in report(*words, "--particle", 0)["hits"]] == [
+        (at, 0) for at in range(4)
+    ]
+    assert "It matches particle 0" in gnnpipe(*words, "--track", 1).stdout
+    assert "It is from particle 0" in gnnpipe(*words, "--hit", BIG).stdout
+    assert "It is noise" in gnnpipe(*words, "--hit", BIG + 16).stdout
