@@ -69,7 +69,9 @@ def workers(config: str, source: Path, work: Path, events: int) -> None:
         [str(count or "none"), f"{rate:.3f}", f"{rate / figures[1][0]:.2f}", f"{seconds:.1f}"]
         for count, (rate, seconds) in figures.items()
     ]
-    click.echo(markdown_table(["workers", "events/s, warm", "against one", f"s for {events} events in all"], rows))
+    click.echo(
+        markdown_table([["workers", "events/s, warm", "against one", f"s for {events} events in all"], *rows], 1)
+    )
 
 
 def write_tiny_events(folder: Path, count: int) -> None:
@@ -122,7 +124,7 @@ def bookkeeping(work: Path, config: str, counts: tuple[int, ...]) -> None:
     shutil.rmtree(work := work / "bookkeeping", ignore_errors=True)
     titles = ["events", "list, and do a shard of one event, s", "resume a shard, s", "resume all, s", "status, s"]
     rows = [bookkeeping_row(config, work / str(count), count) for count in counts]
-    click.echo(markdown_table([*titles, "reading, writing and records, ms an event"], rows))
+    click.echo(markdown_table([[*titles, "reading, writing and records, ms an event"], *rows], 0))
 
 
 if __name__ == "__main__":

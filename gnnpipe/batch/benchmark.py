@@ -15,6 +15,7 @@ from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.batch.machine import processor
 from gnnpipe.config import Config, save_config
 from gnnpipe.errors import ConfigError, GnnpipeError
+from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.inputs import Source
 from gnnpipe.io.output import OutputFolder
 from gnnpipe.io.trackml import part_files, part_path
@@ -30,12 +31,12 @@ class _Run:
 
 
 def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path | None = None) -> dict[str, Any]:
-    """The report that `--json` prints. The input's events are taken in turn, and again if there are too few.
+    """The report that `--json` prints. Events in TrackML's layout are repeated if there are too few.
 
     `warm_up` first runs one event, so that nothing is left to compile. `keep` is a folder for the timed run's results.
     """
     stages = [stage.model_copy(update={"dump": False}) for stage in config.stages]
-    config = config.model_copy(update={"stages": stages, "dump": False, "from_stage": None})
+    config = config.model_copy(update={"stages": stages, "dump": False, "from_stage": None, "workers": None})
     sources = [job.source for job in find_jobs(config)]
     if sources[0].is_graph:
         raise ConfigError(f"{config.input} holds graphs, but a benchmark starts from hits; pass events as --input")
@@ -47,15 +48,18 @@ def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path |
 
 
 def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> _Run:
-    link_events(sources, events, work / "events")
-    save_config(config.model_copy(update={"input": work / "events", "output": output}), work / "config.yaml")
+    chosen: dict[str, object] = {"events": str(EventRanges.of(source.number for source in sources[:events]))}
+    if all(source.kind == "trackml" for source in sources):
+        link_events(sources, events, work / "events")
+        chosen = {"input": work / "events", "events": None}
+    save_config(config.model_copy(update={**chosen, "output": output}), work / "config.yaml")
     began, cpu_before = perf_counter(), _children_cpu_seconds()
     command = [sys.executable, "-m", "gnnpipe.cli", "run", str(work / "config.yaml")]
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode:
         errors = [line.removeprefix("Error: ") for line in process.stderr.splitlines() if line.startswith("Error: ")]
         cause = errors[0] if errors else f"the run ended with status {process.returncode}, perhaps out of memory"
-        for link in (work / "events").iterdir():
+        for link in work.glob("events/*"):
             cause = cause.replace(str(link), str(link.readlink()))
         raise (ConfigError if process.returncode == 2 else GnnpipeError)(cause)
     return _Run(OutputFolder(output), perf_counter() - began, _children_cpu_seconds() - cpu_before)

@@ -9,9 +9,10 @@ from typing import Any
 
 from pydantic_core import to_json
 
+from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.prepare import Batch
 from gnnpipe.batch.shards import Shard
-from gnnpipe.batch.summary import Tally, collecting_no_garbage
+from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.io.formats import run_files, write_run_files
 from gnnpipe.io.output import OutputFolder, names_in, tracks_file
@@ -36,11 +37,11 @@ def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
     try:
         with collecting_no_garbage():
             is_last = batch.shard.total == 1 or _finishes_last(batch)
-            if not is_last and len(folder.listing().recorded) > FEW_RECORDS:
+            if not is_last and len(folder.recorded()) > FEW_RECORDS:
                 _add_unread(folder, tally, {job.source.number for job in batch.mine})
                 return tally.summary(plan), False
             with folder.locked("summary"):  # So that the last shard to finish has the last word.
-                _add_unread(folder, tally, set(folder.listing().recorded))
+                _add_unread(folder, tally, set(folder.recorded()))
                 if is_last or len(tally.done) <= FEW_TRACKS_FILES:
                     _write_run_files(batch, tally)
                 return _write_summary(folder, tally, plan), True
@@ -53,7 +54,7 @@ def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
 
 def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
     """For a run that is being stopped."""
-    if len(folder.listing().recorded) <= FEW_RECORDS:
+    if len(folder.recorded()) <= FEW_RECORDS:
         with folder.locked("summary"):
             _write_summary(folder, Tally(folder.records().values()), plan)
 

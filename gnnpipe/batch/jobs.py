@@ -2,13 +2,14 @@
 
 import logging
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 
 from gnnpipe.config import Config
 from gnnpipe.config.blocks import DumpChoice
 from gnnpipe.config.chain import HITS_ONLY, check_chain
 from gnnpipe.config.names import stage_label, suggest
 from gnnpipe.errors import ConfigError
+from gnnpipe.event import event_name
 from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.dump import DUMP_ARRAYS
 from gnnpipe.io.formats import EventFile, check_formats, event_files
@@ -38,6 +39,14 @@ class Work:
     parameters: bool
     formats: tuple[str, ...]
     limits: Limits
+
+    @cached_property
+    def file_patterns(self) -> list[str]:
+        """An event's files, the tracks last, with {} for its name. Made once, since a resume asks for every event's."""
+        dumps = [dump_name(0, dump.position, dump.stage_type) for dump in self.dumps]
+        fitted = [parameters_file(0)] if self.parameters else []
+        names = [*dumps, *event_files(self.formats, 0, parameters=self.parameters), *fitted, tracks_file(0)]
+        return [name.replace(event_name(0), "{}", 1) for name in names]
 
 
 @dataclass(slots=True)
@@ -78,8 +87,8 @@ class Job:
 
     @property
     def files(self) -> list[str]:
-        fitted = [parameters_file(self.source.number)] if self.work.parameters else []
-        return [*self.dumps, *self.other_formats, *fitted, self.tracks]
+        name = self.source.name
+        return [pattern.format(name) for pattern in self.work.file_patterns]
 
 
 def find_jobs(config: Config) -> list[Job]:
@@ -91,8 +100,9 @@ def find_sources(config: Config) -> list[Source]:
     """All of the input, whatever `events` chooses."""
     if config.input is None:
         raise ConfigError("there is no input: pass --input PATH, or set `input` in the config")
+    asked = _asked_stage(config)
     with applying_limits(config.limits.bounds()):
-        return find_inputs(config.input, _asked_stage(config), config.detector, config.table)
+        return find_inputs(config.input, asked, config.detector, config.table, config.stages[asked or 0].needs.edges)
 
 
 def jobs_for(config: Config, sources: list[Source]) -> list[Job]:

@@ -9,11 +9,11 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.identity import identity_hash, run_identity
 from gnnpipe.batch.jobs import Job, find_sources, jobs_for
 from gnnpipe.batch.machine import versions
 from gnnpipe.batch.shards import Shard
-from gnnpipe.batch.summary import collecting_no_garbage
 from gnnpipe.batch.survey import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text

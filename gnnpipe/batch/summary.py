@@ -1,11 +1,9 @@
 """The figures of summary.json, derived from the records of every run and shard. Imports no torch."""
 
-import gc
 import math
-from array import array
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
+from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -17,23 +15,19 @@ from gnnpipe.notes import FALLBACK
 VERSION = 1
 
 
-@contextmanager
-def collecting_no_garbage() -> Iterator[None]:
-    """Making a few objects for each of 100,000 events would set off collections that take longer than the work."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
-
-
 class _StageFigures:
-    """Rows of figures for the events that ran the same stages. A million records would not fit in memory."""
+    """Packed rows of figures for the events that ran the same stages. A million records would not fit in memory."""
 
-    def __init__(self) -> None:
-        self.events, self.seconds, self.nodes, self.edges = array("q"), array("d"), array("q"), array("q")
+    def __init__(self, stages: int) -> None:
+        self._packing, self._packed = Struct(f"=q{stages}d{2 * stages}q"), bytearray()
+        row = (stages,)
+        self._dtype = np.dtype([("place", "i8"), ("seconds", "f8", row), ("nodes", "i8", row), ("edges", "i8", row)])
+
+    def add(self, place: int, record: Record) -> None:
+        self._packed += self._packing.pack(place, *record.stage_seconds, *record.stage_nodes, *record.stage_edges)
+
+    def column(self, key: str) -> Array:
+        return np.frombuffer(self._packed, self._dtype)[key]
 
 
 class Tally:
@@ -42,7 +36,7 @@ class Tally:
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.done: dict[int, tuple[float | None, int | None, int | None]] = {}
         self.failed: dict[int, str | None] = {}
-        self._stages: defaultdict[tuple[int, int], _StageFigures] = defaultdict(_StageFigures)
+        self._stages: dict[tuple[int, int], _StageFigures] = {}
         self._notes: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
         self._peaks: dict[str, int] = {}
         self._settings: set[tuple[str | None, int | None, int | None]] = set()
@@ -58,17 +52,18 @@ class Tally:
         self.done[record.event] = record.seconds, record.hits, record.tracks
         self._runs[record.run].append((record.began or 0.0, record.event, record.ended or 0.0))
         self._settings.add((record.device, record.threads, record.streams))
-        if len(record.stage_seconds) == len(record.stage_nodes) == len(record.stage_edges):
-            figures = self._stages[record.first_stage, len(record.stage_seconds)]
-            figures.events.append(len(self.done) - 1)
-            figures.seconds.fromlist(record.stage_seconds)
-            figures.nodes.fromlist(record.stage_nodes)
-            figures.edges.fromlist(record.stage_edges)
-        for position, notes in (*record.stage_notes.items(), (None, record.notes)):
-            for key, count in notes.items():
-                self._notes[position][key] += count
+        ran = record.first_stage, len(record.stage_seconds)
+        if 0 < ran[1] == len(record.stage_nodes) == len(record.stage_edges):
+            if ran not in self._stages:
+                self._stages[ran] = _StageFigures(ran[1])
+            self._stages[ran].add(len(self.done) - 1, record)
+        if record.stage_notes or record.notes:
+            for position, notes in (*record.stage_notes.items(), (None, record.notes)):
+                for key, count in notes.items():
+                    self._notes[position][key] += count
         for place, size in record.peak_memory_bytes.items():
-            self._peaks[place] = max(size, self._peaks.get(place, 0))
+            if size > self._peaks.get(place, -1):
+                self._peaks[place] = size
 
     def spans(self) -> list[tuple[float, float]]:
         """When each process began its first finished event, and ended its last."""
@@ -117,16 +112,15 @@ class Tally:
         return np.array([event not in cold for event in self.done], bool)
 
     def _stage(self, position: int, warm: Array) -> dict[str, Any]:
-        groups = [(figures, at) for at, figures in self._stages.items() if 0 <= position - at[0] < at[1]]
+        groups = [
+            (rows, position - first) for (first, ran), rows in self._stages.items() if 0 <= position - first < ran
+        ]
         if not groups:
             return {"seconds": None, "nodes": None, "edges": None, "notes": {}}
         seconds, nodes, edges = (
-            np.concatenate(
-                [np.asarray(getattr(rows, key))[position - first :: width] for rows, (first, width) in groups]
-            )
-            for key in ("seconds", "nodes", "edges")
+            np.concatenate([rows.column(key)[:, at] for rows, at in groups]) for key in ("seconds", "nodes", "edges")
         )
-        is_warm = warm[np.concatenate([rows.events for rows, _ in groups])]
+        is_warm = warm[np.concatenate([rows.column("place") for rows, _ in groups])]
         return {
             "seconds": _median(seconds[is_warm] if is_warm.any() else seconds),
             "nodes": _low_median(nodes),
@@ -136,10 +130,9 @@ class Tally:
 
 
 def _median(values: Array) -> float | None:
-    middle = (len(values) - 1) // 2, len(values) // 2
-    return float(np.partition(values, middle)[list(middle)].mean()) if len(values) else None
+    ordered = np.sort(values)  # np.median takes longer to import its helpers than this does to sort.
+    return float(ordered[(len(values) - 1) // 2] + ordered[len(values) // 2]) / 2 if len(values) else None
 
 
 def _low_median(values: Array) -> int:
-    middle = (len(values) - 1) // 2
-    return int(np.partition(values, middle)[middle])
+    return int(np.sort(values)[(len(values) - 1) // 2])

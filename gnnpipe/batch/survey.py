@@ -80,16 +80,20 @@ def has_foreign_config(folder: OutputFolder) -> bool:
 
 def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
     """The tracks files that no recorded run made, and that this one will not replace."""
-    known = listing.recorded.union(job.source.number for job in jobs)
-    named = (name for name in listing.names if name.endswith("-tracks.csv") and name[5:-11].isdecimal())
-    return sorted(name for name in named if int(name[5:-11]) not in known and re.fullmatch(TRACKS_FILE, name))
+    named = [name for name in listing.names if name.endswith("-tracks.csv") and name[5:-11].isdecimal()]
+    unrecorded = [
+        name for name in named if int(name[5:-11]) not in listing.recorded and re.fullmatch(TRACKS_FILE, name)
+    ]
+    return sorted(set(unrecorded).difference(job.tracks for job in jobs)) if unrecorded else []
 
 
 def _left_to_do(folder: OutputFolder, listing: Listing, job: Job, record: Record) -> Job | None:
     """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
+    is_same, wanted = is_same_input(record.input, job), job.files
+    if is_same and wanted == record.files and listing.names.issuperset(wanted):  # Nearly always.
+        return None
     present = [name for name in record.files if name in listing.names or folder.holds(name)]
-    if is_same_input(record.input, job):
-        wanted = job.files
+    if is_same:
         if record.tracks is None:
             wanted = [*job.dumps, *(name for name, file in job.other_formats.items() if file.needs_graph)]
         if record.chosen_arrays:

@@ -63,7 +63,7 @@ class Worker:
         return streams, max(1, context.threads // streams)
 
     def _attempt(self, job: Job, context: ExecutionContext, last_try: bool) -> RetryAlone | None:
-        files = sorted({*job.existing, *job.files, *(job.finished.files if job.finished else ())})
+        files = list(dict.fromkeys((*job.existing, *(job.finished.files if job.finished else ()), *job.files)))
         claim = Record(event=job.source.number, status="started", files=files, began=time(), **self._origin)  # type: ignore[arg-type]
         with writing(job, self.folder):
             start = {"files": files} if job.finished else {"tries": job.tries + 1}
@@ -130,7 +130,7 @@ class Worker:
             "seconds": result.seconds,
             "hits": result.graph.num_nodes,
             "tracks": None if result.tracks is None else len(result.tracks),
-            "stage_seconds": [stage.seconds for stage in result.stages],
+            "stage_seconds": [round(stage.seconds, 7) for stage in result.stages],
             "stage_nodes": [stage.nodes for stage in result.stages],
             "stage_edges": [stage.edges for stage in result.stages],
             "stage_notes": {stage.position: stage.notes for stage in result.stages if stage.notes},

@@ -3,10 +3,12 @@
 import atexit
 import gc
 import logging
+import sys
 from typing import TYPE_CHECKING, Any
 
 import click
 
+from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.shards import parse_shard
 from gnnpipe.batch.stopping import Stopped, stopping_on_signals
 from gnnpipe.cli.json_log import json_line, json_progress, showing_json_log
@@ -58,10 +60,15 @@ def command(**flags: Any) -> None:
 def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
     shard = parse_shard(flags["shard"])
 
-    from gnnpipe.batch.prepare import check_auto_shard, output_folder
-    from gnnpipe.batch.run import run_batch
-    from gnnpipe.cli.terminal import plain_console, progress_bar, showing_log
-    from gnnpipe.tensor.heap import keep_freed_memory
+    is_first_import = "torch" not in sys.modules
+    with collecting_no_garbage():
+        from gnnpipe.batch.prepare import check_auto_shard, output_folder
+        from gnnpipe.batch.run import run_batch
+        from gnnpipe.cli.terminal import plain_console, progress_bar, showing_log
+        from gnnpipe.tensor.heap import keep_freed_memory
+
+        if is_first_import:  # These objects stay for good, and no collection need look at them again.
+            gc.freeze()
 
     keep_freed_memory()
     atexit.register(gc.freeze)  # Python's last collections would spend most of a second on torch's and Numba's objects.

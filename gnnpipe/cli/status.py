@@ -22,8 +22,8 @@ def command(output: Path, as_json: bool) -> None:
     """
     from pydantic_core import to_json
 
+    from gnnpipe.batch.garbage import collecting_no_garbage
     from gnnpipe.batch.status import status
-    from gnnpipe.batch.summary import collecting_no_garbage
     from gnnpipe.io.output import OutputFolder
 
     with collecting_no_garbage():

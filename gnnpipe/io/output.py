@@ -2,6 +2,7 @@
 
 import errno
 import os
+import re
 import shutil
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -33,6 +34,10 @@ def names_in(folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 (a Path for each of a million names is slow)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def _events_of(records: list[str]) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"/event([0-9]+)\.json(?=/)", f"/{'/'.join(records)}/")))
 
 
 @dataclass(frozen=True)
@@ -94,17 +99,19 @@ class OutputFolder:
     def listing(self) -> Listing:
         # The results first: a record is written before them, so none can seem to lack one.
         names, records = names_in(self.path), names_in(self.records_path)
-        numbers = (name[5:-5] for name in records if name.startswith("event") and name.endswith(".json"))
         partial = [name for name in names if name.startswith(PARTIAL)]
         partial += [f"records/{name}" for name in records if name.startswith(PARTIAL)]
-        return Listing(frozenset(names), frozenset(map(int, filter(str.isdecimal, numbers))), tuple(partial))
+        return Listing(frozenset(names), _events_of(records), tuple(partial))
+
+    def recorded(self) -> frozenset[int]:
+        return _events_of(names_in(self.records_path))
 
     def record(self, event: int) -> Record | None:
         record = read_stored(Record, self._record_path(event))
         return record if record and record.event == event else None
 
     def records(self) -> dict[int, Record]:
-        return {record.event: record for record in self.records_of(sorted(self.listing().recorded))}
+        return {record.event: record for record in self.records_of(sorted(self.recorded()))}
 
     def records_of(self, events: Iterable[int]) -> Iterator[Record]:
         return filter(None, map(self.record, events))
