@@ -11,7 +11,7 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event
 from gnnpipe.io.arrays import blaming, require_unique, rows_of
 from gnnpipe.io.csv_table import read_table
-from gnnpipe.io.detectors import place_on_surfaces
+from gnnpipe.io.detectors import is_acts_geometry, place_on_surfaces
 from gnnpipe.io.geometry_id import decode_geometry_id
 from gnnpipe.io.geometry_source import GeometrySource
 from gnnpipe.io.origin import FIRST_MEASUREMENT, NO_MEASUREMENT, SECOND_MEASUREMENT, SPACEPOINT_INDEX, measurement_ids
@@ -56,7 +56,7 @@ def _from_local(table: Mapping[str, Array], rows: Array, detectors: Path | None)
     lack = f"measurement {table['measurement_id'][rows][0]} has no global_x, global_y and global_z"
     if missing := [name for name in _LOCAL if name not in table]:
         raise EventError(f"missing column {', '.join(missing)}, and {lack}")
-    if detectors is None:
+    if detectors is None or not is_acts_geometry(detectors):
         raise EventError(f"{lack}, so ACTS's detectors.csv is needed; put it beside the events, or set `detector`")
     local = np.column_stack([table[name][rows] for name in _LOCAL])
     if not np.isfinite(local).all():

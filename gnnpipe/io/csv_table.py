@@ -159,10 +159,11 @@ def _quote(data: bytes, start: int) -> str | bool:
 def _parse_cells(data: bytes, header: Header, places: Mapping[str, int]) -> dict[str, list[str]]:
     """The cells as text, without comments and blank rows. Finds the row at fault."""
     lines = (line for line in data[header.end :].splitlines() if line.strip(b' \t,;|"\x1a\xc2\xa0'))
-    rows = [
-        line for line in lines if not line.startswith(b"#") or line.startswith((b"#N", b"#VALUE", b"#REF", b"#DIV"))
-    ]
-    if header.separator == BLANKS:
+    separator, count = header.separator.encode(), len(header.names)
+    # With a cell for every column, it is a row that starts with something like #N/A.
+    is_spaced = header.separator == BLANKS
+    rows = [line for line in lines if line[:1] != b"#" or (not is_spaced and line.count(separator) == count - 1)]
+    if is_spaced:
         rows = [b" ".join(row.split()) for row in rows]
     body = b"\n".join([*rows, b"\n"]).decode(errors="replace").encode()
     bad_rows = []
@@ -179,7 +180,7 @@ def _parse_cells(data: bytes, header: Header, places: Mapping[str, int]) -> dict
     except pa.ArrowInvalid as error:
         if not bad_rows:
             raise EventError(f"this is not a CSV table: {str(error)[:200]!r}") from error
-        row, count = bad_rows[0], len(header.names)
+        row = bad_rows[0]
         cause = "the file is truncated or damaged" if row.actual_columns < count else "check its separators and quotes"
         if row.actual_columns > count and header.separator == ",":
             cause += ": decimal commas need semicolons between the columns"

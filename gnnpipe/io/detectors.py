@@ -12,7 +12,7 @@ from gnnpipe.geometry import Geometry
 from gnnpipe.io.arrays import blaming, file_version, rows_of
 from gnnpipe.io.csv_table import column_names, read_table, table_files, write_table
 from gnnpipe.io.csv_text import column_key
-from gnnpipe.io.geometry_id import EXTRA_BITS, decode_geometry_id
+from gnnpipe.io.geometry_id import EXTRA_BITS
 
 LEVELS_ABOVE = 3
 _ROUNDING = 0.02
@@ -56,18 +56,13 @@ def read_surfaces(path: Path) -> dict[str, Array]:
 
 
 def place_on_surfaces(path: Path, geometry_id: Array, local: Array) -> Array:
-    """[N,3] from [N,2], by a detectors file in either layout. Raises EventError."""
-    if is_acts_geometry(path):
-        table = read_surfaces(path)
-        rows = rows_of(geometry_id, table["geometry_id"])
-        rows = np.where(rows < 0, rows_of(geometry_id & ~EXTRA_BITS, table["geometry_id"]), rows)
-        centre, axes = _stacked(table, _CENTRE), _axes(table)
-    else:
-        geometry = read_geometry(path)
-        rows, centre, axes = geometry.rows_of(**decode_geometry_id(geometry_id)), geometry.centre, geometry.axes
+    """[N,3] from [N,2]. Only ACTS's own file will do: another's module numbers may differ unnoticed."""
+    table = read_surfaces(path)
+    rows = rows_of(geometry_id, table["geometry_id"])
+    rows = np.where(rows < 0, rows_of(geometry_id & ~EXTRA_BITS, table["geometry_id"]), rows)
     if (rows < 0).any():
         raise EventError(f"geometry_id {geometry_id[rows < 0][0]} is not in {path}; is that another detector's?")
-    return np.asarray(centre[rows] + np.einsum("nij,ni->nj", axes[rows, :2], local))
+    return np.asarray(_stacked(table, _CENTRE)[rows] + np.einsum("nij,ni->nj", _axes(table)[rows, :2], local))
 
 
 def _version(path: Path) -> tuple[int, ...]:

@@ -138,7 +138,7 @@ def _shared_csv(path: Path, dtypes: tuple[tuple[str, str], ...], _version: objec
 
 def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: int) -> dict[str, Array]:
     """Ids as integers and the rest as float64, which may yet be NaN."""
-    values = {}
+    values: dict[str, Array] = {}
     for role, column in columns.items():
         array = raw[role] if role in raw else np.full(rows, column.source)
         if role == "particle_id" and array.dtype == np.uint64:

@@ -59,22 +59,22 @@ class GeometrySource:
         if event.cells is None:
             return event
         if bare := len(event) - np.isin(event.hits["hit_id"], event.cells.hit_id).sum():
-            self._warn_once("bare", event, f"has no cells for {bare:,} of its {len(event):,} hits, which get no shape")
+            self.warn_once("bare", event, f"has no cells for {bare:,} of its {len(event):,} hits, which get no shape")
         if not len(event.cells.hit_id):
             return event
         if missing := [name for name in GEOMETRY_COLUMNS if name not in event.hits]:
-            self._warn_once("columns", event, f"has cells, but no {missing[0]}. Going on without cluster shapes")
+            self.warn_once("columns", event, f"has cells, but no {missing[0]}. Going on without cluster shapes")
         elif path is None:
-            self._warn_once("none", event, f"has cells, but no detectors.csv[.gz] beside or above it. {_REMEDY}")
+            self.warn_once("none", event, f"has cells, but no detectors.csv[.gz] beside or above it. {_REMEDY}")
         else:
             try:
                 if not is_acts_geometry(path):
                     return self._fitted(event, event.cells, path)
-                self._warn_once(path, event, f"has cells, but {path} gives no sizes. Going on without cluster shapes")
+                self.warn_once(path, event, f"has cells, but {path} gives no sizes. Going on without cluster shapes")
             except EventError as error:
                 if self.named is not None:
                     raise EventError(f"{error}; set `detector` to these events' own file") from error
-                self._warn_once(path, event, f"cannot use {error}. {_REMEDY}")
+                self.warn_once(path, event, f"cannot use {error}. {_REMEDY}")
         return event
 
     def _fitted(self, event: Event, cells: Cells, path: Path) -> Event:
@@ -88,11 +88,11 @@ class GeometrySource:
             if stray.sum() > _MOST_STRAYS * shaped.sum():
                 with blaming(path):
                     raise EventError(f"it does not match the hits: {fault}")
-            self._warn_once(("strays", path), event, f"partly disagrees with {path}: {fault}. These get no shape")
+            self.warn_once(("strays", path), event, f"partly disagrees with {path}: {fault}. These get no shape")
             cells = Cells(**{name: column[~stray[owner]] for name, column in vars(cells).items()})
         return replace(event, cells=cells, geometry=geometry)
 
-    def _warn_once(self, kind: object, event: Event, message: str) -> None:
+    def warn_once(self, kind: object, event: Event, message: str) -> None:
         # setdefault is atomic, and streams read at once.
         if self._warned.setdefault(kind, token := object()) is token:
             _log.warning("%s %s. This is not repeated for other events.", event_name(event.number), message)

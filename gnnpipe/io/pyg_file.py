@@ -1,6 +1,5 @@
 """An event, or a ready graph, in a PyG file: as Exa.TrkX, acorn or gnnpipe itself writes one."""
 
-import logging
 from dataclasses import replace
 from math import pi
 from pathlib import Path
@@ -27,8 +26,6 @@ _NODE_FIELDS = ("z", "hit_z", "x", "pos")
 _SCORE_FIELDS = ("edge_scores", "scores", "edge_score")
 _SCALES = {"r": 1000.0, "phi": pi, "z": 1000.0}
 _MOST_MM_FROM_MODULE = 5.0
-
-_log = logging.getLogger(__name__)
 
 
 def describe_pyg(path: Path) -> tuple[bool, int | None] | None:
@@ -73,7 +70,8 @@ def read_pyg(
         values = _hit_values(archive, features, layout or TableLayout())
         if set(position_roles(values)) <= values.keys():
             event = event_from_columns(number, values)
-            event = replace(event, hits={**event.hits, **_modules(archive, event, path, geometry)})
+            if not as_graph or geometry.file_for(path):
+                event = replace(event, hits={**event.hits, **_modules(archive, event, path, geometry)})
             return _graph(archive, dict(event.hits), features) if as_graph else event
         if as_graph:
             return _graph(archive, {name: values[name] for name in values.keys() & {"hit_id"}}, features)
@@ -141,6 +139,7 @@ def _modules(archive: TorchArchive, event: Event, path: Path, source: GeometrySo
     if "layer_id" in event.hits or archive.shape(archive.fields.get("modules")) != (len(event),) or not len(event):
         return {}
     if (detectors := source.file_for(path)) is None or is_acts_geometry(detectors):
+        source.warn_once("modules", event, "has no layers: they need `detector`, the detectors.csv of its `modules`")
         return {}
     geometry = read_geometry(detectors)
     rows = as_integers(archive.array(archive.fields["modules"], "modules"), np.int64, "modules")
@@ -152,7 +151,7 @@ def _modules(archive: TorchArchive, event: Event, path: Path, source: GeometrySo
     fault = f"its hits are not on the modules that `modules` names in {detectors}"
     if source.named:
         raise EventError(f"{fault}; set `detector` to these events' own file")
-    _log.warning("%s: %s. Going on without layers", path, fault)
+    source.warn_once(("modules", detectors), event, f"has no layers: {fault}")
     return {}
 
 

@@ -21,7 +21,9 @@ def test_measurements_without_global_positions_are_placed_on_their_surfaces(tmp_
     assert truth.particles.pt.tolist() == [5, 1]
 
 
-def test_measurements_say_that_they_need_the_surfaces(tmp_path):
+@pytest.mark.parametrize("other", [None, "volume_id,layer_id,module_id,cx,cy,cz,module_hv\n"])
+def test_measurements_say_that_they_need_the_surfaces(tmp_path, other):
+    put(tmp_path, detectors=other)
     with pytest.raises(EventError, match=r"measurement 3 has no global_x.*detectors\.csv is needed"):
         find_inputs(put(tmp_path, measurements=ACTS["measurements"]))[0].read()
 

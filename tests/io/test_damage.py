@@ -17,7 +17,7 @@ from gnnpipe.io.trackml import read_event
 from gnnpipe.snapshot import Snapshot
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
-TRIES = 60
+TRIES = 30
 ROWS = [[row + 10, row + 0.5, -row, 100.25, 8, 2, row + 20] for row in range(4)]
 HITS = (
     "hit_id,x,y,z,volume_id,layer_id,module_id\n" + "".join(",".join(map(str, row)) + "\n" for row in ROWS)

@@ -7,6 +7,7 @@ import pyarrow.parquet as parquet
 import pytest
 from pydantic import ValidationError
 
+import gnnpipe
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.io import parquet_table
 from gnnpipe.io.inputs import find_inputs
@@ -54,6 +55,12 @@ def test_a_mapping_and_units(path):
     expected = {"hit_id": [0], "x": [1], "y": [2], "z": [-10], "volume_id": [1], "layer_id": [4], "adc": [2.5]}
     assert (event.number, lists(event)) == (7, expected)
     assert (truth.particle_id.tolist(), truth.particles.pt.tolist()) == ([1], [pytest.approx(1.5)])
+
+
+def test_a_mapping_in_python(tmp_path):
+    path = put_table(tmp_path / "a.csv", {"a": [1], "y": [2], "z": [3]})
+    (event,) = gnnpipe.read_events(path, table={"columns": {"x": "a"}, "units": "cm"})
+    assert lists(event) == {"hit_id": [0], "x": [10], "y": [20], "z": [30]}
 
 
 def test_obvious_names_need_no_mapping(path):

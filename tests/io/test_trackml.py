@@ -65,6 +65,7 @@ SAME_CONTENT = {
     "other spelling of a name": HITS.replace("hit_id", "HitID").replace("layer_id", "Layer id"),
     "units in the names": HITS.replace("x,y,z", "x [mm],y (mm),z_mm"),
     "a title": "Hits x y z of run 7, made today\n\nby hand,,,\n" + HITS,
+    "labels like comments": "n;" + SEMICOLONS.replace("\n", "\n#1;", 2).replace("12;", "12,0;"),
     "comments": "# x is in mm\n" + HITS.replace("31\n", "31\n# next\n") + "# end\n",
     "semicolons": HITS.replace(",", ";"),
     "semicolons and decimal commas": "sep=;\n" + SEMICOLONS,
