@@ -8,7 +8,7 @@ stages:
   - type: interaction_network
     name: gnn
     model: module-map/gnn.safetensors
-    train: {rounds: 4, max_steps: 1500}
+    train: {rounds: 4, max_steps: 1200}
   - {type: sigmoid}
   - {type: score_cut, name: gnn_cut, train: {}}
   - {type: connected_components, name: tracks}

@@ -1,7 +1,7 @@
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
 import torch
 from pydantic import Field, PrivateAttr
@@ -27,6 +27,9 @@ class InteractionTraining(Settings):
     """Of message passing. With none, each edge is judged by itself, as in the usual filter."""
     extra_features: tuple[str, ...] = ()
     """Hit columns that the network gets besides the positions, such as `cell_count`."""
+    true_edges: Literal["same_particle", "successive"] = "same_particle"
+    """What it is taught to accept: every edge between two hits of a particle, or only those of the particle's longest
+    path outward through the graph. `junction_removal` needs the latter."""
     epochs: float = Field(default=100, gt=0)
     """The most passes over the events."""
     max_steps: int = Field(default=2000, gt=0)

@@ -24,8 +24,8 @@ class ModuleMapTraining(ParticleChoice):
     """Each track is also used turned about the beam by so many angles, each hit on the module of the nearest real hit
     in its layer. `auto` takes more for smaller samples, and at most 255."""
     margin: float = Field(default=1.0, ge=0)
-    """A link seen n times has its cuts widened, on either side, by `margin` / n times the range that is usual between
-    its layers. With 0, they are the plain minimum and maximum."""
+    """With 1, the cuts of a link seen n times are widened on either side by a fifth of their range, plus 1/n of the
+    range that is usual between its layers. With 0, they are the plain minimum and maximum."""
 
 
 class ModuleMap(Stage):

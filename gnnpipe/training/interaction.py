@@ -1,4 +1,4 @@
-"""Learn `interaction_network`: whether an edge joins two hits of one particle."""
+"""Learn `interaction_network`: whether an edge belongs to a particle."""
 
 import math
 from dataclasses import dataclass
@@ -9,9 +9,13 @@ import torch
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
+from gnnpipe.graph import Graph
+from gnnpipe.kernels.outward import squared_reach
+from gnnpipe.kernels.walkthrough import walkthrough
 from gnnpipe.models.outside.inputs import acts_edge_features, without_unused_nodes
 from gnnpipe.models.standard_network import Design
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork, InteractionTraining
+from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.descent import edge_loss, minimise
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
@@ -29,17 +33,24 @@ class _Tiles:
     example: Example
     nodes: torch.Tensor
     edge_index: Array
+    is_true: Array
     tiles: list[Array]
 
     @classmethod
-    def of(cls, example: Example, design: Design, batch_edges: int, random: np.random.Generator) -> Self:
+    def of(
+        cls, example: Example, design: Design, settings: InteractionTraining, random: np.random.Generator,
+        context: ExecutionContext,
+    ) -> Self:  # fmt: skip
         """Tiles are compact in phi and eta, unless the network judges each edge by itself."""
         nodes = design.node_features.matrix(example.graph)
         edge_index = example.graph.edge_index.torch(read_only=True).cpu().numpy()
-        edges = random.permutation(np.flatnonzero(example.targets(edge_index)[1] > 0).astype(np.int32))
-        count = math.ceil(len(edges) / batch_edges)
+        is_true, weight = example.targets(edge_index)
+        if settings.true_edges == "successive":
+            is_true[is_true.copy()] = on_longest_paths(example.graph, edge_index[:, is_true], context)
+        edges = random.permutation(np.flatnonzero(weight > 0).astype(np.int32))
+        count = math.ceil(len(edges) / settings.batch_edges)
         if count == 0 or design.depth == 0:
-            return cls(example, nodes, edge_index, np.array_split(edges, count) if count else [])
+            return cls(example, nodes, edge_index, is_true, np.array_split(edges, count) if count else [])
         phi, eta = nodes[:, 1].cpu().numpy()[edge_index[0]], nodes[:, 3].cpu().numpy()[edge_index[1]]
         wedges = min(math.ceil(math.sqrt(count)), _MOST_WEDGES)
         by_phi = np.roll(edges[np.argsort(phi[edges], kind="stable")], random.integers(len(edges)))
@@ -47,12 +58,12 @@ class _Tiles:
             np.array_split(wedge[np.argsort(eta[wedge], kind="stable")], max(count // wedges, 1))
             for wedge in np.array_split(by_phi, wedges)
         ]
-        return cls(example, nodes, edge_index, [tile for tiles in slices for tile in tiles])
+        return cls(example, nodes, edge_index, is_true, [tile for tiles in slices for tile in tiles])
 
     def batch(self, tile: int, with_neighbours: bool) -> tuple[list[torch.Tensor], torch.Tensor, torch.Tensor]:
         """The network's inputs, which start with the tile's own edges, and those edges' truth and weights."""
         edges = self.tiles[tile]
-        pure, weight = self.example.targets(self.edge_index[:, edges])
+        is_true, weight = self.is_true[edges], self.example.targets(self.edge_index[:, edges])[1]
         if with_neighbours:
             is_touched = np.zeros(len(self.nodes), bool)
             is_touched[self.edge_index[:, edges]] = True
@@ -62,7 +73,7 @@ class _Tiles:
         chosen = torch.as_tensor(self.edge_index[:, edges], device=self.nodes.device)
         nodes, edge_index = without_unused_nodes(self.nodes, chosen)
         inputs = [nodes, edge_index, acts_edge_features(nodes[:, : len(CYLINDRICAL)], edge_index)]
-        return inputs, nodes.new_tensor(pure), nodes.new_tensor(weight)
+        return inputs, nodes.new_tensor(is_true), nodes.new_tensor(weight)
 
 
 def train_interaction(stage: InteractionNetwork, job: Job) -> InteractionNetwork:
@@ -79,7 +90,7 @@ def train_interaction(stage: InteractionNetwork, job: Job) -> InteractionNetwork
     )
     earlier = earlier_network(InteractionNet, design, job)
     network = (earlier or InteractionNet.seeded(design, job.seed)).to(job.context.device.torch)
-    events = [_Tiles.of(example, network.design, settings.batch_edges, random) for example in job.training]
+    events = [_Tiles.of(example, network.design, settings, random, job.context) for example in job.training]
     batches = [(event, tile) for event in events for tile in range(len(event.tiles))]
     if not batches:
         raise ConfigError(f"{job.label}: no labelled edges reach it; loosen the stages before it, or give more events")
@@ -91,20 +102,28 @@ def train_interaction(stage: InteractionNetwork, job: Job) -> InteractionNetwork
 
     def loss_at(step: int) -> torch.Tensor:
         event, tile = batches[order[step]]
-        inputs, pure, weight = event.batch(tile, with_neighbours=network.design.depth > 0)
-        return edge_loss(network(*inputs)[: len(pure)], pure, weight)
+        inputs, is_true, weight = event.batch(tile, with_neighbours=network.design.depth > 0)
+        return edge_loss(network(*inputs)[: len(is_true)], is_true, weight)
 
     minimise(network, loss_at, steps, settings.learning_rate * (RATE_SHARE if earlier else 1), job)
     network.save(stage.model)
     return stage
 
 
+def on_longest_paths(graph: Graph, edges: Array, context: ExecutionContext) -> Array:
+    """Which of these edges are steps of the paths that a walk takes if it may use them all."""
+    reach, scores = squared_reach(context, graph.hits), context.full((edges.shape[1], 1), 1.0)
+    path = context.download(walkthrough(context, reach, context.upload(edges), scores, 0.0, 0.0, 2))
+    place = np.argsort(np.lexsort((context.download(reach), path)))
+    are_steps: Array = (path[edges[0]] == path[edges[1]]) & (abs(place[edges[0]] - place[edges[1]]) == 1)
+    return are_steps
+
+
 def _sample(events: list[_Tiles]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
     """Inputs to be scaled by. They are the true edges, if any: it is among their values that differences matter."""
     parts, first = [], 0
     for event in events:
-        pure = event.example.targets(event.edge_index)[0]
-        parts.append(event.edge_index[:, pure if pure.any() else event.tiles[0]] + first)
+        parts.append(event.edge_index[:, event.is_true if event.is_true.any() else event.tiles[0]] + first)
         first += len(event.nodes)
     nodes = torch.cat([event.nodes for event in events])
     edge_index = torch.as_tensor(np.concatenate(parts, axis=1), device=nodes.device)

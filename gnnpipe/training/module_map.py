@@ -9,6 +9,7 @@ from typing import Self
 
 import numpy as np
 
+from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
 from gnnpipe.kernels.layers import layer_keys
 from gnnpipe.kernels.module_links import HIT_COLUMNS, X, Y, Z, measure_doublets, measure_triplets
@@ -21,12 +22,13 @@ from gnnpipe.training.examples import Example
 from gnnpipe.training.gate import known_extents, known_layers
 from gnnpipe.training.job import Job
 from gnnpipe.training.standard import require_edges, wanted_edges, wanted_hits
-from gnnpipe.truth import NOISE
 
 _CROSSINGS_A_MODULE = 800  # What `rotations: auto` aims at.
 _MOST_ROTATIONS = 255
+_MOST_MODULES = 2_000_000  # Three of them make one int64 key.
 _LANDMARKS_A_MODULE = 24
 _LAYER_GAP = 1e6  # A fourth coordinate keeps each search within a layer.
+_OWN_SHARE = 0.2  # However often a link is seen, scattering has longer tails.
 _USUAL = 0.05  # A range is usual if only this share of the links reach beyond either end of it.
 
 
@@ -64,7 +66,7 @@ class _Seen:
             usual[links] = np.quantile(self.high[links], 1 - _USUAL, axis=0) - np.quantile(
                 self.low[links], _USUAL, axis=0
             )
-        slack = (margin * usual / self.counts[:, None]).astype(np.float32)
+        slack = (margin * (_OWN_SHARE * (self.high - self.low) + usual / self.counts[:, None])).astype(np.float32)
         return np.stack([self.low - slack, self.high + slack], axis=2)
 
 
@@ -75,6 +77,8 @@ def train_module_map(stage: ModuleMap, job: Job) -> ModuleMap:
     hits = np.concatenate([NodeFeatures(HIT_COLUMNS).matrix(example.graph).cpu().numpy() for example in examples])
     keys = np.concatenate([_module_keys(example, layers, context) for example in examples])
     modules, module = np.unique(keys, return_inverse=True)
+    if len(modules) > _MOST_MODULES:
+        raise ConfigError(f"{job.label}: the events have {len(modules):,} modules, too many for a map; check module_id")
     module, module_layer = module.astype(np.int32), (modules + 2**31) >> 32
     firsts = np.cumsum([0, *(len(example.particle) for example in examples)])
     steps = [_steps(example, stage, context) + first for example, first in zip(examples, firsts, strict=False)]
@@ -156,10 +160,7 @@ def _module_keys(example: Example, layers: Array, context: ExecutionContext) -> 
 
 def _steps(example: Example, stage: ModuleMap, context: ExecutionContext) -> Array:
     """[2,S]: the true edges from layer to layer, and outward within a layer where modules overlap."""
-    rows, layer = (
-        np.flatnonzero(wanted_hits(example, stage, context) & (example.particle > NOISE)),
-        _layer_keys(example, context),
-    )
+    rows, layer = np.flatnonzero(wanted_hits(example, stage, context)), _layer_keys(example, context)
     reach = np.hypot(example.r, context.download(example.graph.hits["z"]))
     rows = rows[np.lexsort((reach[rows], layer[rows], example.particle[rows]))]
     pairs = np.stack([rows[:-1], rows[1:]])

@@ -10,7 +10,6 @@ from gnnpipe.models.standard_network import Design, StandardNetwork
 from gnnpipe.stages.metric_learning import MetricLearning
 from gnnpipe.stages.module_map import ModuleMap
 from gnnpipe.stages.particle_choice import ParticleChoice
-from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
@@ -19,8 +18,9 @@ Network = TypeVar("Network", bound=StandardNetwork)
 
 
 def wanted_hits(example: Example, stage: MetricLearning | ModuleMap, context: ExecutionContext) -> Array:
+    """A particle whose origin is unknown counts as prompt."""
     choice = stage.train or ParticleChoice()
-    wanted = example.chosen(GateTraining(min_pt=choice.min_pt, max_production_radius=choice.max_production_radius))
+    wanted: Array = (example.pt >= choice.min_pt) & ~(example.radius > choice.max_production_radius)
     return wanted & example.unused(context) if stage.hits == "unused" else wanted
 
 

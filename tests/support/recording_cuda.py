@@ -73,7 +73,7 @@ class _PretendedTensors(TorchFunctionMode):
                 home = None if pinned else recording.current[target]
                 recording.memory[_key(tensor)] = Memory(tensor.untyped_storage(), home)
         in_place = name == "__setitem__" or (name.endswith("_") and not name.endswith("__"))
-        written = created + _tensors(kwargs.get("out"), args[0] if in_place else None)
+        written = created + _tensors(kwargs.get("out"), args[:1] if in_place else None)
         on_device = indices or target is not None
         if on_device and name not in _ONLY_ALLOCATING and (written or name in _WAITING):
             stream = recording.current[indices[0] if indices else target]
