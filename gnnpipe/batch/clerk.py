@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import pairwise
 from typing import Self, TypeAlias, TypeVar
 
-from gnnpipe.batch.identity import describe_input
+from gnnpipe.batch.identity import describe_input, input_stamp
 from gnnpipe.batch.jobs import Job
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
@@ -88,8 +88,12 @@ class BackgroundClerk(Clerk):
 
 def _load(job: Job) -> Loaded:
     try:
+        stamp = input_stamp(job)
         with applying_limits(job.work.limits):
-            # Hashed first, so that a file that changes meanwhile counts as changed.
-            return describe_input(job), job.source.read()
+            event = job.source.read()
+        described = describe_input(job)  # After reading, so that a file past the limits is not hashed first.
     except OSError as error:
         raise EventError(f"{error.filename or job.source.path}: cannot be read: {error.strerror}") from error
+    if described.stamp != stamp:
+        raise EventError(f"{job.source.path}: changed while it was read; run again once it is complete")
+    return described, event

@@ -57,9 +57,14 @@ def path_hash(path: Path) -> str:
     return _joint_hash(path_hash(file) for file in sorted(path.rglob("*")) if file.is_file())
 
 
+def input_stamp(job: Job) -> str:
+    """Changes when one of the event's files does, and when one is only moved or touched."""
+    return _joint_hash([ascii(_state(name)) for name in job.source.file_names()])
+
+
 def describe_input(job: Job) -> InputRecord:
-    files = job.source.files()
-    return InputRecord(path=str(job.source.path), stamp=_stamp(files), sha256=_contents(files), first_stage=job.first)
+    contents = _contents(job)  # Before the stamp, which then tells whether a file changed meanwhile.
+    return InputRecord(path=str(job.source.path), stamp=input_stamp(job), sha256=contents, first_stage=job.first)
 
 
 def is_same_input(recorded: InputRecord | None, job: Job) -> bool:
@@ -67,22 +72,17 @@ def is_same_input(recorded: InputRecord | None, job: Job) -> bool:
     if recorded is None or recorded.first_stage != job.first:
         return False
     try:
-        files = job.source.files()
-        return _stamp(files) == recorded.stamp or _contents(files) == recorded.sha256
+        return input_stamp(job) == recorded.stamp or _contents(job) == recorded.sha256
     except OSError:
         return False
 
 
-def _stamp(files: list[Path]) -> str:
-    return _joint_hash([ascii(_state(file)) for file in files])
+def _contents(job: Job) -> str:
+    return _joint_hash(_hash_in_state(*_state(name)) for name in job.source.file_names())
 
 
-def _contents(files: list[Path]) -> str:
-    return _joint_hash(_hash_in_state(*_state(file)) for file in files)
-
-
-def _state(file: Path) -> tuple[str, int, int, int]:
-    state = os.stat(name := str(file))  # noqa: PTH116 (once a file of every event)
+def _state(name: str) -> tuple[str, int, int, int]:
+    state = os.stat(name)  # noqa: PTH116 (once a file of every event)
     return name, state.st_size, state.st_mtime_ns, state.st_ctime_ns
 
 

@@ -129,7 +129,7 @@ def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
 
     @cache
     def work(first: int, is_dumped: bool) -> Work:
-        chosen = dict.fromkeys(config.dumped_stages() if is_dumped else (), arrays)
+        chosen: dict[int, frozenset[str] | None] = dict.fromkeys(config.dumped_stages() if is_dumped else (), arrays)
         if not config.stages[-1].gives.tracks:  # Its graph is the result.
             chosen[len(config.stages) - 1] = None
         dumps = tuple(Dump(at, config.stages[at].type, wanted) for at, wanted in chosen.items() if at >= first)

@@ -1,5 +1,6 @@
 """Make an output folder ready for a run: say what it is to hold, and clear what is in the way."""
 
+import errno
 import logging
 import os
 import shutil
@@ -70,6 +71,7 @@ def look_over(config: Config, shard: Shard, overwrite: bool) -> Batch:
         sources = find_sources(config)
         jobs, identity = jobs_for(config, sources), run_identity(config)
         with _blaming(folder):
+            _check_writable(folder.path)
             found = survey(folder, identity, jobs, shard.of(jobs), overwrite)
     config = config.model_copy(update={"output": folder.path})
     return Batch(config, folder, identity, shard, overwrite, [source.number for source in sources], jobs, found)
@@ -109,7 +111,15 @@ def _blaming(folder: OutputFolder) -> Iterator[None]:
         yield
     except OSError as error:
         cause = "it is not a folder" if folder.path.is_file() else error.strerror
-        raise ConfigError(f"cannot write to {folder.path}: {cause}; choose another --output") from error
+        remedy = "make room, or " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
+        raise ConfigError(f"cannot write to {folder.path}: {cause}; {remedy}choose another --output") from error
+
+
+def _check_writable(path: Path) -> None:
+    nearest = next(place for place in (path, *path.parents) if place.exists())
+    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
+        number = errno.EACCES if nearest.is_dir() else errno.ENOTDIR
+        raise OSError(number, os.strerror(number))
 
 
 def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:

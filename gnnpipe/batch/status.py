@@ -20,7 +20,7 @@ def status(folder: OutputFolder) -> dict[str, Any]:
         raise ConfigError(f"{folder.path} does not say which events it is to hold; {remedy}")
     tally, started = Tally(), []
     for record in folder.records_of(sorted(listing.recorded)):
-        if record.status == "started":
+        if record.status == "started" and record.tries:
             started.append({"event": event_name(record.event), "tries": record.tries, "host": record.host})
         elif record.status == "failed" or (
             record.is_done_for(plan.config_hash) and _has_results(folder, listing, record)

@@ -9,7 +9,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from gnnpipe.batch import slurm
-from gnnpipe.batch.closing import mark_shard
+from gnnpipe.batch.closing import close_shard, mark_shard
 from gnnpipe.batch.placement import trial_pipeline
 from gnnpipe.batch.prepare import Batch, look_over, output_folder, prepare
 from gnnpipe.batch.shards import Shard
@@ -67,11 +67,14 @@ def submit(config: Config, arguments: list[str], *, overwrite: bool, dry_run: bo
     todo = [shard for job in batch.found.todo if (shard := shard_of[job.source.number]) not in queued]
     sent = sorted(set(todo))
     script = _script(config, cluster, arguments, shards, sent, at_once) if sent else None
+    if not (dry_run or batch.found.todo or active):  # The last task may have been killed before the summary.
+        close_shard(batch, prepare(batch, shards)[0])
     if dry_run or script is None:
         return Submission(folder, shards, sent, sorted(queued), len(todo), script)
 
     path = folder.jobs_path / "array.sh"
     slurm.require()
+    batch.found.leftovers.clear()  # Each task clears its own: a task that is running may be about to commit them.
     prepare(batch, shards)
     for number in set(range(shards)) - queued:
         mark_shard(folder, Shard(number, shards), is_through=number not in sent)

@@ -12,13 +12,11 @@ from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.shards import parse_shard
 from gnnpipe.batch.stopping import Stopped, stopping_on_signals
 from gnnpipe.cli.json_log import json_line, json_progress, showing_json_log
-from gnnpipe.cli.run_options import configured, parse_path, run_options, wants_json
+from gnnpipe.cli.run_options import configured, run_options, wants_json
 from gnnpipe.errors import GnnpipeError
 
 if TYPE_CHECKING:
     from gnnpipe.batch.run import Outcome
-
-__all__ = ["command", "parse_path"]
 
 _INTERRUPTED = "Interrupted. Finished events are kept, and the same command goes on from here."
 

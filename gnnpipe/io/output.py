@@ -1,11 +1,12 @@
 """The layout of an output folder."""
 
 import errno
+import fcntl
 import os
 import re
 import shutil
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -70,15 +71,14 @@ class OutputFolder:
 
     @contextmanager
     def locked(self, purpose: str = "run") -> Iterator[None]:
-        """Keep other shards out while the files that all of them share are changed."""
-        from filelock import FileLock
+        """Keep other shards out while the files that all of them share are changed.
 
+        Only the system's own lock ends with a killed holder. Where a cluster's file system has none, this goes without.
+        """
         self.records_path.mkdir(parents=True, exist_ok=True)
-        with ExitStack() as stack:
+        with (self.records_path / f"{purpose}.lock").open("ab") as file:
             try:
-                stack.enter_context(FileLock(self.records_path / f"{purpose}.lock"))
-            except NotImplementedError:  # Some cluster file systems have no locks.
-                pass
+                fcntl.flock(file, fcntl.LOCK_EX)
             except OSError as error:
                 if error.errno not in _NO_LOCKS:
                     raise

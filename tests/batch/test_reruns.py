@@ -4,6 +4,7 @@ import shutil
 import pytest
 
 from gnnpipe.batch import worker
+from gnnpipe.io.source import Source
 from gnnpipe.io.trackml import write_event
 from tests.toy import TRACKS, toy_event
 
@@ -138,3 +139,17 @@ def test_half_written_files_are_swept_once_no_run_can_be_writing_them(project):
         os.utime(path, (0, 0))
     project.run()
     assert list(project.out.rglob(".partial-*")) == [recent]
+
+
+def test_an_input_that_changes_while_it_is_read_fails_and_is_done_by_the_rerun(project, monkeypatch):
+    read = Source.read
+
+    def read_then_grow(source):
+        event = read(source)
+        write_event(project.events, toy_event(2, lone_hits=5))
+        return event
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Source, "read", read_then_grow)
+        assert "changed while it was read" in project.run("--events", "2", status=1).stderr
+    assert "3 done" in project.run().stdout
