@@ -2,10 +2,16 @@
 
 from typing import Any
 
+from pydantic import AliasChoices, BaseModel
+
+from gnnpipe.config.blocks import Cluster, LimitSettings
 from gnnpipe.config.names import find_stage
 from gnnpipe.config.paths import Location
 from gnnpipe.config.yaml_text import parse_yaml
 from gnnpipe.errors import ConfigError
+from gnnpipe.stages import STAGE_TYPES
+
+_BLOCKS: dict[Location, type[BaseModel]] = {("cluster",): Cluster, ("limits",): LimitSettings}
 
 
 def apply_override(data: dict[str, Any], override: str) -> Location:
@@ -24,8 +30,22 @@ def apply_override(data: dict[str, Any], override: str) -> Location:
             block[step] = {}
         block, location = block[step], (*location, step)
     step = _step(block, last, location)
+    if isinstance(block, dict):
+        step, *others = _spellings(block, last, location)
+        for other in others:
+            block.pop(other, None)
     block[step] = parse_yaml(text)
     return (*location, step)
+
+
+def _spellings(block: dict[str, Any], key: str, location: Location) -> list[str]:
+    """All the names of a key, its own first. The file may use one of them, and `--set` another."""
+    is_stage = len(location) == 2 and location[0] == "stages"
+    settings = STAGE_TYPES.get(str(block.get("type"))) if is_stage else _BLOCKS.get(location)
+    for name, field in settings.model_fields.items() if settings else ():
+        if isinstance(field.validation_alias, AliasChoices) and key in field.validation_alias.choices:
+            return sorted(map(str, field.validation_alias.choices), key=lambda spelling: spelling != name)
+    return [key]
 
 
 def _step(block: Any, part: str, location: Location) -> str | int:

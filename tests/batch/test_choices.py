@@ -4,7 +4,7 @@ import numpy as np
 import pyarrow.parquet
 import pytest
 
-from gnnpipe import EventError
+from gnnpipe import EventError, load_config
 from gnnpipe.graph import Graph
 from gnnpipe.io.formats import EventFile
 from tests.toy import toy_stages
@@ -113,3 +113,10 @@ def test_an_event_past_a_limit_is_refused_by_name_until_that_is_raised(project, 
     causes = [failure["cause"] for failure in project.summary()["failed"]]
     assert [f"limits.{limit.partition('=')[0]}" in cause for cause in causes] == [True] * failures
     assert f"{failures} done" in project.run().stdout
+
+
+def test_set_replaces_a_key_that_the_file_spells_otherwise(project):
+    stage = {"type": "metric_learning", "model": "embedding.pt", "rVal": 1}
+    project.write_config([stage], cluster={"queue": "short"})
+    config = load_config(project.config, ["stages.0.radius=2", "cluster.partition=long"])
+    assert (config.stages[0].radius, config.cluster.partition) == (2, "long")
