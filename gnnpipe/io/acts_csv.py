@@ -41,7 +41,8 @@ _CELL_DTYPES: dict[str, DTypeLike] = {
 
 def read_measurements(path: Path, number: int, geometry: GeometrySource) -> Event:
     """A hit for each measurement, with its id."""
-    table = read_table(path, _MEASUREMENT_DTYPES, optional=_GLOBAL + _LOCAL, may_be_nan=_GLOBAL + _LOCAL)
+    places = _GLOBAL + _LOCAL
+    table = read_table(path, _MEASUREMENT_DTYPES, optional=places, may_be_nan=places, rows_are_hits=True)
     count = len(table["measurement_id"])
     position = np.column_stack([table.get(name, np.full(count, np.nan)) for name in _GLOBAL])
     with blaming(path):
@@ -66,7 +67,7 @@ def _from_local(table: Mapping[str, Array], rows: Array, detectors: Path | None)
 
 def read_spacepoints(path: Path, number: int) -> Event:
     """A hit's id is its first measurement's; where strips share those, it is the spacepoint's index."""
-    table = read_table(path, _SPACEPOINT_DTYPES, optional=_SPACEPOINT_DTYPES, enough=4)
+    table = read_table(path, _SPACEPOINT_DTYPES, optional=_SPACEPOINT_DTYPES, enough=4, rows_are_hits=True)
     first = _either(table, path, "measurement_id_1", "measurement_id")
     position = {axis: _either(table, path, axis, f"sp_{axis}") for axis in POSITION_COLUMNS}
     index = np.arange(len(first))

@@ -1,5 +1,6 @@
 """Truth in ACTS's CSV files: from a measurement, through the map, to simulated hits and their particles."""
 
+import logging
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -25,6 +26,8 @@ TRUTH_PARTS = (
 _ID_BITS = {f"particle_id_{part}": bits for part, bits in dict(pv=12, sv=12, part=16, gen=8, subpart=16).items()}  # noqa: C408
 _ID_DTYPES: dict[str, DTypeLike] = dict.fromkeys(("particle_id", *_ID_BITS), np.uint64)
 
+_log = logging.getLogger(__name__)
+
 
 def read_acts_truth(path: Path, event: Event) -> Truth:
     """A merged cluster is the particle's with the most simulated hits in it; a strip spacepoint needs one on both."""
@@ -41,7 +44,10 @@ def read_acts_truth(path: Path, event: Event) -> Truth:
     ids = _one_number(np.concatenate([_id_parts(simulated, hits_path), _id_parts(listed, particles_path)]))
     with blaming(particles_path):
         particles = particles_from(listed, ids[count:], "q", "particle_type")
-    particle_id, simulated_row = _particles_of(measurement_ids(event.hits), links, ids[:count])
+    measurements = measurement_ids(event.hits)
+    if unlinked := np.isin(measurements[:, 0], links["measurement_id"], invert=True).sum():
+        _log.warning("%s lacks %d of the hits, which count as noise; check that it is whole", map_path, unlinked)
+    particle_id, simulated_row = _particles_of(measurements, links, ids[:count])
     true_z = np.where(simulated_row >= 0, np.append(simulated["tz"], 0)[simulated_row], event.hits["z"])
     return Truth(event.hits["hit_id"], particle_id, particles, true_z=true_z)
 

@@ -75,6 +75,8 @@ def require_shape(array: Array, shape: tuple[int | str, ...], what: str) -> None
 
 
 def require_unique(ids: Array, what: str) -> None:
+    if (ids[1:] > ids[:-1]).all():
+        return
     ordered = np.sort(ids)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):

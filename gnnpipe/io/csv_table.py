@@ -19,27 +19,35 @@ from gnnpipe.io.arrow_table import arrow_table
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.csv_numbers import parse_numbers
 from gnnpipe.io.csv_text import BLANKS, Header, column_key, find_header, read_head, read_text
+from gnnpipe.limits import check_hits
 
-_SPELLINGS = ((".csv", ".CSV"), (".csv.gz", ".CSV.gz", ".CSV.GZ"))
+TEXT_EXTENSIONS = ("csv", "tsv", "txt", "dat")
+
+_SPELLINGS = {
+    kind: ((f".{kind}", f".{kind.upper()}"), (f".{kind}.gz", f".{kind.upper()}.gz", f".{kind.upper()}.GZ"))
+    for kind in TEXT_EXTENSIONS
+}
+# Far more than a table's titles, comments and blank lines.
+_SPARE_LINES = 1_000_000
 _ROWS_COMPARED = 50
 
 _log = logging.getLogger(__name__)
 
 
-def table_names(stem: str, exists: Callable[[str], bool]) -> list[str]:
-    """Those of `stem.csv` and `stem.csv.gz` that exist, their extensions perhaps in capitals."""
+def table_names(stem: str, exists: Callable[[str], bool], extension: str = "csv") -> list[str]:
+    """Those of `stem.EXTENSION[.gz]` that exist, perhaps in capitals; failing that, of `stem.csv[.gz]`."""
     names = []
-    for spellings in _SPELLINGS:
+    for spellings in _SPELLINGS[extension]:
         for suffix in spellings:
             if exists(stem + suffix):
                 names.append(stem + suffix)
                 break  # Where names ignore case, every spelling exists.
-    return names
+    return names if names or extension == "csv" else table_names(stem, exists)
 
 
-def table_files(folder: Path, stem: str) -> list[Path]:
+def table_files(folder: Path, stem: str, extension: str = "csv") -> list[Path]:
     """A dangling link is a broken file, not an absent one."""
-    return [folder / name for name in table_names(stem, lambda name: os.path.lexists(folder / name))]
+    return [folder / name for name in table_names(stem, lambda name: os.path.lexists(folder / name), extension)]
 
 
 def column_names(path: Path, is_known: Callable[[str], bool], enough: int) -> list[str]:
@@ -66,14 +74,20 @@ def read_table(
     optional: Collection[str] = (),
     may_be_nan: Collection[str] = (),
     enough: int = 1,
+    rows_are_hits: bool = False,
 ) -> dict[str, Array]:
     """The columns named in `dtypes`, in range and finite. Other columns are ignored. Raises EventError.
 
     The float columns in `may_be_nan` come unchecked, as float64, with NaN for an empty cell. A line is taken for the
     header if it names `enough` of the columns, and as many as are not optional.
     """
+
+    def check_lines(lines: int) -> None:
+        if rows_are_hits:
+            check_hits(lines - _SPARE_LINES, "the start of the file alone")
+
     with blaming(path):
-        data, compressed = read_text(path)
+        data, compressed = read_text(path, check_lines)
         keys = set(map(column_key, dtypes))
         header = find_header(
             data, lambda name: column_key(name) in keys, max(len(dtypes.keys() - set(optional)), enough)

@@ -14,7 +14,7 @@ from gnnpipe.errors import EventError
 from gnnpipe.limits import check_file_bytes
 
 BLANKS = " "
-GZIP_MAGIC = b"\x1f\x8b"
+GZIP_MAGIC, PARQUET_MAGIC = b"\x1f\x8b", b"PAR1"
 
 _HEAD_BYTES = 1 << 16
 _PIECE_BYTES = 1 << 22
@@ -41,12 +41,15 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.lower())
 
 
-def read_text(path: Path) -> tuple[bytes, bool]:
-    """The file as UTF-8, and whether it was gzipped."""
+def read_text(path: Path, check_lines: Callable[[int], None] | None = None) -> tuple[bytes, bool]:
+    """The file as UTF-8, and whether it was gzipped.
+
+    Of a table that packs suspiciously well, `check_lines` is told how many lines it has at least, before they are kept.
+    """
     check_file_bytes(path.stat().st_size, "the file")
     data = path.read_bytes()
     compressed = data.startswith(GZIP_MAGIC)
-    return _as_utf8(_decompressed(data) if compressed else data), compressed
+    return _as_utf8(_decompressed(data, check_lines) if compressed else data), compressed
 
 
 def read_head(path: Path) -> bytes:
@@ -65,6 +68,8 @@ def find_header(data: bytes, is_known: Callable[[str], bool], enough: int) -> He
             return header
         if known > most:
             best, most = header, known
+    if data.startswith(PARQUET_MAGIC):
+        raise EventError("this is a gzipped Parquet file; unpack it, as Parquet has its own compression")
     if b"\0" in data[:_HEAD_BYTES]:
         raise EventError("this is not UTF-8 text; save it as a UTF-8 CSV file")
     if best is None:
@@ -93,13 +98,19 @@ def _as_utf8(data: bytes) -> bytes:
     return data
 
 
-def _decompressed(data: bytes) -> bytes:
-    kept, size = [], 0
+def _decompressed(data: bytes, check_lines: Callable[[int], None] | None) -> bytes:
+    kept, size, lines, has_vast_line = [], 0, 0, False
     for piece in _pieces(data, _PIECE_BYTES):
         size += len(piece)
         check_file_bytes(size, "the file")
         if size <= _SUSPECT_RATIO * len(data):
             kept.append(piece)
+        elif check_lines:
+            breaks = piece.count(b"\n") or piece.count(b"\r")
+            has_vast_line |= not breaks and len(piece) == _PIECE_BYTES
+            check_lines(lines := lines + breaks)
+    if has_vast_line:
+        raise EventError("this is not a CSV table: it has a line of several megabytes")
     return b"".join(kept if size <= _SUSPECT_RATIO * len(data) else _pieces(data, _PIECE_BYTES))
 
 

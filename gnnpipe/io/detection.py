@@ -6,8 +6,8 @@ from typing import Literal
 from gnnpipe.errors import EventError
 from gnnpipe.io.arrays import blaming
 from gnnpipe.io.csv_table import column_names
-from gnnpipe.io.csv_text import column_key, read_head
-from gnnpipe.io.flat_table import PARQUET_MAGIC, FlatTable
+from gnnpipe.io.csv_text import PARQUET_MAGIC, column_key, read_head
+from gnnpipe.io.flat_table import FlatTable
 from gnnpipe.io.table_columns import is_known_name
 from gnnpipe.io.table_layout import TableLayout
 
@@ -15,9 +15,12 @@ from gnnpipe.io.table_layout import TableLayout
 # "lists" is Parquet with a row for each event.
 Kind = Literal["trackml", "table", "lists", "measurements", "spacepoints", "acts_graph", "pyg", "dump"]
 
-TEXT_SUFFIXES = tuple(f".{kind}{packed}" for kind in ("csv", "tsv", "txt", "dat") for packed in ("", ".gz"))
-
 _ZIP_MAGIC = b"PK\x03\x04"
+_OTHER_FORMATS = {
+    **dict.fromkeys((b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "of compressed files, only gzip is read; unpack it"),
+    b"root\0": "ROOT files are not read; save the hits as Parquet or CSV, as with uproot",
+    b"\x89HDF": "HDF5 files are not read; save the hits as Parquet or CSV",
+}
 _ACTS_KEYS = {"edge0", "edge1", "measurementid", "measurementid1", "local0", "local1", "spx", "spy", "spz", "tx", "ty"}
 _CALORIMETER_COLUMNS = {"total_energy", "contrib_particle_ids"}
 
@@ -34,10 +37,16 @@ def detect(path: Path, layout: TableLayout | None, may_be_text: bool) -> Kind:
         from gnnpipe.io.pyg_file import describe_pyg
 
         if describe_pyg(path) is None:
-            raise NoEventError(f"{path}: this archive holds no PyG Data with hits; save a spreadsheet as CSV")
+            raise NoEventError(
+                f"{path}: this archive holds no single PyG Data with tensors of hits; "
+                "unpack a zip file, and save a spreadsheet as CSV"
+            )
         return "pyg"
     if head.startswith(PARQUET_MAGIC):
         return _table_kind(FlatTable(path, layout), "table")
+    for magic, remedy in _OTHER_FORMATS.items():
+        if head.startswith(magic):
+            raise EventError(f"{path}: {remedy}")
     if not may_be_text:
         raise EventError(f"{path}: this is no Parquet or PyG file, or its start is damaged")
     return _acts_kind(path, layout or TableLayout()) or _table_kind(FlatTable(path, layout), "trackml")

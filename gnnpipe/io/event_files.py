@@ -12,9 +12,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.csv_table import table_names
-from gnnpipe.io.detection import TEXT_SUFFIXES, Kind, NoEventError, detect
-from gnnpipe.io.parts import PART_NAME, event_prefix
+from gnnpipe.io.detection import Kind, NoEventError, detect
+from gnnpipe.io.parts import PART_NAME, TEXT_SUFFIX, event_prefix, part_names
 from gnnpipe.io.table_layout import TableLayout
 
 # In order of preference.
@@ -28,7 +27,7 @@ HIT_PARTS: dict[str, Kind] = {
 _PARTS: dict[str, Kind] = HIT_PARTS | {"gnn-graph": "acts_graph", "exatrkx-graph": "acts_graph", "graph": "acts_graph"}
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 _MEMBERS_TRIED = 3
-_BINARY_SUFFIXES = (".parquet", ".pq", ".pyg", ".pyg.gz")
+_BINARY_SUFFIXES = (".parquet", ".pq", ".pyg", ".pyg.gz", ".pt", ".pt.gz")
 # Where one event is there in several files, the lowest rank is read.
 _RANKS: dict[Kind, int] = {"spacepoints": 1, "measurements": 2, "pyg": 4, "acts_graph": 5}
 _NAMED_HITS, _OTHER_TABLE, _LAST_RESORT = 0, 3, 6
@@ -75,8 +74,9 @@ class Scanner:
         families = self._families(folder, names, exists, named=len(names) == 1)
         taken = {name for family in families if family.rank != _LAST_RESORT for name in family.names}
         if others := [name for name in names if name not in taken and PART_NAME.fullmatch(name)]:
-            prefixes = set(map(event_prefix, others)) - set(map(event_prefix, taken))
-            parts = {name for prefix in prefixes for part in HIT_PARTS for name in table_names(prefix + part, exists)}
+            covered = set(map(event_prefix, taken))
+            uncovered = (name for name in others if event_prefix(name) not in covered)
+            parts = {part for name in uncovered for part in part_names(name, HIT_PARTS, exists)}
             if found := self._families(folder, sorted(parts - set(names)), exists, named=False):
                 families = [family for family in families if not family.is_doubtful] + found
         return self._best(families)
@@ -92,8 +92,8 @@ class Scanner:
     def _family(self, folder: Path, names: list[str], exists: Callable[[str], bool], named: bool) -> Family | None:
         match, lowered = PART_NAME.fullmatch(names[0]), names[0].lower()
         by_name = _PARTS.get(match["part"]) if match else None
-        is_text = lowered.endswith(TEXT_SUFFIXES)
-        if match and not by_name and (not named or any(table_names(match["prefix"] + p, exists) for p in HIT_PARTS)):
+        is_text = bool(TEXT_SUFFIX.search(lowered))
+        if match and not by_name and (not named or part_names(names[0], HIT_PARTS, exists)):
             return None  # Truth is never opened.
         errors: list[EventError] = []
         for path in (folder / name for name in names[:_MEMBERS_TRIED]):
@@ -115,7 +115,7 @@ class Scanner:
         if (is_damaged and (is_numbered or lowered.endswith(_BINARY_SUFFIXES))) or (named and ".csv" in lowered):
             kind = "trackml" if is_text else "table" if lowered.endswith((".parquet", ".pq")) else "pyg"
             return Family(folder, names, kind, _LAST_RESORT, exists, is_doubtful=True)
-        if named or lowered.endswith((".csv", ".csv.gz", ".tsv", *_BINARY_SUFFIXES)):
+        if named or lowered.endswith((".csv", ".csv.gz", ".tsv", ".parquet.gz", *_BINARY_SUFFIXES)):
             self.passed_over.append(str(errors[0]))
         return None
 

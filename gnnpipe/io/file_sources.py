@@ -6,17 +6,18 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.csv_table import table_names
 from gnnpipe.io.detection import Kind
 from gnnpipe.io.event_files import HIT_PARTS, Family
 from gnnpipe.io.flat_table import FlatTable, Span
 from gnnpipe.io.geometry_source import GeometrySource
-from gnnpipe.io.parts import event_prefix, number_in_name
+from gnnpipe.io.parts import number_in_name, part_names
 from gnnpipe.io.source import Source
 from gnnpipe.io.table_layout import TableLayout
 
 _UNNUMBERED = -1
 _LEADING_NUMBER = re.compile(r"(\d+)(?:[-.]|$)")
+# A partitioned Parquet data set keeps the column in its folders' names alone.
+_PARTITION = re.compile(r"(?:event|evt)_?(?:id|number|nr|no)?=(\d+)", re.IGNORECASE)
 _BESIDE: dict[Kind, tuple[str, ...]] = {
     "trackml": ("cells",),
     "measurements": ("cells",),
@@ -41,7 +42,8 @@ class Lister:
         sources = []
         for family, found in listed:
             if has_parts and not family.is_part and all(s.number == _UNNUMBERED and not s.fault for s in found):
-                _log.warning("%s is passed over, since it is not named like the events beside it", found[0].path)
+                first = family.folder / family.names[0]
+                _log.warning("%s is passed over, since it is not named like the events beside it", first)
             else:
                 sources += found
         return _numbered(sources) if any(source.number == _UNNUMBERED for source in sources) else sources
@@ -60,22 +62,20 @@ class Lister:
         number = number_in_name(name, _UNNUMBERED)
         if family.kind == "pyg" and number == _UNNUMBERED and (match := _LEADING_NUMBER.match(name)):
             number = int(match[1])
+        if number == _UNNUMBERED and (match := _PARTITION.fullmatch(family.folder.name)):
+            number = int(match[1])
         if family.kind == "acts_graph":
             return Source(number, family.folder / name, True, kind=family.kind, nodes=self._nodes(family, name))
         return self._source(family, name, family.kind, number, family.kind == "pyg" and bool(self.graphs or is_graph))
 
     def _source(self, family: Family, name: str, kind: Kind, number: int, is_graph: bool = False) -> Source:
-        beside: list[str] = []
-        if kind in _BESIDE:
-            prefix = event_prefix(name)
-            for part in _BESIDE[kind]:
-                beside += table_names(prefix + part, family.exists)
+        beside = part_names(name, _BESIDE[kind], family.exists) if kind in _BESIDE else ()
         path = family.folder / name
         return Source(number, path, is_graph, None, None, self.geometry, kind, self.layout, None, tuple(beside))
 
     def _nodes(self, family: Family, name: str) -> Source | None:
         for part, kind in HIT_PARTS.items():
-            for hits in table_names(event_prefix(name) + part, family.exists):
+            for hits in part_names(name, [part], family.exists):
                 return self._source(family, hits, kind, number_in_name(name, 0))
         return None
 

@@ -11,6 +11,7 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Event
 from gnnpipe.io.arrays import as_floats, as_integers, blaming, file_version
 from gnnpipe.io.csv_table import column_names, find_column, read_table
+from gnnpipe.io.csv_text import PARQUET_MAGIC
 from gnnpipe.io.geometry_id import decode_geometry_id
 from gnnpipe.io.table_columns import (
     CLUSTER_FEATURES,
@@ -25,8 +26,6 @@ from gnnpipe.io.table_columns import (
 from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.io.validate import HIT_DTYPES, checked_event
 from gnnpipe.limits import Limits, current_limits
-
-PARQUET_MAGIC = b"PAR1"
 
 _WHOLE = dict.fromkeys(("event_id", "hit_id", *GEOMETRY_COLUMNS, "particle_id", "pdg_id"), "int64") | {
     "geometry_id": "uint64"
@@ -121,19 +120,23 @@ class FlatTable:
         dtypes = tuple((name, _WHOLE.get(role, "float64")) for role, name in named.items())
         with blaming(self.path):
             version = file_version(self.path)
-        whole = _shared_csv(self.path, dtypes, version, current_limits()) if span else _csv(self.path, dtypes)
+        if span:
+            whole = _shared_csv(self.path, dtypes, version, current_limits())
+        else:
+            whole = _csv(self.path, dtypes, of_one_event="event_id" not in named)
         return {role: whole[name][start:stop] for role, name in named.items()}
 
 
-def _csv(path: Path, dtypes: tuple[tuple[str, str], ...]) -> dict[str, Array]:
+def _csv(path: Path, dtypes: tuple[tuple[str, str], ...], of_one_event: bool) -> dict[str, Array]:
     """NaN is refused later, so that it fails only its own event."""
-    return read_table(path, dict(dtypes), may_be_nan=[name for name, dtype in dtypes if dtype == "float64"])
+    floats = [name for name, dtype in dtypes if dtype == "float64"]
+    return read_table(path, dict(dtypes), may_be_nan=floats, rows_are_hits=of_one_event)
 
 
 @lru_cache(maxsize=2)
 def _shared_csv(path: Path, dtypes: tuple[tuple[str, str], ...], _version: object, _limits: Limits) -> dict[str, Array]:
     """Parsed once for all of its events."""
-    return _csv(path, dtypes)
+    return _csv(path, dtypes, of_one_event=False)
 
 
 def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: int) -> dict[str, Array]:

@@ -24,6 +24,7 @@ from gnnpipe.io.table_layout import TableLayout
 _LAST_NUMBER = 2**63 - 1
 # Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
 _TABLE_DEPTH = 3
+_MOST_WARNINGS = 3
 _OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits)$")
 _EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
 
@@ -70,10 +71,12 @@ def _nothing(path: Path | str, scanner: Scanner, expected: str) -> ConfigError:
 
 
 def _listed(families: list[Family], scanner: Scanner, detector: Path | None, graphs: bool | None) -> list[Source]:
-    # Where the events are tables with names of their own, one with a faulty header may well be meant as another.
-    if families and all(family.kind in ("trackml", "table") and not family.is_part for family in families):
-        for cause in scanner.passed_over[:3]:
+    # Where the events have names of their own, a faulty file may well be meant as another.
+    if families and all(family.kind in ("trackml", "table", "pyg") and not family.is_part for family in families):
+        for cause in scanner.passed_over[:_MOST_WARNINGS]:
             _log.warning("Passing over %s", cause)
+        if (more := len(scanner.passed_over) - _MOST_WARNINGS) > 0:
+            _log.warning("Passing over %d more", more)
     return Lister(GeometrySource(detector), scanner.layout, graphs).sources(families)
 
 

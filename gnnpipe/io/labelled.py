@@ -62,7 +62,7 @@ class LabelledSource:
         if source.kind == "pyg":
             return event, read_pyg_truth(source.path, event, source.table or TableLayout())
         if source.kind == "trackml" and (part_files(source.path, "truth") or not self._has_truth_column()):
-            return event, read_truth(source.path, event)
+            return event, read_truth(source.path, event, source.table)
         return event, read_flat_truth(FlatTable(source.path, source.table), event, source.span)
 
     def files(self) -> list[Path]:
@@ -85,9 +85,9 @@ class LabelledSource:
         """A file that cannot be made out may; reading it says what is wrong."""
         if self.hits.kind in ("measurements", "spacepoints"):
             return bool(part_files(self.path, TRUTH_PARTS[0][0]))
+        if self.hits.kind == "pyg":
+            return True
         try:
-            if self.hits.kind == "pyg":
-                return True
             return bool(self.hits.kind == "trackml" and part_files(self.path, "truth")) or self._has_truth_column()
         except EventError:
             return True

@@ -1,5 +1,6 @@
 """Chosen rows and columns of a Parquet file, without decoding the rest or holding much of it."""
 
+import json
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
@@ -14,6 +15,7 @@ import pyarrow.parquet as parquet
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
 from gnnpipe.io.arrays import blaming, file_version
+from gnnpipe.io.arrow_table import arrow_table
 from gnnpipe.limits import check_file_bytes
 
 # A batch has about so many values in a column, and a row at least.
@@ -27,7 +29,8 @@ _lock = Lock()
 def parquet_columns(path: Path) -> list[tuple[str, bool]]:
     """Each column's name, and whether it holds lists. Raises EventError."""
     with _reading(path), parquet.ParquetFile(path) as file:
-        return [(field.name, _is_list(field.type)) for field in file.schema_arrow]
+        stored = [(field.name, _is_list(field.type)) for field in file.schema_arrow]
+        return stored + [(name, False) for name in _range_indexes(file)]
 
 
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
@@ -43,10 +46,8 @@ def column_values(table: pa.Table, name: str) -> Array:
         values = values.flatten()
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
-    if pa.types.is_null(values.type) or pa.types.is_decimal(values.type) or pa.types.is_boolean(values.type):
-        values = values.cast(pa.float64())
     if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
-        raise EventError(f"column {name} must hold numbers, not {values.type}")
+        values = values.cast(pa.float64())
     if not values.null_count:
         # Through DLPack, because to_numpy() would import pandas wherever that is installed.
         return np.array(np.from_dlpack(values))
@@ -57,6 +58,31 @@ def column_values(table: pa.Table, name: str) -> Array:
 
 def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
+
+
+def _require_numbers(name: str, kind: pa.DataType) -> None:
+    """Before reading, since text can unpack to far more than the footer says."""
+    while _is_list(kind) or pa.types.is_dictionary(kind):
+        kind = kind.value_type
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+    if not any(test(kind) for test in tests):
+        raise EventError(f"column {name} must hold numbers, not {kind}")
+
+
+def _range_indexes(file: parquet.ParquetFile) -> dict[str, range]:
+    """pandas stores an index of evenly spaced numbers, such as hit ids from 1, not as a column but as a note."""
+    schema = file.schema_arrow
+    try:
+        indexes = json.loads((schema.metadata or {}).get(b"pandas", b"{}")).get("index_columns", ())
+        ranges = {
+            index["name"]: range(*(np.int64(index[key]) for key in ("start", "stop", "step")))
+            for index in indexes
+            if isinstance(index, dict) and isinstance(index["name"], str) and index["name"] not in schema.names
+        }
+        # Other programs keep the note when they drop rows, and pandas then ignores it too.
+        return {name: values for name, values in ranges.items() if len(values) == file.metadata.num_rows}
+    except (ValueError, TypeError, LookupError, AttributeError, OverflowError) as error:
+        raise pa.ArrowInvalid("its pandas metadata") from error
 
 
 @contextmanager
@@ -77,7 +103,11 @@ class _Cursor:
 
     def __init__(self, path: Path, columns: tuple[str, ...]) -> None:
         self._file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
-        self._columns = list(columns)
+        self._indexes = {name: values for name, values in _range_indexes(self._file).items() if name in columns}
+        self._columns = [name for name in columns if name not in self._indexes]
+        for field in self._file.schema_arrow:
+            if field.name in columns:
+                _require_numbers(field.name, field.type)
         about = self._file.metadata
         self._starts = [0, *accumulate(about.row_group(group).num_rows for group in range(about.num_row_groups))]
         self._is_small = path.stat().st_size < _SMALL_FILE_BYTES
@@ -90,6 +120,14 @@ class _Cursor:
         stop = self._starts[-1] if stop is None else stop
         if stop > self._starts[-1]:
             raise EventError("it has fewer rows than when its events were listed; run again")
+        table = self._stored(start, stop) if self._columns else None
+        for name, values in self._indexes.items():
+            check_file_bytes(_VALUE_BYTES * (stop - start), "the table")
+            index = arrow_table({name: values.start + values.step * np.arange(start, stop)})
+            table = index if table is None else table.append_column(name, index[name])
+        return table
+
+    def _stored(self, start: int, stop: int) -> pa.Table:
         pieces, size = [], 0
         while start < stop:
             pieces.append(self._batch_from(start).slice(0, stop - start))

@@ -11,7 +11,7 @@ from gnnpipe.event import Array, Event
 from gnnpipe.io.arrays import blaming
 from gnnpipe.io.flat_table import FlatTable
 from gnnpipe.io.parquet_events import event_numbers, read_lists
-from gnnpipe.io.table_columns import Column
+from gnnpipe.io.table_columns import with_unit
 from gnnpipe.io.table_truth import NO_PARTICLE_COLUMN
 from gnnpipe.io.trackml_truth import PARTICLE_VECTORS, particles_from
 from gnnpipe.truth import NOISE, Truth
@@ -33,7 +33,7 @@ def read_listed_truth(table: FlatTable, event: Event, row: int, places: Array) -
             "keep it beside the hits, or in a folder named particles beside theirs"
         )
     names = FlatTable(path, None).names
-    wanted = {name: Column(name) for name in (*_NEEDED, "charge", "pdg_id") if name in names}
+    wanted = {name: with_unit(name, table.layout) for name in (*_NEEDED, "charge", "pdg_id") if name in names}
     listed, _ = read_lists(path, wanted, event_numbers(path).index(event.number))
     shift = int(is_unsigned or (listed["particle_id"] == 0).any())
     ids = hits["particle_id"][places]

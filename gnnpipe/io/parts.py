@@ -1,20 +1,21 @@
-"""The CSV files of one event, `PREFIX-PART.csv[.gz]`, as TrackML and ACTS name them."""
+"""The text files of one event, `PREFIX-PART.csv[.gz]`, as TrackML and ACTS name them."""
 
 import re
+from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.csv_table import table_files
+from gnnpipe.io.csv_table import TEXT_EXTENSIONS, table_files, table_names
 
+TEXT_SUFFIX = re.compile(rf"\.(?P<extension>{'|'.join(TEXT_EXTENSIONS)})(\.gz)?$", re.IGNORECASE | re.ASCII)
 EVENT_NUMBER = re.compile(r"event[-_]?(\d+)", re.IGNORECASE)
 PART_NAME = re.compile(
     r"(?P<prefix>|.*?[-_.])"
     r"(?P<part>hits|simhits|cells|truth|particles(?:_[a-z_]+)?|tracks(?:_[a-z_]+)?|prototracks|parameters|seeds?"
     r"|measurements|measurement-simhit-map|spacepoints?|(?:gnn-|exatrkx-)?graph|detectors)"
-    r"(?i:\.csv(\.gz)?)"
+    rf"(?ai:{TEXT_SUFFIX.pattern})"
 )
 
-_CSV_SUFFIX = re.compile(r"\.csv(\.gz)?$", re.IGNORECASE)
 _NUMBERED_PREFIX = re.compile(r".*?event[-_]?\d+[-_.]", re.IGNORECASE)
 
 
@@ -22,13 +23,23 @@ def event_prefix(name: str) -> str:
     """What the names of all of an event's parts start with."""
     if match := PART_NAME.fullmatch(name):
         return match["prefix"]
-    stem = _CSV_SUFFIX.sub("", name) + "-"
+    stem = TEXT_SUFFIX.sub("", name) + "-"
     return match[0] if (match := _NUMBERED_PREFIX.match(stem)) else stem
+
+
+def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
+    """The existing files of these parts of the event that the file `name` belongs to."""
+    prefix, extension = event_prefix(name), _extension(name)
+    return [found for part in parts for found in table_names(prefix + part, exists, extension)]
+
+
+def _extension(name: str) -> str:
+    return match["extension"].lower() if (match := TEXT_SUFFIX.search(name)) else "csv"
 
 
 def part_files(path: Path, part: str) -> list[Path]:
     """The existing files of one part of the event that `path` belongs to."""
-    return table_files(path.parent, event_prefix(path.name) + part)
+    return table_files(path.parent, event_prefix(path.name) + part, _extension(path.name))
 
 
 def find_part(path: Path, *parts: str) -> Path | None:

@@ -23,6 +23,7 @@ from gnnpipe.limits import check_edges, check_hits
 from gnnpipe.snapshot import Snapshot
 
 _NODE_FIELDS = ("z", "hit_z", "x", "pos")
+_ID_FIELDS = ("hit_id", "hid")
 _SCORE_FIELDS = ("edge_scores", "scores", "edge_score")
 _SCALES = {"r": 1000.0, "phi": pi, "z": 1000.0}
 _MOST_MM_FROM_MODULE = 5.0
@@ -56,6 +57,8 @@ def node_fields(archive: TorchArchive) -> tuple[int, dict[str, Any]]:
     if (count := next((shape[0] for shape in shapes if shape), None)) is None:
         raise EventError("it holds no PyG Data with hits: there is no tensor x, pos, z or hit_z")
     check_hits(count, "the event")
+    if (shape := archive.shape(archive.fields.get("ptr"))) and shape[0] > 2:
+        raise EventError(f"it is a Batch of {shape[0] - 1} events; save each of its to_data_list() in a file")
     own = archive.fields.get("hits")
     fields = archive.fields | (own if isinstance(own, dict) else {})
     return count, {name: value for name, value in fields.items() if archive.shape(value) == (count,)}
@@ -102,6 +105,8 @@ def _names(value: Any) -> tuple[str, ...]:
 def _hit_values(archive: TorchArchive, features: dict[str, Array], layout: TableLayout) -> dict[str, Array]:
     count, fields = node_fields(archive)
     columns = assign_roles([*(fields | features)], layout, [role for role in HIT_ROLES if role != "event_id"])
+    if "hit_id" not in columns and (unfit := [name for name in _ID_FIELDS if archive.fields.get(name) is not None]):
+        raise EventError(f"the field {unfit[0]} must be a tensor of shape [{count}], with an id for each hit")
     needless = {"x", "y", "r", "phi"} - set(position_roles(columns))
     columns = {role: column for role, column in columns.items() if role not in needless}
     raw = {

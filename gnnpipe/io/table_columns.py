@@ -17,14 +17,14 @@ CLUSTER_FEATURES = ("cell_count", "cell_val", "leta", "lphi", "lx", "ly", "lz", 
 
 _OTHER_NAMES = {
     "event_id": ("event", "evt", "evt_id", "event_number", "event_nr", "event_no"),
-    "hit_id": ("hid", "hit", "id"),
+    "hit_id": ("hid", "hit", "id", "measurement_id", "measurement_id_1"),
     **{axis: (f"hit_{axis}", f"global_{axis}", f"pos_{axis}", f"{axis}_pos", f"g{axis}") for axis in "xyz"},
     "r": ("hit_r", "rho"),
     "phi": ("hit_phi",),
     "volume_id": ("volume", "vol_id", "hit_volume_id"),
     "layer_id": ("layer", "hit_layer_id"),
     "module_id": ("module", "surface_id", "sensitive_id"),
-    "geometry_id": ("geo_id",),
+    "geometry_id": ("geo_id", "geometry_id_1"),
     "particle_id": ("particle", "pid", "hit_particle_id", "barcode"),
     **{name: (f"particle_{name}", f"hit_particle_{name}", f"true_{name}") for name in ("pt", "px", "py", "pz")},
     **{name: (f"particle_{name}", f"hit_particle_{name}") for name in ("vx", "vy", "vz")},
@@ -70,6 +70,11 @@ def assign_roles(names: Sequence[str], layout: TableLayout, roles: Collection[st
         elif name := _guess(role, free) if source is None else _mapped(role, source, names):
             found[role] = Column(name, _scale(role, name, layout))
     return found
+
+
+def with_unit(name: str, layout: TableLayout) -> Column:
+    """A column of a table beside the hits, which goes by our name and has their units."""
+    return Column(name, _scale(name, name, layout))
 
 
 def position_roles(found: Collection[str]) -> tuple[str, ...]:

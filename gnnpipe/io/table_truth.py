@@ -49,22 +49,29 @@ def read_pyg_truth(path: Path, event: Event, layout: TableLayout) -> Truth:
         return _truth(in_our_units(raw, columns, count), event, layout, path)
 
 
-def _truth(values: Mapping[str, Array], event: Event, layout: TableLayout, path: Path) -> Truth:
-    ids = values["particle_id"]
-    noise = ids == layout.noise
-    if (wrong := ~noise & (ids < UNLABELLED)).any():
+def our_particle_ids(ids: Array, layout: TableLayout) -> tuple[Array, int]:
+    """With NOISE for noise, and what was added to the others: where 0 is not noise, it is a particle like any other."""
+    noise, shift = ids == layout.noise, int(layout.noise != NOISE)
+    if (wrong := ~noise & ((ids < UNLABELLED) | (ids > np.iinfo(np.int64).max - shift))).any():
         raise EventError(f"particle_id {ids[wrong][0]} is out of range; is it a PDG code, or `table.noise`?")
-    if "noise" not in layout.model_fields_set and _is_one_particle(values, noise):
+    return np.where(noise, NOISE, ids + shift * (ids >= 0)), shift
+
+
+def check_weights(weight: Array | None) -> None:
+    if weight is not None and (weight < 0).any():
+        raise EventError(f"column weight must not be negative: found {weight.min()}")
+
+
+def _truth(values: Mapping[str, Array], event: Event, layout: TableLayout, path: Path) -> Truth:
+    ids, shift = our_particle_ids(values["particle_id"], layout)
+    if "noise" not in layout.model_fields_set and _is_one_particle(values, ids == NOISE):
         _warn_once(
             f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`"
         )
-    if shift := int(layout.noise != NOISE):  # Then 0 is a particle like any other.
-        ids = np.where(noise, NOISE, ids + (ids >= 0))
     optional = {
         role: as_floats(values[role], np.float64, f"column {role}") for role in ("weight", "true_z") if role in values
     }
-    if "weight" in optional and (optional["weight"] < 0).any():
-        raise EventError(f"column weight must not be negative: found {optional['weight'].min()}")
+    check_weights(optional.get("weight"))
     return Truth(event.hits["hit_id"], ids, _particles(values, ids, event, layout, path), **optional, id_shift=shift)
 
 

@@ -11,6 +11,9 @@ from gnnpipe.event import Array, Event
 from gnnpipe.io.arrays import as_floats, blaming, require_unique, rows_of
 from gnnpipe.io.csv_table import read_table, write_table
 from gnnpipe.io.parts import find_part
+from gnnpipe.io.table_columns import with_unit
+from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.table_truth import check_weights, our_particle_ids
 from gnnpipe.io.trackml import part_path
 from gnnpipe.truth import UNLABELLED, Particles, Truth
 
@@ -30,8 +33,9 @@ PARTICLE_DTYPES: dict[str, DTypeLike] = {
 }
 
 
-def read_truth(hits_path: Path, event: Event) -> Truth:
-    """The truth beside `hits_path`, in the order of the event's rows."""
+def read_truth(hits_path: Path, event: Event, layout: TableLayout | None = None) -> Truth:
+    """The truth beside `hits_path`, in the order of the event's rows. `layout` gives its units and its noise."""
+    layout = layout or TableLayout()
     path = _required_part(hits_path, "truth")
     table = read_table(path, _TRUTH_DTYPES, optional=("tz", "weight"))
     hit_id = event.hits["hit_id"]
@@ -44,12 +48,11 @@ def read_truth(hits_path: Path, event: Event) -> Truth:
                 f"truncated or another event's (a hit of unknown origin takes particle_id {UNLABELLED})"
             )
         table = {name: column[rows] for name, column in table.items()}
-        if (table["particle_id"] < UNLABELLED).any():
-            raise EventError(f"particle_id {table['particle_id'].min()} is out of range; 0 is noise, -1 unlabelled")
-        if "weight" in table and (table["weight"] < 0).any():
-            raise EventError(f"column weight must not be negative: found {table['weight'].min()}")
-    particles = _read_particles(_required_part(hits_path, "particles"))
-    return Truth(hit_id, table["particle_id"], particles, weight=table.get("weight"), true_z=table.get("tz"))
+        ids, shift = our_particle_ids(table["particle_id"], layout)
+        check_weights(table.get("weight"))
+    particles = _read_particles(_required_part(hits_path, "particles"), layout, shift)
+    true_z = table["tz"] * with_unit("true_z", layout).scale if "tz" in table else None
+    return Truth(hit_id, ids, particles, table.get("weight"), true_z, shift)
 
 
 def write_truth(folder: Path | str, number: int, truth: Truth, compress: bool = False) -> None:
@@ -81,10 +84,11 @@ def _required_part(hits_path: Path, part: str) -> Path:
     return path
 
 
-def _read_particles(path: Path) -> Particles:
+def _read_particles(path: Path, layout: TableLayout, shift: int) -> Particles:
     table = read_table(path, PARTICLE_DTYPES, optional=("particle_type", "q"))
+    table |= {name: table[name] * with_unit(name, layout).scale for name in PARTICLE_VECTORS}
     with blaming(path):
-        return particles_from(table, table["particle_id"], "q", "particle_type")
+        return particles_from(table, table["particle_id"] + shift, "q", "particle_type")
 
 
 def particles_from(table: Mapping[str, Array], particle_id: Array, charge: str, pdg_id: str) -> Particles:

@@ -154,3 +154,8 @@ def test_the_samples(shared, path, hits, particles, median, most):
     assert distance.max() < most
     surfaces = simulated["geometry_id"][links["hit_id"]].tolist()
     assert event.hits["module_id"].tolist() == [surface >> 8 & 0xFFFFF for surface in surfaces]
+
+
+def test_hits_that_the_map_lacks_are_pointed_out(tmp_path, caplog):
+    assert find_labelled(put(tmp_path, **ACTS))[0].read()[1].particle_id[2] == 0
+    assert "lacks 1 of the hits" in caplog.text

@@ -39,16 +39,32 @@ def test_each_format_keeps_to_each_limit(tmp_path, kind, key):
         [source.read() for source in find_inputs(tmp_path)]
 
 
-def test_a_gzip_bomb_is_measured_without_being_kept(tmp_path):
-    (tmp_path / "hits.csv.gz").write_bytes(gzip.compress(b"x,y,z\n") + gzip.compress(b"1,1,1\n" * 2**20) * 20)
+@pytest.mark.parametrize(
+    ("row", "limits", "cause"),
+    [
+        (b"1,1,1\n", Limits(max_file_bytes=10**8), "max_file_bytes"),
+        (b"1,1,1\n", Limits(max_hits=10**6), "max_hits"),
+        (b"111111", Limits(max_file_bytes=10**8), "max_file_bytes"),
+        (b"111111", Limits(), "a line of several megabytes"),
+    ],
+)
+def test_a_gzip_bomb_is_measured_without_being_kept(tmp_path, row, limits, cause):
+    (tmp_path / "hits.csv.gz").write_bytes(gzip.compress(b"x,y,z\n") + gzip.compress(row * 2**20) * 20)
     (source,) = find_inputs(tmp_path)
     tracemalloc.start()
     try:
-        with applying_limits(Limits(max_file_bytes=10**8)), pytest.raises(EventError, match="max_file_bytes"):
+        with applying_limits(limits), pytest.raises(EventError, match=cause):
             source.read()
         assert tracemalloc.get_traced_memory()[1] < 4e7
     finally:
         tracemalloc.stop()
+
+
+def test_text_in_parquet_is_refused_unread(tmp_path, monkeypatch):
+    (source,) = find_inputs(put_table(tmp_path / "a.parquet", {"x": ["1"], "y": [1], "z": [1]}))
+    monkeypatch.delattr("pyarrow.parquet.ParquetFile.iter_batches")
+    with pytest.raises(EventError, match="x must hold numbers, not string"):
+        source.read()
 
 
 @pytest.mark.parametrize(("sizes", "key"), [({"nodes": 10**12}, "max_hits"), ({"edges": 10**12}, "max_edges")])

@@ -110,3 +110,23 @@ def test_reading_imports_neither_torch_nor_truth(tmp_path):
         "print(sorted({'torch', 'pandas', 'gnnpipe.truth'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, saved(tmp_path / "a", x=X)], text=True) == "[]\n"
+
+
+@pytest.mark.parametrize("ids", [IDS[:2], IDS[:, None], IDS.numpy(), IDS.tolist()])
+def test_ids_that_cannot_be_read_do_not_become_row_numbers(tmp_path, ids):
+    with pytest.raises(EventError, match=r"hid must be a tensor of shape \[3\]"):
+        find_inputs(saved(tmp_path / "a", x=X, hid=ids))[0].read()
+
+
+def test_a_batch_is_not_one_event(tmp_path):
+    with pytest.raises(EventError, match="Batch of 2 events"):
+        find_inputs(saved(tmp_path / "a", x=X, ptr=torch.tensor([0, 1, 3])))[0].read()
+
+
+def test_a_damaged_file_keeps_its_place_among_the_others(tmp_path):
+    paths = [saved(tmp_path / f"{name}.pt", x=X) for name in "abc"]
+    os.truncate(paths[1], 500)
+    sources = find_inputs(tmp_path)
+    assert [source.path for source in sources] == paths
+    with pytest.raises(EventError, match="truncated"):
+        sources[1].read()

@@ -1,8 +1,12 @@
 """Flat tables, and Parquet with a row for each event."""
 
+import bz2
+import gzip
+import json
 import pickle
 
 import numpy as np
+import pyarrow as pa
 import pyarrow.parquet as parquet
 import pytest
 from pydantic import ValidationError
@@ -182,3 +186,67 @@ def test_the_flat_sample(shared):
     event, truth = sources[0].read()
     assert (len(event), len(truth.particles.pt), truth.particles.pt.min() >= 1) == (15258, 1401, True)
     assert not {"pt", "particle_id"} & event.hits.keys()
+
+
+def test_ids_that_pandas_keeps_in_its_metadata(tmp_path):
+    def indexed(name, columns, stop):
+        note = {"index_columns": [{"kind": "range", "name": name, "start": 4, "stop": stop, "step": 2}]}
+        table = pa.table(columns).replace_schema_metadata({"pandas": json.dumps(note)})
+        parquet.write_table(table, tmp_path / "a.parquet")
+        return {source.number: lists(source.read())["hit_id"] for source in find_inputs(tmp_path)}
+
+    flat = {"event_id": [1, 2, 2], **{axis: [1, 2, 3] for axis in "xyz"}}
+    assert indexed("hit_id", flat, 10) == {1: [4], 2: [6, 8]}
+    assert indexed("hit_id", flat, 20) == {1: [0], 2: [0, 1]}
+    assert indexed("event_id", {axis: [[1.0], [2.0, 3.0]] for axis in "xyz"}, 8) == {4: [0], 6: [0, 1]}
+
+
+def test_a_data_set_partitioned_by_event(tmp_path):
+    for number in (7, 10):
+        put_table(tmp_path / f"event_id={number}/part-0.parquet", ONE_HIT | {"hit_id": [number]})
+    assert [(each.number, lists(each.read())["hit_id"]) for each in find_inputs(tmp_path)] == [(7, [7]), (10, [10])]
+
+
+def test_an_empty_table_beside_events(tmp_path):
+    put_table(tmp_path / "event3-hits.csv", ONE_HIT)
+    put_table(tmp_path / "other.csv", {name: [] for name in FLAT})
+    assert [source.number for source in find_inputs(tmp_path)] == [3]
+
+
+def test_spacepoints_with_an_extra_column_keep_their_ids(path):
+    hits = read_one(path, ONE_HIT | {"measurement_id_1": [8], "geometry_id_1": SURFACES[:1], "particle_id": [1]})
+    assert (hits["hit_id"], hits["layer_id"]) == ([8], [2])
+
+
+@pytest.mark.parametrize("extension", ["csv", "tsv", "TXT"])
+def test_an_events_parts_share_its_extension_units_and_noise(tmp_path, extension):
+    parts = {
+        "hits": {"hit_id": [1, 2], **{axis: [1, 2] for axis in "xyz"}},
+        "cells": {name: [2] for name in ("hit_id", "ch0", "ch1", "value")},
+        "truth": {"hit_id": [1, 2], "particle_id": [0, -1], "tz": [1, 2]},
+        "particles": {"particle_id": [0], "vx": [0], "vy": [0], "vz": [3], "px": [2000], "py": [0], "pz": [0]},
+    }
+    paths = [put_table(tmp_path / f"event5-{part}.{extension}", columns) for part, columns in parts.items()]
+    for given in (tmp_path, paths[2]):
+        (source,) = find_labelled(given, table=TableLayout(units={"length": "cm", "momentum": "MeV"}, noise=-1))
+        event, truth = source.read()
+        assert (source.files(), event.cells.hit_id.tolist()) == (paths, [2])
+        assert (truth.particle_id.tolist(), truth.true_z.tolist()) == ([1, 0], [10, 20])
+        assert (truth.particles.particle_id[0], truth.particles.vertex[0, 2], truth.particles.pt[0]) == (1, 30, 2)
+
+
+def test_listed_particles_have_the_units_of_their_hits(tmp_path):
+    layout = TableLayout(units={"length": "cm", "momentum": "TeV"})
+    particles = find_labelled(put_lists(tmp_path), table=layout)[-1].read()[1].particles
+    assert (particles.vertex.tolist(), particles.momentum.tolist()) == ([[30] * 3], [[3000] * 3])
+
+
+@pytest.mark.parametrize(
+    ("data", "remedy"),
+    [(bz2.compress(b"x,y,z\n"), "only gzip"), (gzip.compress(b"PAR1"), "gzipped Parquet"), (b"root\0", "uproot")],
+    ids=["bzip2", "Parquet", "ROOT"],
+)
+def test_other_formats_are_named(tmp_path, data, remedy):
+    (tmp_path / "a").write_bytes(data)
+    with pytest.raises(ConfigError, match=remedy):
+        find_inputs(tmp_path / "a")
