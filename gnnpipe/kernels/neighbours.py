@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels._launch import inline, kernel, prange, signed
+from gnnpipe.kernels._launch import Argument, inline, kernel, prange, signed
 from gnnpipe.kernels._library import argsort, offsets, take
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32, int64
 
@@ -166,7 +166,7 @@ class NeighbourSearch:
         with np.errstate(over="ignore"):
             squared_radius = np.float32(radius) ** 2
         self._context, self._counts = context, context.empty((len(own_rows),), int64)
-        self._arguments = (
+        self._arguments: tuple[Argument, ...] = (
             tree.points if queries is None else queries, own_rows, tree.depth, *tree.points.shape, tree.points,
             tree.rows, tree.boxes, tree.axes, tree.lowest, squared_radius, most,
         )  # fmt: skip

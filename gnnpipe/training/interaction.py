@@ -67,7 +67,7 @@ class _Tiles:
         if with_neighbours:
             is_touched = np.zeros(len(self.nodes), bool)
             is_touched[self.edge_index[:, edges]] = True
-            is_near = is_touched[self.edge_index].any(axis=0)
+            is_near = is_touched[self.edge_index[0]] | is_touched[self.edge_index[1]]
             is_near[edges] = False
             edges = np.append(edges, np.flatnonzero(is_near))
         chosen = torch.as_tensor(self.edge_index[:, edges], device=self.nodes.device)

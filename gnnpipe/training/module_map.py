@@ -26,6 +26,7 @@ from gnnpipe.training.standard import require_edges, wanted_edges, wanted_hits
 _CROSSINGS_A_MODULE = 800  # What `rotations: auto` aims at.
 _MOST_ROTATIONS = 255
 _MOST_MODULES = 2_000_000  # Three of them make one int64 key.
+_MOST_UNSEEN = 0.03
 _LANDMARKS_A_MODULE = 24
 _LAYER_GAP = 1e6  # A fourth coordinate keeps each search within a layer.
 _OWN_SHARE = 0.2  # However often a link is seen, scattering has longer tails.
@@ -118,6 +119,12 @@ def train_module_map(stage: ModuleMap, job: Job) -> ModuleMap:
         f"{job.label}: {len(known):,} doublets and {len(triplets.counts):,} triplets of {len(modules):,} modules, "
         f"from {edges.shape[1]:,} true edges and {rotations} rotations"
     )
+    # The share of the hits that are alone on their module estimates that of new hits on unseen ones.
+    if (unseen := (np.bincount(module) == 1).sum() / len(module)) > _MOST_UNSEEN:
+        job.reporter.say(
+            f"{job.label}: warning: too few hits for a module map: about {unseen:.0%} of a new event's will be on "
+            "modules that it has never seen. Give more events, or build the graph with layer_graph or metric_learning"
+        )
     return stage
 
 

@@ -110,9 +110,9 @@ def test_a_plain_map_holds_all_that_it_learned_from_and_rotations_add_to_it(even
     (tmp_path / "plain.yaml").write_text(
         "stages: [{type: module_map, model: map.npz, train: {rotations: 0, margin: 0}}]"
     )
-    gnnpipe(
-        "train", tmp_path / "plain.yaml", "--input", events["module-map"], "--events=0", "--output", tmp_path / "out"
-    )
+    one_event = ["--input", events["module-map"], "--events=0"]
+    result = gnnpipe("train", tmp_path / "plain.yaml", *one_event, "--output", tmp_path / "out")
+    assert "too few hits for a module map" in result.stderr
     assert json.loads((tmp_path / "out/training.json").read_text())["finished"]["0"]["held_out"]["efficiency"] == 1
     plain, rotated = (ModuleMapModel.load(folder / "map.npz") for folder in (tmp_path / "out", trained / "module-map"))
     assert len(plain.triplets) <= 600 < len(rotated.triplets)  # 150 tracks of 6 hits.
