@@ -41,7 +41,7 @@ class EmbeddingTraining(ParticleChoice):
 class MetricLearning(ReadsFeatures):
     """Replaces the edges by the pairs of hits that a model puts close together.
 
-    The model maps node features [N,F] to points [N,D]. Each hit is joined to its nearest `neighbours` within `radius`,
+    The model maps the features of each hit to a point. Each hit is joined to its nearest `neighbours` within `radius`,
     exactly, and each pair is kept once. It needs no layer numbers. gnnpipe's own model knows its `features`: by default
     r, z, eta, cos_phi and sin_phi. See [the standard pipelines](standard-pipelines.md).
     """
