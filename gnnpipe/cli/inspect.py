@@ -7,7 +7,7 @@ import click
 @click.argument("path")
 @click.option("--truth", metavar="EVENTS", help="Events with truth, for efficiency and purity.")
 @click.option("--event", metavar="N", help="One event of a run, or of the truth.")
-@click.option("--stage", metavar="STAGE", help="One stage's dump of that event, by name or position.")
+@click.option("--stage", metavar="STAGE", help="One stage's dump of that event, or of the first, by name or position.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 def command(path: str, truth: str | None, event: str | None, stage: str | None, as_json: bool) -> None:
     """Show what an array, a dump or a run holds.
@@ -21,7 +21,7 @@ def command(path: str, truth: str | None, event: str | None, stage: str | None, 
     from gnnpipe.inspection.target import find_target
     from gnnpipe.inspection.text import json_text, page
 
-    report = describe(find_target(path, event, stage), truth, event)
+    report = describe(find_target(path, event, stage, first_event=True), truth, event)
     click.echo(json_text(report) if as_json else page(description_lines(report)))
     if report["problems"]:
         raise EventError(page(report["problems"]))

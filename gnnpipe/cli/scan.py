@@ -33,8 +33,8 @@ def command(
     stage, so no earlier stage runs again. Any other setting can be varied too.
 
     \b
-      gnnpipe scan out final_cut 0.1:0.9:9
-      gnnpipe scan out best_first.min_hits 3,5,7
+      gnnpipe scan out rest_cut 0.1:0.9:9
+      gnnpipe scan out soft_tracks.min_hits 3,5,7
     """
     from gnnpipe.errors import ConfigError, EventError
     from gnnpipe.event_ranges import EventRanges
@@ -60,7 +60,7 @@ def command(
     from gnnpipe.inspection.scan import Scan, find_starts, most_edges, scan_lines
 
     starts, console = find_starts(folder, stage, numbers), plain_console(stderr=True)
-    values = values or usual_values(stage, key, most_edges(starts))
+    values = values or usual_values(stage, key, lambda: most_edges(starts))
     with showing_log(console), progress_bar(console, "events") as progress:
         report = Scan(folder, stage, key, values, starts, device, threads).run(labels, progress)
     click.echo(json_text(report) if as_json else page(scan_lines(report)))

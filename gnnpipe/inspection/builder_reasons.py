@@ -8,9 +8,9 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import Array
 from gnnpipe.graph import Graph
 from gnnpipe.inspection.history import State
-from gnnpipe.inspection.hit_facts import HitFacts
+from gnnpipe.inspection.hit_facts import Edge, HitFacts
 from gnnpipe.inspection.replay import recorded_stage
-from gnnpipe.inspection.window_reasons import Edge, window_reasons
+from gnnpipe.inspection.window_reasons import window_reasons
 from gnnpipe.io.arrays import rows_of
 from gnnpipe.io.output import OutputFolder
 from gnnpipe.kernels.layers import layer_keys

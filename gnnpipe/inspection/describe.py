@@ -1,9 +1,11 @@
 """`gnnpipe inspect`: what an array, a dump, an event or a run holds, as JSON values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING
+
+import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.evaluation.rates import Figures
@@ -13,6 +15,7 @@ from gnnpipe.inspection.dump_view import Dump
 from gnnpipe.inspection.histograms import score_histogram
 from gnnpipe.inspection.target import Target
 from gnnpipe.io.dump import DumpMeta, map_array, read_meta
+from gnnpipe.snapshot import Snapshot
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks
 
 if TYPE_CHECKING:
@@ -45,7 +48,7 @@ def describe(target: Target, truth: str | None = None, event: str | None = None)
             report["name"] = target.run.stage_at(dump.meta.stage).name
     if labels is not None:
         number = dump.meta.event if target.event is None else target.event
-        _add_truth(report, dump, _truth_of(labels, event, number))
+        _add_truth(report, dump, _truth_of(labels, event, number), _earlier_dumps(target, dump))
     return report
 
 
@@ -119,7 +122,23 @@ def _truth_of(labels: "Labels", asked: str | None, own: int | None) -> "EventTru
     return EventTruth(labels[chosen[0]])
 
 
-def _add_truth(report: Figures, dump: Dump, truth: "EventTruth") -> None:
+def _earlier_dumps(target: Target, dump: Dump) -> Iterator[Dump]:
+    """Of the same event, the latest first."""
+    if target.run is not None and target.event is not None and dump.meta.stage is not None:
+        folders = target.run.dump_folders(target.event)
+        yield from (Dump.open(folders[at]) for at in reversed(folders) if at < dump.meta.stage)
+
+
+def _as_made(graph: Snapshot, earlier: Iterable[Dump]) -> Snapshot:
+    """Edges are judged on the hits that were free when they were made, wherever a later stage moved the tracks."""
+    for dump in earlier if graph.edge_index.size and graph.track_id is not None else ():
+        if not dump.has_topology or not np.array_equal(dump["edge_index"], graph.edge_index):
+            break
+        graph = dump.topology()
+    return graph
+
+
+def _add_truth(report: Figures, dump: Dump, truth: "EventTruth", earlier: Iterable[Dump] = ()) -> None:
     from gnnpipe.evaluation.graphs import edge_figures
     from gnnpipe.inspection.labels import track_rates
 
@@ -129,7 +148,7 @@ def _add_truth(report: Figures, dump: Dump, truth: "EventTruth") -> None:
         graph = dump.topology(default_ids=truth.truth.hit_id)
         hit_id = graph.hits["hit_id"]
         truth.require_hits(hit_id)
-        report["truth"] = truth.census() | edge_figures(truth.judge.count(graph))
+        report["truth"] = truth.census() | edge_figures(truth.judge.count(_as_made(graph, earlier)))
         if "scores" in report and (scores := dump.scores) is not None:
             report["scores"] = score_histogram(scores, dump.meta.score_kind, *truth.judge.last_labels)
         if graph.track_id is not None:
@@ -196,7 +215,7 @@ def _describe_input(path: Path, labels: "Labels | None", event: str | None) -> F
     if not chosen:
         raise ConfigError(f"{path} has no event {event}; it has {EventRanges.of(numbers)}")
     content, problems = chosen[0].read(), list[str]()
-    dump = Dump(path, DumpMeta(), content.hits) if isinstance(content, Event) else Dump.of(content)
+    dump = Dump.of(path, content)
     report = _describe_dump(dump, problems) | {"event": chosen[0].number, "events": numbers, "problems": problems}
     if labels is not None:
         truth = _truth_of(labels, None, chosen[0].number)

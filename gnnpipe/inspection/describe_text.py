@@ -132,7 +132,9 @@ def _run(report: Figures) -> Iterator[str]:
     yield ""
     header = ("stage", "type", "cut", "edges", "kept", "tracks", "efficiency", ">1 GeV", "purity", "scores")
     yield from table(header, map(_funnel_row, stages, [None, *stages]), left=(0, 1, 9))
-    legend = ["Edges and tracks are medians over events."] if len(events) > 1 else []
+    legend = ["Edges and tracks are medians over events; shares are of all together."] if len(events) > 1 else []
+    if sum(stage["type"] in GRAPH_BUILDERS and "efficiency" in stage for stage in stages) > 1:
+        legend.append("A later pass's efficiency is of the true edges among the hits left to it.")
     if 0 < (read := max((stage["dumps"] for stage in stages), default=0)) < len(events):
         legend.append(f"What needs dumps is of {counted(read, 'event')}; --event chooses one.")
     if any(stage["scores"] for stage in stages):

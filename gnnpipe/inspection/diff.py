@@ -7,7 +7,6 @@ from pathlib import Path
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.rates import Figures
-from gnnpipe.event import Event
 from gnnpipe.inspection.array_facts import array_role
 from gnnpipe.inspection.dump_diff import DumpPair, Tolerances, hit_differences, track_differences, with_verdict
 from gnnpipe.inspection.dump_view import Dump
@@ -54,8 +53,7 @@ def _only_event(path: Path) -> Dump:
     source, *others = find_inputs(path)
     if others:
         raise ConfigError(f"{path} holds {len(others) + 1} input events; pass one event's file, or a run's output")
-    content = source.read()
-    return Dump(path, DumpMeta(), content.hits) if isinstance(content, Event) else Dump.of(content)
+    return Dump.of(path, source.read())
 
 
 def _diff_tracks(a: Tracks, b: Tracks, within: Tolerances) -> Figures:

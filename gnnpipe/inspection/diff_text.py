@@ -1,5 +1,6 @@
 """What `gnnpipe diff` prints."""
 
+import math
 from collections.abc import Iterator
 
 from gnnpipe.evaluation.rates import Figures
@@ -142,12 +143,14 @@ def _values(values: Figures) -> str:
         if key in values and values[key][0] != values[key][1]:
             return f"{values[key][0]} in A, {values[key][1]} in B."
     if "largest" not in values:
-        return "equal." if values["same"] else "not equal."
+        return "not equal." if not values["same"] else "none to compare." if values.get("values") == 0 else "equal."
     text = f"{values['differing']:,} of {values['values']:,} are beyond the tolerance"
     if values["not_finite"]:
         text += f", {values['not_finite']:,} with NaN or infinity on one side"
     largest = values["largest"]
-    return f"{text}; the largest difference is {values['max_difference']:.3g}, at {_place(largest)}: {_both(largest)}."
+    is_finite = math.isfinite(largest["a"]) and math.isfinite(largest["b"])
+    which = f"the largest difference is {values['max_difference']:.3g}," if is_finite else "the first is"
+    return f"{text}; {which} at {_place(largest)}: {_both(largest)}."
 
 
 def _place(where: Figures) -> str:

@@ -134,7 +134,10 @@ class DumpPair:
     @cached_property
     def _ids(self) -> tuple[Array, Array] | None:
         a, b = self.a.hit_id, self.b.hit_id
-        return None if a is None or b is None else (a, b)
+        if a is None or b is None:
+            return None
+        # A bare folder's row numbers must not be matched with the other's ids.
+        return (a, b) if "hit_id" in self.a and "hit_id" in self.b else (np.arange(len(a)), np.arange(len(b)))
 
     @cached_property
     def _edges(self) -> tuple[Edges, Edges] | None:

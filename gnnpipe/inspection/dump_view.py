@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import Array
+from gnnpipe.event import Array, Event
 from gnnpipe.io.arrays import require_shape
 from gnnpipe.io.dump import (
     STAGE_FOLDER,
@@ -18,7 +18,6 @@ from gnnpipe.io.dump import (
     array_names,
     as_vector,
     map_array,
-    read_dump,
     read_meta,
     snapshot_arrays,
 )
@@ -43,15 +42,16 @@ class Dump(Mapping[str, Array]):
         return cls(folder, meta, {name: folder / f"{name}.npy" for name in array_names(folder, meta)})
 
     @classmethod
-    def of(cls, graph: Snapshot, stage: int | None = None, stage_type: str | None = None) -> Self:
+    def of(cls, path: Path, content: Event | Snapshot) -> Self:
+        """Of an input that was read from `path`."""
+        if isinstance(content, Event):
+            return cls(path, DumpMeta(), content.hits)
         meta = DumpMeta(
-            stage=stage,
-            stage_type=stage_type,
-            feature_names=graph.feature_names,
-            edge_feature_names=graph.edge_feature_names,
-            score_kind=graph.score_kind,
+            feature_names=content.feature_names,
+            edge_feature_names=content.edge_feature_names,
+            score_kind=content.score_kind,
         )
-        return cls(Path("memory"), meta, snapshot_arrays(graph))
+        return cls(path, meta, snapshot_arrays(content))
 
     def __getitem__(self, name: str) -> Array:
         if name in self._arrays:
@@ -78,14 +78,14 @@ class Dump(Mapping[str, Array]):
     @cached_property
     def nodes(self) -> int | None:
         for name in ("node_features", "hit_id"):
-            if name in self and self[name].ndim:
-                return len(self[name])
+            if name in self and (array := self[name]).ndim:
+                return len(array)
         return self.meta.nodes
 
     @cached_property
     def edges(self) -> int | None:
-        if "edge_index" in self and self["edge_index"].ndim == 2:
-            return int(self["edge_index"].shape[1])
+        if "edge_index" in self and (edges := self["edge_index"]).ndim == 2:
+            return int(edges.shape[1])
         return self.meta.edges
 
     @property
@@ -129,10 +129,6 @@ class Dump(Mapping[str, Array]):
         if edges.size and (edges.min() < 0 or edges.max() >= len(hit_id)):
             raise EventError(f"{self.path}: its edges name nodes outside the event's {len(hit_id):,} hits")
         return Snapshot({"hit_id": hit_id}, (), edges, track_id=self.track_id)
-
-    def snapshot(self) -> Snapshot:
-        """Read whole, and checked as for a restart."""
-        return read_dump(self.path)
 
     @cached_property
     def _points_outside(self) -> bool:

@@ -9,12 +9,9 @@ from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.stage_kinds import EDGE_CAUSES, GRAPH_BUILDERS
 from gnnpipe.event import Array
 from gnnpipe.inspection.history import History, Pass, State
-from gnnpipe.inspection.hit_facts import HitFacts
-from gnnpipe.inspection.merge_reasons import Merges, best_of, competing, rival_edge
+from gnnpipe.inspection.hit_facts import Edge, HitFacts
+from gnnpipe.inspection.merge_reasons import Merges, best_false, best_of, competing, rival_edge
 from gnnpipe.io.output import OutputFolder
-
-Edge = tuple[int, int]
-"""Two rows. It is found in a graph in either direction."""
 
 
 class EdgeFates:
@@ -137,12 +134,14 @@ class EdgeFates:
         elif stage.type == "edge_limit":
             reason = _past_the_limit(before, state, at, score)
         fate: Figures = {"cause": EDGE_CAUSES.get(stage.type, "cut"), "reason": reason}
-        source, target = before.graph.edge_index[:, at]
-        # The edge that wins a junction may lose another at its other end.
-        among = before if stage.type == "junction_removal" else state
-        winner = best_of(among, competing(among, self._hits, source, target, prefer_false=among is state))
-        if winner is not None and (among is before or not self._hits.is_true(*among.graph.edge_index[:, winner])):
-            fate["rival"] = rival = rival_edge(among, self._hits, winner, source)
+        ends = before.graph.edge_index[:, at]
+        if stage.type == "junction_removal":  # The edge that wins a junction may lose another at its other end.
+            rivals = competing(before, self._hits, ends, outward=stage.settings.get("direction") == "outward")
+            among, winner = before, best_of(before, np.append(*rivals))
+        else:
+            among, winner = state, best_false(state, self._hits, np.append(*competing(state, self._hits, ends)))
+        if winner is not None:
+            fate["rival"] = rival = rival_edge(among, self._hits, winner, ends[0])
             fate["reason"] += f"; the rival that won is {rival['text']}"
         return fate
 

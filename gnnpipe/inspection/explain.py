@@ -10,9 +10,9 @@ from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.edges import true_edges
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array, event_name
-from gnnpipe.inspection.edge_fates import Edge, EdgeFates
+from gnnpipe.inspection.edge_fates import EdgeFates
 from gnnpipe.inspection.history import History
-from gnnpipe.inspection.hit_facts import HitFacts
+from gnnpipe.inspection.hit_facts import Edge, HitFacts
 from gnnpipe.inspection.labels import EventTruth
 from gnnpipe.inspection.verdict import Verdict, track_by_row, tracks_holding
 from gnnpipe.io.arrays import rows_of
@@ -51,7 +51,11 @@ class Explainer:
                 loss = {"stage": None, "cause": "too few hits", "reason": "it left no hit in the input", "rival": None}
                 verdict = {"outcome": "lost", "perfect": False, "lost_at": loss, "setbacks": []}
                 return self._story("particle", own_id, rows, []) | verdict
-            raise ConfigError(f"{self._name} has no particle {own_id}; the ids are those of {truth.path}'s truth")
+            some = ", ".join(str(each - hits.id_shift) for each in np.unique(hits.particle[hits.particle > NOISE])[:3])
+            raise ConfigError(
+                f"{self._name} has no particle {own_id}; the ids are those of {truth.path}'s truth, such as {some}. "
+                "--hit and --track name the particles there"
+            )
         true = self._true_edges(particle) if self._history.states else []
         edges = EdgeFates(self._history, hits, rows).follow(true, along=true)
         verdict_of = Verdict(self._history, truth, hits, particle, edges)
@@ -63,7 +67,8 @@ class Explainer:
     def track(self, track: int) -> Figures:
         rows = self._hits.outwards(np.flatnonzero(self._track_id == track))
         if track <= 0 or not len(rows):
-            raise ConfigError(f"{self._name} has no track {track}; its highest is {self._track_id.max(initial=0)}")
+            known = f"they go from 1 to {self._track_id.max()}" if self._track_id.any() else "it has no tracks"
+            raise ConfigError(f"{self._name} has no track {track}; {known}")
         fates, place = EdgeFates(self._history, self._hits, rows), {row: at for at, row in enumerate(rows.tolist())}
         inside = {edge: rank for edge, rank in fates.seen().items() if set(edge) <= place.keys()}
         edges = sorted(_best(inside, _MOST_EDGES_OF_A_TRACK), key=lambda edge: [place[row] for row in edge])

@@ -40,10 +40,13 @@ def explanation_lines(story: Figures) -> Iterator[str]:
 
 def _facts(story: Figures) -> str:
     if (facts := story.get("particle")) is not None:
-        origin = f"from r = {facts['radius']:.3g} mm, z = {facts['vertex_z']:.4g} mm"
-        motion = f"pT {facts['pt']:.3g} GeV, η {facts['eta']:.2f}, {origin}; " if facts["pt"] >= 0 else ""
+        # A truth without vertices has them at the origin.
+        origin = f", from r = {facts['radius']:.3g} mm, z = {facts['vertex_z']:.4g} mm"
+        origin = origin if facts["radius"] or facts["vertex_z"] else ""
+        motion = f"pT {facts['pt']:.3g} GeV, η {facts['eta']:.2f}{origin}; " if facts["pt"] >= 0 else ""
+        layers = f" on {counted(facts['layers'], 'layer')}" if any("layer_id" in hit for hit in story["hits"]) else ""
         target = "" if facts["is_target"] else " (not a target of gnnpipe evaluate)"
-        return f": {motion}{counted(len(story['hits']), 'hit')} on {counted(facts['layers'], 'layer')}{target}"
+        return f": {motion}{counted(len(story['hits']), 'hit')}{layers}{target}"
     if fit := story.get("parameters"):
         chi2 = f"chi2 {fit['chi2']:.3g} for {fit['ndf']} degrees of freedom"
         return f": pT {fit['pt']:.3g} GeV, η {fit['eta']:.2f}, {chi2}, quality {fit['quality']:.3f}"
@@ -78,7 +81,8 @@ def _pass(story: Figures, at: int, positions: list[int]) -> Iterator[str]:
     for edge, fate in fates:
         scores = {stage["position"]: number(stage["score"]) for stage in edge["stages"]}
         truth = "" if story["kind"] == "particle" else {True: "true", False: "false", None: ""}[edge["true"]]
-        where = f"LOST at {fate['stage']['position']}: " if fate["lost"] else ""
+        position = fate["stage"]["position"]
+        where = f"LOST{f' at {position}' if position >= 0 else ''}: " if fate["lost"] else ""
         cells = [scores[stage["position"]] for stage in scored]
         rows.append(["{} -> {}".format(*edge["hits"]), truth, *cells, where + fate["reason"]])
     yield from table(header, rows, left=(0, 1, len(header) - 1))
@@ -97,6 +101,8 @@ def _scoring_stages(edges: list[Figures], stages: list[Figures]) -> list[Figures
 
 
 def _score_heading(stage: Figures) -> str:
+    if stage["position"] < 0:
+        return "input"
     return f"{stage['position']} {stage['name'] or {'logits': 'logit'}.get(stage['score_kind'], stage['type'])}"
 
 

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.evaluation.graphs import edge_figures
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
 from gnnpipe.inspection.dump_view import Dump
@@ -105,5 +104,7 @@ def _row(stage: StageInfo, sums: _Sums) -> Figures:
     row |= {key: median_low(values) if len(values) else None for key, values in sizes.items()}
     row |= {"total_edges": sum(sums.edges.values()), "scores": sums.scores}
     if sums.judged:
+        from gnnpipe.evaluation.graphs import edge_figures
+
         row |= {key: edge_figures(sums.judged)[key] for key in ("efficiency", "efficiency_1", "purity")}
     return row

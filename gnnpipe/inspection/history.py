@@ -7,14 +7,15 @@ from pathlib import Path
 
 import numpy as np
 
-from gnnpipe.errors import EventError, GnnpipeError
+from gnnpipe.errors import ConfigError, EventError, GnnpipeError
 from gnnpipe.evaluation.stage_kinds import KEEP_EVERY_EDGE
 from gnnpipe.evaluation.steps import Step, StepReader
 from gnnpipe.event import Array
 from gnnpipe.inspection.dump_view import Dump
 from gnnpipe.inspection.edge_diff import compare_tracks
 from gnnpipe.inspection.run_folder import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
-from gnnpipe.io.dump import is_graph_folder, read_dump
+from gnnpipe.inspection.run_input import find_source, first_stage, given_graph
+from gnnpipe.io.dump import read_dump
 from gnnpipe.snapshot import Snapshot
 from gnnpipe.tracks import Tracks
 
@@ -85,34 +86,48 @@ def read_history(
     run: RunFolder, number: int, replay: bool = True, threads: int | None = None, events: Path | None = None
 ) -> History:
     """`events` is another place to look for the input. What cannot be found out is told in the `notes`."""
-    history, record = History(run, number, run.tracks(number), replay), run.records.get(number)
-    first = record.input.first_stage if record and record.input else 0
-    given = Path(record.input.path) if record and record.input else None
-    dumps = run.dumps(number)
+    history = History(run, number, run.tracks(number), replay)
+    first, dumps = first_stage(run, number), run.dumps(number)
     whole = {position for position, dump in dumps.items() if not dump.meta.omitted}
     if not whole >= {stage.position for stage in run.stages[first:]}:
         try:
             if not replay:
                 raise GnnpipeError("--no-replay was given")
-            _replay(history, first, threads, [given, events])
+            _replay(history, first, threads, events)
         except GnnpipeError as error:
-            history.states = []
             history.notes.append(f"Some stages have no dump, and the event was not replayed: {error}.")
-    earlier = _input_dumps(given, first)
-    if history.replayed:
-        history.states[:0] = _dumped_states(run, earlier)
-    else:
-        history.states = _dumped_states(run, earlier | dumps)
+    if not history.replayed:
+        history.states = _dumped_states(run, dumps)
+    try:
+        history.states[:0] = _input_states(history, first)
+    except EventError as error:
+        history.notes.append(f"The graph that the run was given is left out: {error}.")
     return history
 
 
-def _input_dumps(given: Path | None, first: int) -> dict[int, Dump]:
+def _input_states(history: History, first: int) -> list[State]:
     """The graph that a run started from, and the dumps that led up to it."""
-    if given is None or not given.is_dir() or not is_graph_folder(given):
-        return {}
-    before = stage_folders(given.parent) if EVENT_FOLDER.fullmatch(given.parent.name) else {}
-    folders = {position: folder for position, folder in before.items() if position < first} | {first - 1: given}
-    return {position: Dump.open(folder) for position, folder in folders.items()}
+    if (source := given_graph(history.run, history.number)) is None:
+        return []
+    if source.kind == "dump":
+        before = stage_folders(source.path.parent) if EVENT_FOLDER.fullmatch(source.path.parent.name) else {}
+        folders = {at: folder for at, folder in before.items() if at < first} | {first - 1: source.path}
+        states = _dumped_states(history.run, {at: Dump.open(folder) for at, folder in folders.items()})
+    else:
+        graph = source.read()
+        assert isinstance(graph, Snapshot)
+        states = [State(_stage(history.run, first - 1), graph)]
+    if states and history.states and not _share_hits(states[0].graph, history.states[0].graph):
+        raise EventError(f"{source.path} has other hits than the run had")
+    return states
+
+
+def _stage(run: RunFolder, position: int, stage_type: str | None = None) -> StageInfo:
+    return run.stage_at(position, stage_type) if position >= 0 else StageInfo(position, "input")
+
+
+def _share_hits(a: Snapshot, b: Snapshot) -> bool:
+    return np.array_equal(a.hits["hit_id"], b.hits["hit_id"])
 
 
 def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
@@ -123,20 +138,22 @@ def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
     states = []
     for position, dump in usable.items():
         graph, scores = dump.topology(), dump.scores
-        if not np.array_equal(graph.hits["hit_id"], first.hits["hit_id"]):
+        if not _share_hits(graph, first):
             raise EventError(f"{dump.path} has other hits than the dumps before it; run again with --overwrite")
         scores = None if scores is None else scores.reshape(-1, 1)
-        stage = run.stage_at(position, dump.meta.stage_type) if position >= 0 else StageInfo(position, "input")
+        stage = _stage(run, position, dump.meta.stage_type)
         graph = replace(graph, hits=first.hits, feature_names=first.feature_names)
         states.append(State(stage, replace(graph, scores=scores, score_kind=dump.meta.score_kind)))
     return states
 
 
-def _replay(history: History, first: int, threads: int | None, places: list[Path | None]) -> None:
-    from gnnpipe.inspection.rerun import as_in_the_run, find_source, pipeline_from, recorded_config
+def _replay(history: History, first: int, threads: int | None, events: Path | None) -> None:
+    from gnnpipe.inspection.rerun import as_in_the_run, pipeline_from, recorded_config
 
     config = recorded_config(history.run, first)
-    source = find_source(config, history.number, first, [places[0], config.input, *places[1:]])
+    source = find_source(history.run, history.number, config.stages[first].needs.edges, events)
+    if source is None:
+        raise ConfigError(f"event {history.number} is no longer in the run's input, {config.input}")
 
     def keep(position: int, graph: Snapshot) -> None:
         if history.states:

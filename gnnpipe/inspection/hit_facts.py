@@ -10,6 +10,9 @@ from gnnpipe.event import GEOMETRY_COLUMNS, Array
 from gnnpipe.io.arrays import rows_of
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
+Edge = tuple[int, int]
+"""Two rows. It is found in a graph in either direction."""
+
 
 class HitFacts:
     """Without truth, every hit is unlabelled."""

@@ -3,11 +3,10 @@
 from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from gnnpipe.errors import ConfigError, EventError, GnnpipeError
+from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.figures import HARD_PT, target_figures, track_figures
 from gnnpipe.evaluation.graphs import EdgeJudge
@@ -16,6 +15,7 @@ from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
 from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
+from gnnpipe.inspection.run_input import reading_options
 from gnnpipe.io.labelled import LabelledSource, find_labelled
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import NOISE, UNLABELLED
@@ -40,20 +40,6 @@ def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels
             # A restart's input is another run's dumps.
             run = next((RunFolder(path) for path in (source, *source.parents[:3]) if holds_a_run(path)), None)
     return {}
-
-
-def reading_options(run: RunFolder | None) -> dict[str, Any]:
-    """How the run read its events."""
-    from gnnpipe.io.table_layout import TableLayout
-
-    if run is None:
-        return {}
-    detector, table = run.setting_path("detector"), run.config.get("table")
-    try:
-        layout = TableLayout.model_validate(table) if table else None
-    except ValueError as error:
-        raise ConfigError(f"{run.path / 'config.yaml'}: `table` is damaged; gnnpipe check says how") from error
-    return {"detector": detector if detector and detector.exists() else None, "table": layout}
 
 
 def _labelled(path: Path | str, run: RunFolder | None) -> Labels:

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Literal, overload
 from gnnpipe.errors import ConfigError
 from gnnpipe.inspection.dump_view import Dump
 from gnnpipe.inspection.target import find_target
+from gnnpipe.io.dump import read_dump
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -55,4 +56,4 @@ def load_dump(
     from gnnpipe.tensor import ExecutionContext
 
     with ExecutionContext("cpu") as context:
-        return Graph.from_snapshot(dump.snapshot(), context).to_data()
+        return Graph.from_snapshot(read_dump(dump.path), context).to_data()

@@ -33,12 +33,25 @@ def best_of(state: State, edges: Array) -> int | None:
     return int(edges[0] if state.graph.scores is None else edges[np.argmax(state.graph.scores[edges, 0])])
 
 
-def competing(state: State, hits: HitFacts, source: int, target: int, prefer_false: bool = True) -> Array:
-    """The other edges that leave the same hit, or arrive at the same hit."""
-    sources, targets = state.graph.edge_index
-    edges = np.flatnonzero((sources == source) ^ (targets == target))
-    false = edges[[hits.is_true(sources[edge], targets[edge]) is False for edge in edges]] if len(edges) else edges
-    return false if prefer_false and len(false) else edges
+def competing(state: State, hits: HitFacts, ends: Array, outward: bool = True) -> tuple[Array, Array]:
+    """The other edges that leave the same hit, and those that arrive at the same hit.
+
+    With `outward`, each edge is taken to point away from the origin, as far as the hits have positions.
+    """
+    edges = np.column_stack([state.graph.edge_index, ends])
+    if outward and "r" in hits.columns and "z" in hits.columns:
+        reach = (hits.columns["r"] ** 2 + hits.columns["z"] ** 2)[edges]
+        is_inward = (reach[0] > reach[1]) | ((reach[0] == reach[1]) & (edges[0] > edges[1]))
+        edges = np.where(is_inward, edges[::-1], edges)
+    leaves, arrives = edges[:, :-1] == edges[:, -1:]
+    return np.flatnonzero(leaves & ~arrives), np.flatnonzero(arrives & ~leaves)
+
+
+def best_false(state: State, hits: HitFacts, edges: Array) -> int | None:
+    """Or the best of those that truth cannot judge."""
+    truths = [hits.is_true(*ends) for ends in state.graph.edge_index[:, edges].T]
+    false, unjudged = (edges[np.array([each is kind for each in truths], bool)] for kind in (False, None))
+    return best_of(state, false if len(false) else unjudged)
 
 
 class Merges:
@@ -51,23 +64,47 @@ class Merges:
     def reason(self, edge: int) -> Figures:
         state, hits = self._state, self._hits
         a, b = state.graph.edge_index[:, edge]
+        if stop := self._below("cut", edge):
+            return stop
         clusters = self._clusters
         size = int((clusters == clusters[a]).sum())
         if clusters[a] == clusters[b] and size < self._min_hits:
             reason = f"too few hits: it joined a cluster of {size}, and min_hits is {self._min_hits}"
             return {"cause": "too few hits", "reason": reason}
-        if self._is_best_first and (refusal := self._refusal(edge)):
-            return refusal
-        score = state.score(edge)
-        for key in ("cut", "follow") if state.stage.type == "walkthrough" and score is not None else ():
-            if score <= (bound := state.stage.settings.get(key, 0)):
-                return {"cause": "cut", "reason": f"score {score:.4g} is not above the walk's {key}, {bound}"}
-        rivals = competing(state, hits, a, b)
+        if stop := (self._refusal(edge) if self._is_best_first else self._below("follow", edge)):
+            return stop
+        leaving, arriving = competing(state, hits, np.array([a, b]))
+        rivals = np.append(leaving, arriving)
         ends = state.track_id[state.graph.edge_index[:, rivals]]
-        if (winner := best_of(state, rivals[(ends[0] == ends[1]) & (ends[0] > 0)])) is None:
+        used = rivals[(ends[0] == ends[1]) & (ends[0] > 0)]
+        winner = best_false(state, hits, used)
+        if winner is not None or (winner := best_of(state, used)) is not None:
+            rival = rival_edge(state, hits, winner, a)
+            return {"cause": "rival", "reason": f"a rival won: {rival['text']}", "rival": rival}
+        if not self._is_walk:
             return {"cause": "unused", "reason": "the track builder did not use it"}
-        rival = rival_edge(state, hits, winner, a)
-        return {"cause": "rival", "reason": f"a rival won: {rival['text']}", "rival": rival}
+        return self._dead_end(edge, leaving)
+
+    @property
+    def _is_walk(self) -> bool:
+        return self._state.stage.type == "walkthrough" and self._state.graph.scores is not None
+
+    def _below(self, key: str, edge: int) -> Figures | None:
+        score, bound = self._state.score(edge), self._state.stage.settings.get(key)
+        if not self._is_walk or bound is None or score is None or score > bound:
+            return None
+        return {"cause": "cut", "reason": f"score {score:.4g} is not above the walk's {key}, {bound}"}
+
+    def _dead_end(self, edge: int, leaving: Array) -> Figures:
+        """No track took a rival: the walk went another way and came to nothing, or it went this way and did."""
+        state, a = self._state, self._state.graph.edge_index[0, edge]
+        best = best_of(state, np.sort(np.append(leaving, edge)))
+        if best is not None and best != edge and (stop := self._below("branch", edge)):
+            rival = rival_edge(state, self._hits, best, a)
+            reason = f"{stop['reason']}, and the better edge gave no track: {rival['text']}"
+            return {"cause": "rival", "reason": reason, "rival": rival}
+        reason = f"too few hits: the walk through it found no path of min_hits, {self._min_hits}"
+        return {"cause": "too few hits", "reason": reason}
 
     @cached_property
     def _is_best_first(self) -> bool:
@@ -81,7 +118,10 @@ class Merges:
         edges = self._state.graph.edge_index
         if self._is_best_first:
             return self._best_first(np.ones(edges.shape[1], bool))
-        return lowest_connected(len(self._taken), edges[:, (self._taken[edges] == 0).all(axis=0)])
+        offered = (self._taken[edges] == 0).all(axis=0)
+        if self._is_walk and (scores := self._state.graph.scores) is not None:
+            offered &= scores[:, 0] > self._state.stage.settings.get("cut", 0)
+        return lowest_connected(len(self._taken), edges[:, offered])
 
     def _best_first(self, chosen: Array) -> Array:
         from gnnpipe.kernels.best_first import best_first

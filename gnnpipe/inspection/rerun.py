@@ -1,15 +1,13 @@
 """Parts of a finished run, run again in memory by its own config. Nothing is written."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.config import Config, load_config
-from gnnpipe.errors import ConfigError, GnnpipeError
+from gnnpipe.errors import ConfigError
 from gnnpipe.inspection.run_folder import RunFolder
-from gnnpipe.io.inputs import Source, find_inputs
 from gnnpipe.io.output import OutputFolder
 from gnnpipe.limits import applying_limits
 from gnnpipe.pipeline import Pipeline
@@ -41,19 +39,6 @@ def recorded_config(run: RunFolder, first: int) -> Config:
 def pipeline_from(config: Config, first: int, device: str, threads: int | None) -> Pipeline:
     """It loads no model of the stages before `first`, and can only be run from there."""
     return Pipeline(config.model_copy(update={"stages": _from(config, first), "device": device, "threads": threads}))
-
-
-def find_source(config: Config, number: int, first: int, places: Sequence[Path | None]) -> Source:
-    """The event's input, from the first of the `places` that still has it."""
-    for place in filter(None, places):
-        try:
-            sources = find_inputs(place, first or None, config.detector, config.table)
-        except GnnpipeError:
-            continue
-        for source in sources:
-            if source.number == number:
-                return source
-    raise ConfigError(f"event {number} is no longer in the run's input, {config.input}")
 
 
 @contextmanager

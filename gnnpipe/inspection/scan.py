@@ -3,29 +3,34 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 
 from gnnpipe.config import Config, load_config
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.evaluation.graphs import edge_figures
 from gnnpipe.evaluation.rates import Figures, ratio
 from gnnpipe.event import event_name
-from gnnpipe.inspection.dump_view import Dump
 from gnnpipe.inspection.labels import EventTruth, Labels, TrackOutcomes, track_rates
 from gnnpipe.inspection.rerun import as_in_the_run, pipeline_from, recorded_config
 from gnnpipe.inspection.run_folder import RunFolder, StageInfo
+from gnnpipe.inspection.run_input import first_stage, given_graph
 from gnnpipe.inspection.text import PARTLY_LABELLED, counted, number, percent, stage_label, table
-from gnnpipe.io.dump import is_graph_folder, omitted_arrays, read_dump
+from gnnpipe.io.dump import omitted_arrays
+from gnnpipe.io.source import Source
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
 class Start:
-    """A dump, and the position of the first stage to run on it."""
+    """A graph, and the position of the first stage to run on it."""
 
-    folder: Path
+    source: Source
     first: int
+
+    def read(self) -> Snapshot:
+        graph = self.source.read()
+        assert isinstance(graph, Snapshot)
+        return graph
 
 
 @dataclass
@@ -42,13 +47,13 @@ def find_starts(run: RunFolder, stage: StageInfo, events: Sequence[int]) -> dict
     """For each event that has any: the last dump before the stage, or the graph that the run was given."""
     starts = {}
     for event in events:
-        folders, record = run.dump_folders(event), run.records.get(event)
-        if record and record.input and is_graph_folder(given := Path(record.input.path)):
-            folders = {record.input.first_stage - 1: given} | folders
-        before = {at: folder for at, folder in folders.items() if at < stage.position}
-        # A dump of chosen arrays serves only if there is no whole one, and then says what it lacks.
-        if usable := [at for at in before if not omitted_arrays(before[at])] or list(before):
-            starts[event] = Start(before[max(usable)], max(usable) + 1)
+        before = {at: folder for at, folder in run.dump_folders(event).items() if at < stage.position}
+        whole, first = [at for at in before if not omitted_arrays(before[at])], first_stage(run, event)
+        if not whole and first <= stage.position and (given := given_graph(run, event)):
+            starts[event] = Start(given, first)
+        elif before:  # A dump of chosen arrays serves only if there is no whole one, and then says what it lacks.
+            last = max(whole or before)
+            starts[event] = Start(Source(event, before[last], is_graph=True, kind="dump"), last + 1)
     if not starts:
         if stage.position == 0:
             raise ConfigError(f"{stage.label} is the first, so there is no dump to start from; use gnnpipe run --set")
@@ -58,7 +63,7 @@ def find_starts(run: RunFolder, stage: StageInfo, events: Sequence[int]) -> dict
 
 
 def most_edges(starts: dict[int, Start]) -> int:
-    return max(Dump.open(start.folder).edges or 0 for start in starts.values())
+    return max(len(start.read().edge_index.T) for start in starts.values())
 
 
 class Scan:
@@ -102,7 +107,7 @@ class Scan:
         }
 
     def _add_event(self, start: Start, truth: EventTruth | None) -> None:
-        graph = read_dump(start.folder)
+        graph = start.read()
         if truth is not None:
             truth.require_hits(graph.hits["hit_id"])
         if self._lead_in is not None and start.first < self._stage.position:

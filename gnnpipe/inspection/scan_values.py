@@ -2,7 +2,7 @@
 
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -10,7 +10,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.inspection.run_folder import RunFolder, StageInfo
 
 _USUAL_KEYS = {"score_cut": "cut", "edge_limit": "max_edges"}
-_POINTS, _MOST_POINTS = 9, 1000
+_POINTS, _MOST_POINTS = 9, 200
 _PROBABILITIES = (0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
 _SHARES_OF_THE_EDGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1)
 
@@ -48,13 +48,14 @@ def parse_values(words: Sequence[str], is_whole: bool, logarithmic: bool) -> lis
     return list(dict.fromkeys(values))
 
 
-def usual_values(stage: StageInfo, key: str, edges: int) -> list[str]:
-    """Around and including the run's own value. `edges` is the number that reach the stage."""
+def usual_values(stage: StageInfo, key: str, edges: Callable[[], int]) -> list[str]:
+    """Around and including the run's own value. `edges` gives the number that reach the stage."""
     values: Sequence[float]
     if stage.cut is not None and key == "cut":
         values = range(-4, 5) if stage.settings.get("scores") == "logits" else _PROBABILITIES
     elif key == "max_edges":
-        values = [math.ceil(share * edges) for share in _SHARES_OF_THE_EDGES]
+        most = edges()
+        values = [math.ceil(share * most) for share in _SHARES_OF_THE_EDGES]
     else:
         raise ConfigError(f"give the values of {key} to try, as in --values 3,4,5 or --range 0.1:0.9:5")
     return [str(value) for value in sorted({*values, *([stage.settings[key]] if key in stage.settings else [])})]
@@ -69,10 +70,12 @@ def _range(word: str, is_whole: bool, logarithmic: bool) -> list[str]:
     count = third[0] if third else _POINTS
     if len(third) > 1 or not all(map(math.isfinite, (low, high, count))) or count <= 0:
         raise fault
-    if not float(count).is_integer() and abs(high - low) / count < _MOST_POINTS:  # A step, since it is no count.
-        steps = math.floor(abs(high - low) / count + 1e-9)
+    span = abs(high - low)
+    is_step = not float(count).is_integer() or _MOST_POINTS < count <= span  # Since it can be no count.
+    if is_step and span / count < _MOST_POINTS:
+        steps = math.floor(span / count + 1e-9)
         high, count = low + math.copysign(steps * count, high - low), steps + 1
-    if not 1 <= count <= _MOST_POINTS:
+    elif is_step or count > _MOST_POINTS:
         raise fault
     if logarithmic and min(low, high) <= 0:
         raise ConfigError(f"--log needs a range above 0, not {word}")

@@ -21,14 +21,19 @@ class Target:
     event: int | None = None
 
 
-def find_target(path: Path | str, event: int | str | None = None, stage: int | str | None = None) -> Target:
-    """`event` and `stage` narrow a run down. Raises ConfigError."""
+def find_target(
+    path: Path | str, event: int | str | None = None, stage: int | str | None = None, *, first_event: bool = False
+) -> Target:
+    """`event` and `stage` narrow a run down; with `first_event`, a stage alone does too. Raises ConfigError."""
     target = _recognised(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if target.run is None or target.kind not in ("run", "event"):
         if stage is not None:
             raise ConfigError(f"{path}: a stage can be chosen only in a run's or an event's folder")
         return target
     run = target.run
+    if event is None and stage is not None and target.kind == "run" and first_event:
+        position = run.find_stage(stage).position
+        event = next((each for each in run.events if position in run.dump_folders(each)), next(iter(run.events), None))
     if event is not None or (stage is not None and target.kind == "run"):
         target = replace(target, kind="event", event=run.find_event(event))
     if stage is None or target.event is None:
@@ -53,6 +58,8 @@ def _recognised(path: Path) -> Target:
         if not path.is_file():
             raise ConfigError(f"{path}: no such file")
         return _inside("array", path, path.absolute().parent)
+    if path.suffix == ".npz" and path.is_file():
+        raise ConfigError(f"{path} is an archive of .npy files; unzip it into a folder, and pass that")
     if path.is_file():
         if path.name in ("summary.json", "config.yaml", "meta.json") and _recognised(path.parent).kind != "input":
             return _recognised(path.parent)

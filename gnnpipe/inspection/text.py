@@ -59,6 +59,8 @@ def stage_name(stage: Figures) -> str:
 
 
 def stage_label(stage: Figures) -> str:
+    if stage["position"] < 0:
+        return "the input"
     return f"stage {stage['position']} ({', '.join(filter(None, (stage['name'], stage['type'])))})"
 
 

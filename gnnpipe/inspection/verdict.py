@@ -91,10 +91,16 @@ class Verdict:
                 "setbacks": setbacks,
             }
         place, cause = next((place, cause) for place, cause, lost in self._budget.losses() if lost[self.row])
-        at = next((at for at, step in enumerate(steps) if step.stage == place.stage), 0)
-        loss = self._loss(at, cause)
-        if place.stage is None and steps[at].stage is not None:
-            loss["reason"] += "; no later pass's graph had enough of it either"
+        at = next((at for at, step in enumerate(steps) if (step.stage, step.type) == place[:2]), None)
+        if at is None:  # No pass had it within reach, so the last was its last chance.
+            starts = [at for at in range(1, len(steps)) if steps[at].edges is not None and steps[at - 1].edges is None]
+            loss = self._loss(starts[-1])
+            loss["reason"] += "; no earlier pass's graph had enough of it either"
+        else:
+            loss = self._loss(at, cause)
+        if self._history.states and self.particles.layers[self.row] == 1:
+            reason = "all its hits are on one layer, so it has no true edge"
+            loss, setbacks = {"stage": None, "cause": "too few hits", "reason": reason, "rival": None}, []
         if (hits := int(self.particles.hits[self.row])) < _MATCHING.min_track_hits:
             reason = f"too few hits: it left {hits}, and a track counts from {_MATCHING.min_track_hits}"
             loss, setbacks = {"stage": None, "cause": "too few hits", "reason": reason, "rival": None}, []
@@ -107,6 +113,7 @@ class Verdict:
     def _loss(self, at: int, cause: str | None = None) -> Figures:
         step = self._history.steps[at]
         stage = None if step.stage is None else self._history.states[at].stage
+        cause = "input" if step.type == "input" else cause
         loss: Figures = {"stage": stage and stage.heading, "cause": cause or step.cause or "split", "rival": None}
         fates = [
             (edge, fate)
@@ -116,9 +123,12 @@ class Verdict:
         ]
         reasons = [] if step.edges is not None and cause != "taken" else list(self._track_reasons(at, step, loss))
         if fates:
-            commonest = Counter(fate["cause"] for _, fate in fates).most_common(1)[0][0]
+            causes = Counter(fate["cause"] for _, fate in fates).most_common()
+            commonest = causes[0][0]
             edge, fate = next(each for each in fates if each[1]["cause"] == commonest)
             count = f"{len(fates)} of its {counted(len(self._edges), 'true edge')} ended here"
+            if len(causes) > 1:
+                count += f" ({', '.join(f'{cause}: {times}' for cause, times in causes)})"
             reasons.append("{}, such as {} -> {}: {}".format(count, *edge["hits"], fate["reason"]))
             loss["rival"] = loss["rival"] or fate["rival"]
             if loss["cause"] in ("graph", "split"):

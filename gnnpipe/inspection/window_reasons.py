@@ -5,7 +5,7 @@ from collections.abc import Iterator, Mapping, Sequence
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.inspection.hit_facts import HitFacts
+from gnnpipe.inspection.hit_facts import Edge, HitFacts
 from gnnpipe.kernels.doublets import MAX_CURVATURE, MAX_DPHI, MAX_R, MAX_Z, MAX_Z0, MIN_R, MIN_Z, MIN_Z0
 from gnnpipe.kernels.helix import helices
 from gnnpipe.kernels.layers import layer_keys, locate_hits
@@ -14,8 +14,6 @@ from gnnpipe.kernels.triplets import SOURCE, TARGET, bearings_by_edge
 from gnnpipe.models.windows import WIDEST_DPHI, WindowsModel
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.tensor import Columns, ExecutionContext
-
-Edge = tuple[int, int]
 
 
 def window_reasons(stage: LayerGraph, hits: HitFacts, edges: Sequence[Edge]) -> Mapping[Edge, tuple[str, str]]:
@@ -99,5 +97,6 @@ def _gate_fault(at: int, candidates: list[int], edges: Array, bearings: Array, m
     kinks += [chi2(at, other) for other in candidates if edges[0, other] == edges[1, at]]
     # A smaller kink would have passed, so that neighbour's hit was on a track already.
     if too_large := [kink for kink in kinks if kink > max_chi2]:
-        return f"failed the triplet gate: its smallest kink has chi2 {min(too_large):.3g}, above {max_chi2:.3g}"
+        size = f"chi2 {min(too_large):.3g}, above {max_chi2:.3g}"
+        return f"failed the triplet gate: its smallest kink with a true edge has {size}"
     return "failed the triplet gate: no neighbouring true edge was a candidate, and no other edge continues it"

@@ -11,10 +11,9 @@ from gnnpipe.evaluation.particles import SeenParticles
 from gnnpipe.evaluation.steps import StepReader
 from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
 from gnnpipe.inspection.dump_view import Dump
-from gnnpipe.inspection.labels import reading_options
 from gnnpipe.inspection.run_folder import RunFolder, StageInfo
+from gnnpipe.inspection.run_input import find_source
 from gnnpipe.io.arrays import rows_of
-from gnnpipe.io.inputs import find_inputs
 from gnnpipe.report.layers import Layer, LayerMaker
 from gnnpipe.truth import Truth
 
@@ -122,12 +121,10 @@ def _read_event(run: RunFolder, number: int) -> Event:
                 return Event(number, {"hit_id": hit_id, **positions})
     cause = "its input is gone"
     with suppress(GnnpipeError):
-        path = run.setting_path("input")
-        for source in find_inputs(path, **reading_options(run)) if path else ():
-            if source.number == number:
-                hits, cause = source.read().hits, "its input has no x, y and z"
-                if positions := _positions(hits):
-                    return Event(number, {"hit_id": hits["hit_id"], **positions})
+        if source := find_source(run, number, graphs=False):
+            hits, cause = source.read().hits, "its input has no x, y and z"
+            if positions := _positions(hits):
+                return Event(number, {"hit_id": hits["hit_id"], **positions})
     raise EventError(f"no dump holds the positions of {event_name(number)}'s hits, and {cause}")
 
 

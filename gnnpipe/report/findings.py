@@ -39,6 +39,7 @@ class Findings:
 
     run: RunFolder
     events: list[int]
+    given_truth: str | None = None
     stages: list[Figures] = field(default_factory=list)
     evaluation: Figures = field(default_factory=dict)
     tracks: dict[str, Array] = field(default_factory=dict)
@@ -56,7 +57,7 @@ def gather(path: Path, request: Request) -> Findings:
         fault = "holds no run" if path.is_dir() else "is not a folder"
         raise ConfigError(f"{path} {fault}; pass the output folder of gnnpipe run")
     run = RunFolder(path)
-    findings = Findings(run, _chosen_events(run, request.events))
+    findings = Findings(run, _chosen_events(run, request.events), request.truth)
     if request.event is not None:
         shown: int | None = run.find_event(request.event)
     else:

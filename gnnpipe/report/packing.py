@@ -36,7 +36,7 @@ def packed(display: Display, explain: str) -> str:
 def _contents(display: Display) -> dict[str, Any]:
     hits, particles = display.event.hits, None
     if (seen := display.particles) and (truth := display.truth):
-        ids = np.unique(truth.particle_id[truth.particle_id > NOISE]).astype(np.int64)
+        ids = np.unique(truth.particle_id[truth.particle_id > NOISE]).astype(np.int64) - truth.id_shift
         particles = {"of_hit": seen.of_hit.astype(np.int32), "id": ids, "pt": seen.pt, "eta": seen.eta}
     return {
         "name": event_name(display.event.number),

@@ -107,5 +107,6 @@ def _tiles(findings: Findings) -> Iterator[tuple[str, str]]:
 def _event_data(findings: Findings) -> Element | None:
     if findings.display is None:
         return None
-    explain = f"gnnpipe explain {shlex.quote(str(findings.run.path))} --event {findings.display.event.number}"
+    words = ["gnnpipe", "explain", str(findings.run.path), "--event", str(findings.display.event.number)]
+    explain = shlex.join(words if findings.given_truth is None else [*words, "--truth", findings.given_truth])
     return tag("script", packed(findings.display, explain), type="application/json", id="event-data")

@@ -36,6 +36,7 @@ _CAUSES = {
     "graph": "not in the graph",
     "cut": "scored below a cut",
     "limit": "dropped by an edge limit",
+    "junction": "lost a junction to a better edge",
     "taken": "an earlier pass gave its hits to other tracks",
     "merged": "too many of its hits are on other tracks",
     "split": "its hits are in fragments, or on no track",

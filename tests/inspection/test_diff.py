@@ -30,6 +30,17 @@ def test_rows_order_and_numbering_do_not_matter(runs, tmp_path):
         assert report("diff", dump(runs, 3) / name, shuffled / name)["same"]
 
 
+def test_a_bare_folders_rows_are_not_taken_for_ids(runs, tmp_path):
+    for name in ("node_features.npy", "edge_index.npy"):
+        shutil.copy(dump(runs, 0) / name, tmp_path)
+    assert report("diff", dump(runs, 0) / "edge_index.npy", tmp_path / "edge_index.npy")["same"]
+
+
+def test_a_nan_is_not_called_a_difference_of_zero(save):
+    text = gnnpipe("diff", save("a", [0.5, 0.9]), save("b", [0.5, np.nan]), status=1).stdout
+    assert "on one side; the first is at [1]: 0.9 in A, nan in B" in text
+
+
 def test_edges_pair_as_multisets():
     rng = np.random.default_rng(1)
     for _ in range(100):

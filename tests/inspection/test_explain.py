@@ -77,6 +77,16 @@ def test_windows_and_gate_by_the_runs_own_truth(folder, particle, cause, reason)
     assert reason in loss["reason"]
 
 
+def test_a_particle_that_no_pass_reached_is_lost_in_the_last(folder):  # noqa: F811
+    first = "{type: layer_graph, windows: windows.npz}, {type: connected_components}"
+    (folder / "two.yaml").write_text(f"stages: [{first}, {first.replace('.npz', '.npz, hits: unused')}]")
+    paths = ["--input", folder / "events", "--output", folder / "two"]
+    gnnpipe("run", folder / "two.yaml", *paths, "--dump", "--device", "cpu")
+    found = report("explain", folder / "two", "--particle", 3)
+    assert (found["lost_at"]["stage"]["position"], found["lost_at"]["cause"]) == (2, "windows")
+    assert [each["stage"]["position"] for each in found["setbacks"]] == [0, 2]
+
+
 def test_a_changed_model_is_not_replayed(folder):  # noqa: F811
     shutil.rmtree(folder / "out/dump")
     save_windows(folder, max_z0=900)

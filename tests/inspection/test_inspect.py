@@ -2,6 +2,7 @@ import shutil
 import struct
 import subprocess
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -130,6 +131,29 @@ def test_damage_is_named_and_the_rest_is_shown(runs, tmp_path, name, damage, cau
 @pytest.mark.parametrize("words", [["nowhere"], ["nowhere.npy"], ["plain", "--event", "8"], ["plain", "--stage", "0"]])
 def test_bad_usage(runs, words):
     assert words[0] in gnnpipe("inspect", runs / words[0], *words[1:], status=2).stderr
+
+
+def test_an_archive_is_refused_with_a_remedy(tmp_path):
+    np.savez(tmp_path / "graph.npz", scores=[0.5])
+    assert "unzip" in gnnpipe("inspect", tmp_path / "graph.npz", status=2).stderr
+
+
+def test_a_stage_alone_shows_the_first_event_that_has_its_dump(runs, tmp_path):
+    more = shutil.copytree(runs / "dumped", tmp_path / "more")
+    shutil.copy(more / "event000000007-tracks.csv", more / "event000000006-tracks.csv")
+    assert [report("inspect", more, "--stage", "limit")[key] for key in ("event", "stage")] == [7, 2]
+
+
+def test_a_dumps_edges_are_judged_as_in_the_funnel_however_the_tracks_moved(runs, tmp_path):
+    out = shutil.copytree(runs / "dumped", tmp_path / "out")
+    edges, folders = np.array([[0], [1]]), [out / dump(runs, at).relative_to(runs / "dumped") for at in (2, 3)]
+    for folder, at in zip(folders, (2, 3), strict=True):
+        graph = replace(read_dump(folder), edge_index=edges, scores=None, score_kind=None)
+        shutil.rmtree(folder)
+        write_dump(folder, graph, event=7, stage=at, stage_type=folder.name[3:])
+    alone = report("inspect", folders[1], "--truth", runs / "events")["truth"]["efficiency"]
+    assert alone == report("inspect", out, "--truth", runs / "events")["stages"][3]["efficiency"]
+    assert alone == pytest.approx(1 / 12, abs=1e-6)
 
 
 def test_names_cannot_steer_the_terminal(save):

@@ -12,7 +12,7 @@ from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.standard_network import Design
 from gnnpipe.truth import UNLABELLED
-from tests.inspection.small_run import BIG, STAGES, gnnpipe, report, small_event
+from tests.inspection.small_run import BIG, SCORES, STAGES, gnnpipe, report, small_event
 
 
 def run(folder, config, events, *options):
@@ -66,6 +66,58 @@ def test_a_junction_names_its_winner_and_a_first_limit_the_edges_place(runs, tmp
     assert [fate["cause"] for fate in found] == ["kept", "limit", "junction"]
     assert "the first 10 edges, and this is number 11 of 12" in found[1]["reason"]
     assert found[2]["rival"]["hits"] == [BIG + 14, BIG + 16]
+
+
+def write_acts_graph(folder, scores):
+    """ACTS's graph of the small event, whose nodes are the rows of the hits beside it."""
+    write_event(folder, small_event()[0])
+    rows = (f"{source},{target},{score}\n" for (source, target), score in scores.items())
+    (folder / "event000000007-gnn-graph.csv").write_text("edge0,edge1,weight\n" + "".join(rows))
+    return folder
+
+
+@pytest.mark.parametrize("options", [[], ["--dump"]])
+def test_a_graph_that_came_as_a_file_is_part_of_the_story_and_can_be_scanned(runs, tmp_path, options):
+    graph = write_acts_graph(tmp_path / "graph", {edge: score for edge, score in SCORES.items() if edge != (9, 10)})
+    out = run(tmp_path, "stages: [{type: score_cut, cut: 0.5}, {type: connected_components}]", graph, *options)
+    cut, absent = (report("explain", out, "--particle", each, "--truth", runs / "events")["lost_at"] for each in (2, 3))
+    assert cut["reason"].endswith("score 0.2 is below the cut, 0.5")
+    assert (absent["cause"], absent["stage"]["type"]) == ("input", "input")
+    points = report("scan", out, "0.1,0.5", "--device", "cpu")["points"]
+    assert [point["edges"] for point in points] == [12, 11]
+
+
+@pytest.mark.parametrize(
+    ("scores", "cause", "reason", "rival"),
+    [
+        ({(0, 1): 0.005}, "cut", "score 0.005 is not above the walk's cut, 0.01", None),
+        ({(0, 1): 0.9, (1, 2): 0.005}, "too few hits", "a cluster of 2, and min_hits is 3", None),
+        ({(0, 1): 0.05, (0, 5): 0.9}, "cut", "score 0.05 is not above the walk's follow, 0.1", None),
+        ({(0, 1): 0.9, (0, 5): 0.8}, "too few hits", "no path of min_hits, 3", None),
+        ({(0, 1): 0.5, (1, 2): 0.9, (5, 0): 0.8}, "rival", "not above the walk's branch, 0.6", [5, 0]),
+        ({(1, 0): 0.9, (0, 5): 0.7, (5, 6): 0.9}, "rival", "a rival won", [0, 5]),
+        ({(0, 1): 0.9, (0, 2): 0.8, (2, 3): 0.9, (0, 5): 0.7}, "rival", "a rival won", [0, 2]),
+    ],
+)
+def test_why_a_walk_left_an_edge_out(runs, tmp_path, scores, cause, reason, rival):
+    out = run(tmp_path, "stages: [{type: walkthrough}]", write_acts_graph(tmp_path / "graph", scores), "--dump")
+    fate = fates(out, runs / "events", 1)[0]
+    assert (fate["cause"], fate["rival"] and [hit - BIG for hit in fate["rival"]["hits"]]) == (cause, rival)
+    assert reason in fate["reason"]
+
+
+def test_an_outward_junction_names_a_winner_that_points_inward(runs, tmp_path):
+    graph = write_acts_graph(tmp_path / "graph", {(0, 1): 0.6, (5, 0): 0.9})
+    out = run(tmp_path, "stages: [{type: junction_removal, direction: outward}]", graph)
+    assert fates(out, runs / "events", 1)[0]["rival"]["hits"] == [BIG + 5, BIG]
+
+
+def test_a_particle_on_one_layer_is_not_blamed_on_the_graph(runs, tmp_path):
+    event, truth = small_event()
+    write_event(tmp_path, event)
+    write_truth(tmp_path, 7, replace(truth, particle_id=np.isin(np.arange(17), [0, 4, 8]).astype(np.int64)))
+    loss = report("explain", runs / "dumped", "--particle", 1, "--truth", tmp_path)["lost_at"]
+    assert (loss["stage"], loss["reason"]) == (None, "all its hits are on one layer, so it has no true edge")
 
 
 def test_a_gap_in_the_dumps_is_not_blamed_on_the_next_stage(runs, tmp_path):

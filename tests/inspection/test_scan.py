@@ -66,9 +66,10 @@ def test_earlier_models_are_not_needed_but_dumps_are(folder):  # noqa: F811
 def test_values(words, values):
     assert parse_values(words, is_whole=False, logarithmic=False) == values
     assert parse_values(["1e3:1e5:3"], is_whole=True, logarithmic=True) == ["1000", "10000", "100000"]
+    assert parse_values(["1000:3000:1000"], is_whole=True, logarithmic=False) == ["1000", "2000", "3000"]
 
 
-@pytest.mark.parametrize("word", ["a:b", "0:1:0", "0:1:1e9", "0:1:1e-9", "0:inf", "0:1:2:3", "1:"])
+@pytest.mark.parametrize("word", ["a:b", "0:1:0", "0:1:1e9", "0:1:1e-9", "0:1e4:2.5", "0:inf", "0:1:2:3", "1:"])
 def test_bad_ranges(word):
     with pytest.raises(ConfigError, match="not a range"):
         parse_values([word], is_whole=False, logarithmic=False)

@@ -52,6 +52,7 @@ def test_without_truth_it_shows_the_rest_and_truth_can_be_given(paper, flags):
     assert (figures(paper.page()) - {"scores-02"}, has_display(paper.page())) == (WITHOUT_TRUTH, True)
     paper.report("--truth", "labelled")
     assert figures(paper.page()) >= RATES
+    assert "--event 1 --truth labelled" in paper.page()
 
 
 def test_a_moved_run_whose_input_is_gone_is_shown_from_its_dumps(paper):

@@ -1,5 +1,10 @@
 """What the charts and the event display hold."""
 
+import base64
+import json
+import zlib
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -8,6 +13,7 @@ from gnnpipe.evaluation.outcomes import match_event
 from gnnpipe.report.charts import Axis
 from gnnpipe.report.findings import Request, gather
 from gnnpipe.report.layers import LayerMaker
+from gnnpipe.report.packing import packed
 from gnnpipe.report.sections import all_charts
 from gnnpipe.tracks import Tracks
 from tests.evaluation.toy import toy_event, tracks_of
@@ -56,6 +62,13 @@ def test_the_budget_names_the_stage_that_lost_the_particle(charts):
     assert [(bar.label, bar.spans) for bar in charts["losses-0gev"].bars] == [("cut, at 3 the_cut", [(0, 3, "short")])]
     assert "3 of 9 targets" in charts["losses-0gev"].title
     assert "0 of 3 targets" in charts["losses-1gev"].title
+
+
+def test_the_display_names_particles_by_the_inputs_own_ids(findings):
+    shifted = replace(findings.display, truth=replace(findings.display.truth, id_shift=2))
+    data = json.loads(packed(shifted, ""))
+    ids = zlib.decompress(base64.b64decode(data["arrays"][data["event"]["particles"]["id"]["array"]]["bytes"]))
+    assert np.frombuffer(ids, np.int64).tolist()[:2] == [0, 1]
 
 
 def test_the_display_follows_the_edges_to_the_tracks(findings):

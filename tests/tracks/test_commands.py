@@ -64,6 +64,26 @@ def test_the_file_and_the_python_api_give_the_same_row_for_each_track(config, ev
     assert np.array_equal(tracks.parameters["hits"], np.bincount(tracks.track_id)[1:])
 
 
+def test_explain_tells_of_a_track_that_refinement_rejected(config, events, out, tmp_path):
+    def story(run, *words):
+        return json.loads(gnnpipe("explain", run, *words, "--json").stdout)
+
+    built = np.load(out / "dump/event000000040/01-connected_components/track_id.npy")
+    hit_id = np.load(out / "dump/event000000040/01-connected_components/hit_id.npy")
+    truth = toy_event(40)[1]
+    hits = {each: set(truth.hit_id[truth.particle_id == each]) for each in np.unique(truth.particle_id)}
+    tracks = [set(hit_id[built == track]) for track in range(1, built.max() + 1)]
+    particle = next(each for each in hits if each > 0 and hits[each] in tracks)
+    assert story(out, "--particle", particle)["outcome"] == "found"
+
+    strict = tmp_path / "strict"
+    gnnpipe("run", config, "--input", events, "--output", strict, "--dump", "--set", "stages.2.min_hits=99")
+    found = story(strict, "--particle", particle)
+    assert (found["lost_at"]["stage"]["type"], found["lost_at"]["cause"]) == ("refine_tracks", "rejected")
+    assert "min_hits = 99" in found["lost_at"]["reason"]
+    assert [(each["stage"]["position"], len(each["tracks"])) for each in found["track_changes"]] == [(1, 1), (2, 0)]
+
+
 def test_evaluate_gives_resolutions_and_pulls(events, out):
     report = json.loads(gnnpipe("evaluate", events, out, "--json").stdout)
     hard = report["parameters"][0]
