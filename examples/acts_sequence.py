@@ -2,7 +2,7 @@
 
 ACTS simulates muons in its generic detector, gnnpipe finds their tracks, and ACTS's Kalman fitter fits them.
 
-    pip install 'gnnpipe[acts]'
+    pip install ".[acts]"
     python examples/acts_sequence.py out/
     gnnpipe evaluate out out
 """

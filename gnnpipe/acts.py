@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.config import Config, load_config
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Event, event_name
 from gnnpipe.io.arrays import blaming
 from gnnpipe.io.origin import FIRST_MEASUREMENT, NO_MEASUREMENT, SECOND_MEASUREMENT
@@ -21,9 +21,7 @@ try:
     import acts
     import acts.examples
 except ImportError as error:
-    raise ImportError(
-        f"gnnpipe.acts needs ACTS's Python bindings ({error}); install them with: pip install 'gnnpipe[acts]'"
-    ) from error
+    raise ImportError(f"gnnpipe.acts needs ACTS's Python bindings ({error}); {install_remedy('acts')}") from error
 
 __all__ = ["TrackFinder"]
 

@@ -15,3 +15,8 @@ class ConfigError(GnnpipeError):
 
 class EventError(GnnpipeError):
     """One event is broken or cannot be reconstructed; the others can go on."""
+
+
+def install_remedy(extra: str) -> str:
+    """How to get an extra. gnnpipe is installed from its checkout: it is on no package index."""
+    return f'run `pip install ".[{extra}]"` in the gnnpipe checkout'

@@ -121,5 +121,5 @@ def test_a_config_without_tracks_is_refused():
 def test_without_acts_the_extra_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "acts", None)
     monkeypatch.delitem(sys.modules, "gnnpipe.acts")
-    with pytest.raises(ImportError, match=r"pip install 'gnnpipe\["):
+    with pytest.raises(ImportError, match=r'pip install "\.\[acts\]"'):
         import_module("gnnpipe.acts")

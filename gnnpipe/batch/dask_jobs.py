@@ -24,7 +24,7 @@ from gnnpipe.batch.prepare import output_folder
 from gnnpipe.batch.stopping import before_forced_exit
 from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 
 SECONDS_BETWEEN_QUERIES = 15.0
 SECONDS_TO_FIND_THE_SCHEDULER = 120
@@ -147,7 +147,9 @@ class _JobPool(Pool):
 def _temporary_security(shared: Path, undo: ExitStack) -> Any:
     """Whoever can connect to a Dask scheduler can run code as its owner, and this one is open to the compute nodes."""
     if find_spec("cryptography") is None:
-        log.warning("Anybody on the cluster's network can use these workers; to prevent it: pip install cryptography")
+        log.warning(
+            "Anybody on the cluster's network can use these workers; to prevent it, %s", install_remedy("cluster")
+        )
         return None
     made = Security.temporary()
     private = Path(undo.enter_context(TemporaryDirectory(prefix=".keys-", dir=shared)))

@@ -11,7 +11,7 @@ import torch
 from gnnpipe.batch.shards import granted_cpus, rank_on_node
 from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.tensor.device import Device, cuda_problem, resolve_device
 from gnnpipe.tensor.threads import limit_threads, usable_threads
@@ -40,7 +40,7 @@ class Placement:
             placement = cls(scheduler=scheduler) if scheduler else cls(config.workers)
         needed = [] if placement.is_here else ["distributed", *(["dask_jobqueue"] if on_cluster else [])]
         if missing := [module for module in needed if find_spec(module) is None]:
-            raise ConfigError(f"workers need {missing[0]}; install it with: pip install 'gnnpipe[cluster]'")
+            raise ConfigError(f"workers need {missing[0]}; {install_remedy('cluster')}")
         return placement
 
     @property

@@ -4,7 +4,7 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.tables import definitions, regions
 from gnnpipe.io.atomic import atomic_file
@@ -33,7 +33,7 @@ AXES = {
 
 def require_matplotlib(flag: str = "--plots") -> None:
     if find_spec("matplotlib") is None:
-        raise ConfigError(f"{flag} needs matplotlib; install it with: pip install 'gnnpipe[plots]'")
+        raise ConfigError(f"{flag} needs matplotlib; {install_remedy('plots')}")
 
 
 def write_plots(report: Figures, folder: Path) -> Path:

@@ -7,7 +7,7 @@ from importlib import import_module
 from importlib.util import find_spec
 from pathlib import Path
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.event import event_name
 from gnnpipe.io.event_result import EventResult
 
@@ -100,7 +100,7 @@ def check_formats(formats: Iterable[str], *, tracks: bool) -> None:
         known = FORMATS[name]
         if known.extra and find_spec(known.extra[1]) is None:
             extra, module = known.extra
-            raise ConfigError(f"formats: {name} needs {module}; install it with: pip install 'gnnpipe[{extra}]'")
+            raise ConfigError(f"formats: {name} needs {module}; {install_remedy(extra)}")
         if not tracks and name != "csv" and not any(file.needs_graph for file in known.files):
             raise ConfigError(
                 f"formats: {name} holds tracks, but no stage makes any; "

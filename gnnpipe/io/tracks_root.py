@@ -9,7 +9,7 @@ from typing import Any
 
 from numpy.typing import DTypeLike
 
-from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.errors import ConfigError, EventError, install_remedy
 from gnnpipe.event import Array
 from gnnpipe.io.arrays import as_dtype, blaming
 from gnnpipe.io.atomic import atomic_file
@@ -72,5 +72,5 @@ def _uproot() -> Any:
     try:
         import uproot
     except ImportError as error:
-        raise ConfigError(f"ROOT files need uproot ({error}); install it with: pip install 'gnnpipe[root]'") from error
+        raise ConfigError(f"ROOT files need uproot ({error}); {install_remedy('root')}") from error
     return uproot

@@ -9,7 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.csv
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.event import Array, event_name
 from gnnpipe.geometry import Geometry
 from gnnpipe.simulation.particles import mass_of
@@ -44,7 +44,7 @@ def _import_acts() -> Any:
         import acts.examples
     except ImportError as error:
         raise ConfigError(
-            f"Simulation needs ACTS, which cannot be imported ({error}). Install it: pip install 'pyacts>=48,<49'"
+            f"Simulation needs ACTS, which cannot be imported ({error}); {install_remedy('simulation')}"
         ) from error
     return acts
 

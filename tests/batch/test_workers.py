@@ -145,7 +145,7 @@ def test_what_workers_cannot_run_stops_before_any_event(project, arguments, mess
 
 def test_a_missing_extra_is_named(project, monkeypatch):
     monkeypatch.setattr(placement, "find_spec", lambda module: None)
-    assert "gnnpipe[cluster]" in project.run("--workers", 2, status=2).stderr
+    assert ".[cluster]" in project.run("--workers", 2, status=2).stderr
 
 
 def test_processes_that_see_the_same_gpus_take_them_in_turn(monkeypatch):

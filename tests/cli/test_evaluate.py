@@ -177,4 +177,4 @@ def test_plots_without_matplotlib_or_a_folder(folder, monkeypatch):
     assert (result.exit_code, "cannot write" in result.stderr) == (2, True)
     monkeypatch.setitem(sys.modules, "matplotlib", None)
     result = evaluate(folder, "--plots", str(folder / "plots"))
-    assert (result.exit_code, result.stdout, "gnnpipe[plots]" in result.stderr) == (2, "", True)
+    assert (result.exit_code, result.stdout, ".[plots]" in result.stderr) == (2, "", True)

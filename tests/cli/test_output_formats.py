@@ -90,9 +90,9 @@ def test_the_submission_is_whole_after_shards_and_resumes(project):
 def test_a_missing_extra_is_found_before_any_event(project, monkeypatch):
     project.run()
     monkeypatch.setitem(sys.modules, "uproot", None)
-    assert "gnnpipe[root]" in project.run("--output", project.folder / "other", status=2).stderr
+    assert ".[root]" in project.run("--output", project.folder / "other", status=2).stderr
     assert not (project.folder / "other").exists()
-    assert "gnnpipe[root]" in evaluate(project.events, project.out / "*.root", status=2)
+    assert ".[root]" in evaluate(project.events, project.out / "*.root", status=2)
 
 
 def test_choosing_events(project):

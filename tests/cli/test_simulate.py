@@ -111,7 +111,7 @@ def test_missing_acts_names_the_remedy(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "acts", None)
     result = simulate(tmp_path / "events")
     assert result.exit_code == 2
-    assert "pip install 'pyacts" in result.stderr
+    assert ".[simulation]" in result.stderr
     assert not (tmp_path / "events").exists()
 
 

@@ -84,7 +84,7 @@ def test_what_cannot_be_written_is_known_beforehand(monkeypatch):
     with pytest.raises(ConfigError, match="submission holds tracks"):
         check_formats(["submission"], tracks=False)
     monkeypatch.setitem(sys.modules, "uproot", None)
-    with pytest.raises(ConfigError, match=r"gnnpipe\[root\]"):
+    with pytest.raises(ConfigError, match=r"\.\[root\]"):
         check_formats(["root"], tracks=True)
 
 

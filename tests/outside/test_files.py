@@ -178,7 +178,7 @@ def test_keys_that_would_do_nothing_are_refused(files, classify, tmp_path):
 
 def test_onnx_names_its_extra(files, cpu, monkeypatch):
     monkeypatch.setitem(sys.modules, "onnxruntime", None)
-    with pytest.raises(ConfigError, match=r"gnnpipe\[onnx\]"):
+    with pytest.raises(ConfigError, match=r"\.\[onnx\]"):
         load_outside(files["onnx"], cpu)
 
 

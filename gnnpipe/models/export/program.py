@@ -8,7 +8,7 @@ from pathlib import Path
 
 import torch
 
-from gnnpipe.errors import ConfigError, GnnpipeError
+from gnnpipe.errors import ConfigError, GnnpipeError, install_remedy
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.models.outside.carried import Carried
 from gnnpipe.models.outside.loading import load_outside
@@ -22,7 +22,7 @@ _TOLERANCE = 1e-3
 
 def require_onnx() -> None:
     if missing := [name for name in ("onnx", "onnxruntime") if find_spec(name) is None]:
-        raise ConfigError(f"writing ONNX needs {missing[0]}: pip install 'gnnpipe[onnx]', or use --format torchscript")
+        raise ConfigError(f"writing ONNX needs {missing[0]}; {install_remedy('onnx')}, or use --format torchscript")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from typing import Any
 
 import torch
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.models.outside.model import CARRIED_KEY, Declared, OutsideModel
 from gnnpipe.tensor import ExecutionContext
 
@@ -54,7 +54,7 @@ def _open(path: Path, context: ExecutionContext) -> Any:
     try:
         import onnxruntime
     except ImportError as error:
-        raise ConfigError(f"{path} is an ONNX file, which needs onnxruntime: pip install 'gnnpipe[onnx]'") from error
+        raise ConfigError(f"{path} is an ONNX file, which needs onnxruntime; {install_remedy('onnx')}") from error
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads, options.inter_op_num_threads = context.threads, 1
