@@ -9,6 +9,7 @@ import os
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from functools import cached_property
 from pathlib import Path
 
 from gnnpipe.errors import EventError
@@ -45,6 +46,11 @@ class Family:
     rank: int
     exists: Callable[[str], bool]
     is_doubtful: bool = False
+
+    @cached_property
+    def before_names(self) -> str:
+        """What makes a name the text of its path."""
+        return str(self.folder / "_")[:-1]
 
     @property
     def is_part(self) -> bool:

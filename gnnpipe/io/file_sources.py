@@ -65,13 +65,13 @@ class Lister:
         if number == _UNNUMBERED and (match := _PARTITION.fullmatch(family.folder.name)):
             number = int(match[1])
         if family.kind == "acts_graph":
-            return Source(number, family.folder / name, True, kind=family.kind, nodes=self._nodes(family, name))
+            return Source(number, family.before_names + name, True, kind=family.kind, nodes=self._nodes(family, name))
         return self._source(family, name, family.kind, number, family.kind == "pyg" and bool(self.graphs or is_graph))
 
     def _source(self, family: Family, name: str, kind: Kind, number: int, is_graph: bool = False) -> Source:
         beside = part_names(name, _BESIDE[kind], family.exists) if kind in _BESIDE else ()
-        path = family.folder / name
-        return Source(number, path, is_graph, None, None, self.geometry, kind, self.layout, None, tuple(beside))
+        file = family.before_names + name
+        return Source(number, file, is_graph, None, None, self.geometry, kind, self.layout, None, tuple(beside))
 
     def _nodes(self, family: Family, name: str) -> Source | None:
         for part, kind in HIT_PARTS.items():
@@ -117,17 +117,17 @@ class Lister:
 
 def _numbered(sources: list[Source]) -> list[Source]:
     """A file whose events could not be listed stands as one failing event, after all the others."""
-    paths: list[Path] = sorted({source.path for source in sources}, key=lambda path: path.parts)
-    position = {path: place for place, path in enumerate(paths)}
+    files = sorted({source.file for source in sources}, key=lambda file: Path(file).parts)
+    position = {file: place for place, file in enumerate(files)}
     unlisted = [source for source in sources if source.number == _UNNUMBERED and source.fault]
     numbered = [
-        replace(source, number=position[source.path]) if source.number == _UNNUMBERED else source
+        replace(source, number=position[source.file]) if source.number == _UNNUMBERED else source
         for source in sources
         if source.number != _UNNUMBERED or not source.fault
     ]
     taken = {source.number for source in numbered}
     for source in unlisted:
-        number = position[source.path] if position[source.path] not in taken else max(taken) + 1
+        number = position[source.file] if position[source.file] not in taken else max(taken) + 1
         taken.add(number)
         numbered.append(replace(source, number=number))
     return numbered

@@ -16,14 +16,14 @@ from gnnpipe.io.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_meta
 from gnnpipe.io.event_files import HIT_PARTS, Family, Scanner
 from gnnpipe.io.file_sources import Lister
 from gnnpipe.io.geometry_source import GeometrySource
-from gnnpipe.io.parts import EVENT_NUMBER, part_files
-from gnnpipe.io.parts import number_in_name as number_in_name
+from gnnpipe.io.parts import EVENT_NUMBER, number_in_name, part_files
 from gnnpipe.io.source import Source as Source
 from gnnpipe.io.table_layout import TableLayout
 
 _LAST_NUMBER = 2**63 - 1
 # Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
 _TABLE_DEPTH = 3
+_TABLE_SUFFIXES = (".parquet", ".pq", ".parquet.gzip", ".parquet.gz")
 _MOST_WARNINGS = 3
 _OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits)$")
 _EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
@@ -155,7 +155,7 @@ def _tables_below(folder: Path, scanner: Scanner, depth: int, searched: set[Path
     families = []
     for child in sorted(_children(folder)) if depth else ():
         if not _OTHER_TABLE.search(child.name) and child not in searched and _is_open_folder(child):
-            families += scanner.folder(child, (".parquet", ".pq")) or _tables_below(child, scanner, depth - 1, searched)
+            families += scanner.folder(child, _TABLE_SUFFIXES) or _tables_below(child, scanner, depth - 1, searched)
     return families
 
 
@@ -219,7 +219,7 @@ def _graph_source(folder: Path, position: int) -> Source:
     number = number_in_name(absolute.parent.name if named else absolute.name, position)
     return Source(
         number=number if meta.event is None else meta.event,
-        path=folder,
+        file=folder,
         is_graph=True,
         kind="dump",
         stage=int(named["stage"]) if named and meta.stage is None else meta.stage,

@@ -21,25 +21,27 @@ _NUMBERED_PREFIX = re.compile(r".*?event[-_]?\d+[-_.]", re.IGNORECASE)
 
 def event_prefix(name: str) -> str:
     """What the names of all of an event's parts start with."""
+    return _prefix_and_extension(name)[0]
+
+
+def _prefix_and_extension(name: str) -> tuple[str, str]:
     if match := PART_NAME.fullmatch(name):
-        return match["prefix"]
+        return match["prefix"], match["extension"].lower()
+    extension = match["extension"].lower() if (match := TEXT_SUFFIX.search(name)) else "csv"
     stem = TEXT_SUFFIX.sub("", name) + "-"
-    return match[0] if (match := _NUMBERED_PREFIX.match(stem)) else stem
+    return match[0] if (match := _NUMBERED_PREFIX.match(stem)) else stem, extension
 
 
 def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
     """The existing files of these parts of the event that the file `name` belongs to."""
-    prefix, extension = event_prefix(name), _extension(name)
+    prefix, extension = _prefix_and_extension(name)
     return [found for part in parts for found in table_names(prefix + part, exists, extension)]
-
-
-def _extension(name: str) -> str:
-    return match["extension"].lower() if (match := TEXT_SUFFIX.search(name)) else "csv"
 
 
 def part_files(path: Path, part: str) -> list[Path]:
     """The existing files of one part of the event that `path` belongs to."""
-    return table_files(path.parent, event_prefix(path.name) + part, _extension(path.name))
+    prefix, extension = _prefix_and_extension(path.name)
+    return table_files(path.parent, prefix + part, extension)
 
 
 def find_part(path: Path, *parts: str) -> Path | None:

@@ -1,5 +1,6 @@
 """One event's input, whatever its format."""
 
+import os
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -21,6 +22,7 @@ class Source:
     """Small and picklable: it says where the event is, and holds none of it.
 
     Attributes:
+        file: Its `path`, perhaps as text: making a Path would be most of the cost of listing an event.
         stage: For a dump, the stage that wrote it.
         span: The event's rows, in a file that may hold others.
         beside: The names of the other files in its folder that are read with it.
@@ -29,7 +31,7 @@ class Source:
     """
 
     number: int
-    path: Path
+    file: Path | str
     is_graph: bool = False
     stage: int | None = None
     stage_type: str | None = None
@@ -40,6 +42,10 @@ class Source:
     beside: tuple[str, ...] = ()
     nodes: "Source | None" = None
     fault: str | None = None
+
+    @property
+    def path(self) -> Path:
+        return Path(self.file)
 
     @property
     def name(self) -> str:
@@ -83,9 +89,9 @@ class Source:
         """`files` as text, which is much cheaper."""
         if self.is_graph and self.kind not in ("pyg", "acts_graph"):
             return sorted(map(str, [*self.path.glob("[!.]*.npy"), *self.path.glob("meta.json")]))
-        names = [own := str(self.path)]
+        names = [own := str(self.file)]
         if self.beside or self.kind in ("measurements", "pyg"):
-            folder = own.removesuffix(self.path.name)
+            folder = own[: own.rfind(os.sep) + 1]
             names += [folder + name for name in self.beside]
             if detectors := self.geometry.file_for(own):
                 names.append(str(detectors))

@@ -8,7 +8,7 @@ from gnnpipe.io.arrays import blaming
 from gnnpipe.io.csv_table import read_table, write_table
 from gnnpipe.io.flat_table import FlatTable, read_flat_event
 from gnnpipe.io.geometry_source import GeometrySource
-from gnnpipe.io.parts import find_part as find_part
+from gnnpipe.io.parts import find_part
 from gnnpipe.io.parts import part_files as part_files
 from gnnpipe.io.table_layout import TableLayout
 from gnnpipe.io.validate import CELL_DTYPES, HIT_DTYPES, checked_event
