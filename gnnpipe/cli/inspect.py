@@ -1,6 +1,12 @@
 """`gnnpipe inspect`."""
 
+import gc
+from contextlib import nullcontext
+
 import click
+
+from gnnpipe.batch.garbage import collecting_no_garbage
+from gnnpipe.errors import EventError
 
 
 @click.command("inspect")
@@ -15,13 +21,15 @@ def command(path: str, truth: str | None, event: str | None, stage: str | None, 
     PATH is a .npy file (gnnpipe's or ACTS's), a stage's dump, an event's dumps, a run's output folder, a tracks
     file, or input events. The status is 1 if some of it is damaged; the rest is still shown.
     """
-    from gnnpipe.errors import EventError
-    from gnnpipe.inspection.describe import describe
-    from gnnpipe.inspection.describe_text import description_lines
-    from gnnpipe.inspection.target import find_target
-    from gnnpipe.inspection.text import json_text, page
+    # Without truth, few events are read, and collections during the imports would be a tenth of the time.
+    with collecting_no_garbage() if truth is None else nullcontext():
+        from gnnpipe.inspection.describe import describe
+        from gnnpipe.inspection.describe_text import description_lines
+        from gnnpipe.inspection.target import find_target
+        from gnnpipe.inspection.text import json_text, page
 
-    report = describe(find_target(path, event, stage, first_event=True), truth, event)
+        report = describe(find_target(path, event, stage, first_event=True), truth, event)
+        gc.freeze()  # Nor need the one at exit go through the modules.
     click.echo(json_text(report) if as_json else page(description_lines(report)))
     if report["problems"]:
         raise EventError(page(report["problems"]))

@@ -65,4 +65,6 @@ def _print_stage(console: "Console", stage: "StageReference", keys: list["Key"],
 
 
 def _plain(markdown: str) -> str:
-    return re.sub(r"\[(.*?)\]\(.*?\)", r"\1", markdown).replace("`", "")
+    from gnnpipe.config.reference import without_links
+
+    return without_links(markdown).replace("`", "")

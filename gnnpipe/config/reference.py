@@ -2,6 +2,7 @@
 
 import json
 import logging
+import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 from importlib.metadata import entry_points
@@ -142,3 +143,8 @@ def _needs_text(needs: Needs) -> str:
 def _gives_text(gives: Gives) -> str:
     parts = [gives.edges and "new edges", gives.scores, gives.tracks and "tracks", gives.parameters and "parameters"]
     return ", ".join(part for part in parts if part) or "the same graph, or part of it"
+
+
+def without_links(markdown: str) -> str:
+    """Only each link's text stays. Other brackets, as of a shape, are no link."""
+    return re.sub(r"\[([^][]*)\]\([^)]*\)", r"\1", markdown)

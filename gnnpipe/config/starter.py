@@ -9,7 +9,7 @@ from typing import Any
 import yaml
 
 from gnnpipe.config.json_schema import SCHEMA_FILE
-from gnnpipe.config.reference import Key, describe_keys, describe_stage
+from gnnpipe.config.reference import Key, describe_keys, describe_stage, without_links
 from gnnpipe.config.save import config_text
 from gnnpipe.config.schema import Config, RunSettings
 from gnnpipe.config.yaml_text import format_yaml, parse_yaml
@@ -72,7 +72,7 @@ def _key_lines(key: Key, given: dict[str, Any]) -> list[str]:
 
 def _comment(text: str) -> list[str]:
     """Two marks tell an explanation from a key that is commented out."""
-    return [f"## {line}" for line in textwrap.wrap(re.sub(r"\[(.*?)\]\(.*?\)", r"\1", text), _WIDTH)]
+    return [f"## {line}" for line in textwrap.wrap(without_links(text), _WIDTH)]
 
 
 def _setting(name: str, value: Any) -> str:

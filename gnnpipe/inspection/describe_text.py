@@ -139,6 +139,8 @@ def _run(report: Figures) -> Iterator[str]:
         legend.append(f"What needs dumps is of {counted(read, 'event')}; --event chooses one.")
     if any(stage["scores"] for stage in stages):
         legend.append("Scores run from 0 to 1, or as logits from -12 to 12; --stage shows one in full.")
+    if dumped and "truth" in report and not any("efficiency" in stage for stage in stages):
+        legend.append("Each stage's efficiency and purity need dumps with edge_index, hit_id and track_id.")
     if not dumped:
         legend.append("There are no dumps: run with --dump for scores, and for each stage's efficiency and purity.")
     yield from legend

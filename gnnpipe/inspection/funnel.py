@@ -87,7 +87,7 @@ def _add_dump(sums: _Sums, dump: Dump, number: int, truth: "EventTruth | None") 
         if size is not None:
             sizes[number] = size
     if (track_id := dump.track_id) is not None:
-        sums.tracks.append(len(np.unique(track_id[track_id > 0])))
+        sums.tracks.append(int(np.count_nonzero(np.diff(np.sort(track_id[track_id > 0]), prepend=0))))
     labels: tuple[Array, ...] = ()
     if truth is not None and dump.has_topology:
         graph = dump.topology()

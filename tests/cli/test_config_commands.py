@@ -12,6 +12,7 @@ from pydantic import Field
 from gnnpipe import Needs, load_config
 from gnnpipe.cli import main
 from gnnpipe.config.json_schema import SCHEMA_FILE
+from gnnpipe.config.reference import without_links
 from gnnpipe.stages import STAGE_TYPES
 from tests.toy import Hook, Project, toy_stages
 
@@ -52,6 +53,10 @@ def test_stages_lists_every_stage_with_its_settings():
     assert re.search(r"max_edges +required", text)
     assert "train.efficiency" in gnnpipe("stages", "score_cut").stdout
     assert "did you mean 'score_cut'" in gnnpipe("stages", "scorecut", status=2).stderr
+
+
+def test_a_shape_before_a_link_keeps_its_brackets():
+    assert without_links("Takes [N,F], as [models](models.md#x) says.") == "Takes [N,F], as models says."
 
 
 def test_plugins_are_listed_and_a_broken_one_hides_no_other(monkeypatch):
