@@ -1,13 +1,15 @@
 """Against a real Slurm."""
 
+import re
 import shlex
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+import psutil
 import pytest
 
 from gnnpipe.batch import dask_jobs
-from tests.support.hazards import gnnpipe, status_of
+from tests.support.hazards import gnnpipe, listening, status_of
 from tests.support.slurm import running_slurm
 from tests.support.waiting import wait_until
 
@@ -22,10 +24,15 @@ def daemons(tmp_path_factory):
 
 @pytest.fixture
 def slurm(daemons, monkeypatch):
-    monkeypatch.setenv("SLURM_CONF", str(daemons.configuration))
+    for name, value in daemons.environment.items():
+        monkeypatch.setenv(name, value)
     monkeypatch.setattr(dask_jobs, "SECONDS_BETWEEN_QUERIES", 0.5)
     yield daemons
     daemons.empty_the_queue()
+
+
+def test_the_daemons_listen_on_loopback_only(slurm):
+    assert listening(psutil.Process(daemon.pid) for daemon in slurm.daemons) == {"127.0.0.1"}
 
 
 def test_an_array_with_a_cancelled_task_is_finished_by_submitting_again(hazardous, slurm):
@@ -67,12 +74,15 @@ def test_shards_are_read_from_what_slurm_really_sets(slurm, tmp_path):
     jobs = {"range": ["--array=3-7:2"], "list": ["--array=1,4,9"], "alone": ["--ntasks=2"]}
     for name, options in jobs.items():
         slurm("sbatch", *options, f"--output={tmp_path}/{name}-%a", "--wrap", python)
+    slurm("sbatch", "--array=1-2", "--ntasks=2", f"--output={tmp_path}/srun-%a", "--wrap", f"srun {python}")
     wait_until(lambda: not slurm.queue(), "the jobs to end")
 
     def said(name):
         return [path.read_text().splitlines()[-1] for path in sorted(tmp_path.glob(f"{name}-*"))]
 
     assert (said("range"), said("alone")) == (["0/3", "1/3", "2/3"], ["0/1"])
+    in_arrays = [sorted(re.findall(r"\b\d/\d\b", (tmp_path / f"srun-{task}").read_text())) for task in (1, 2)]
+    assert in_arrays == [["0/4", "1/4"], ["2/4", "3/4"]]
     assert ["not a plain range" in line for line in said("list")] == [True] * 3
 
 

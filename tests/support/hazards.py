@@ -80,6 +80,10 @@ class HazardousProject(Project):
         return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
+def listening(processes):
+    return {each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"}
+
+
 def gnnpipe(*arguments, status=0):
     result = CliRunner().invoke(main, list(map(str, arguments)))
     assert result.exit_code == status, result.output
