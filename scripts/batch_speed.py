@@ -94,6 +94,7 @@ def finish_by_copying(config: str, events: Path, folder: OutputFolder, spared: r
             for part, content in contents.items():
                 (folder.path / f"{job.source.name}{part}").write_bytes(content)
             own = {"event": job.source.number, "files": job.files, "input": describe_input(job)}
+            own["sizes"] = {f"{job.source.name}{part}": len(content) for part, content in contents.items()}
             record = model.model_copy(update=own).model_dump_json(exclude_none=True)
             (folder.records_path / f"{job.source.name}.json").write_text(record)
 

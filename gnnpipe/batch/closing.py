@@ -4,9 +4,10 @@ They take every record to make. So that N shards do not read them all N times, a
 shard that finishes last. `gnnpipe status` is up to date at any time.
 """
 
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any
 
+from pydantic import BaseModel
 from pydantic_core import to_json
 
 from gnnpipe.batch.garbage import collecting_no_garbage
@@ -14,34 +15,45 @@ from gnnpipe.batch.prepare import Batch
 from gnnpipe.batch.shards import Shard
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import GnnpipeError
+from gnnpipe.event import event_name
 from gnnpipe.io.formats import run_files, write_run_files
 from gnnpipe.io.output import OutputFolder, names_in, tracks_file
-from gnnpipe.io.output_records import Plan, write_text
+from gnnpipe.io.output_records import Plan, read_stored, write_text
 
 FEW_RECORDS = 2000
 FEW_TRACKS_FILES = 20
 
 
-def mark_shard(folder: OutputFolder, shard: Shard, *, is_through: bool) -> None:
-    """An empty file says that a shard has been through all its events."""
-    if is_through:
+class _Coverage(BaseModel):
+    """The part of summary.json that says how many events it covers."""
+
+    events: int
+    failed: list[dict[str, str | None]]
+
+
+def mark_shard(folder: OutputFolder, shard: Shard, *, is_busy: bool) -> None:
+    """An empty file says that a shard has events to go through, so that the others leave the summary to it."""
+    mark = folder.shards_path / f"{shard.number}-of-{shard.total}.busy"
+    if is_busy:
         folder.shards_path.mkdir(exist_ok=True)
-        _mark(folder, shard).touch()
+        mark.touch()
     else:
-        _mark(folder, shard).unlink(missing_ok=True)
+        mark.unlink(missing_ok=True)
 
 
 def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
     """The summary, and whether it is the whole folder's rather than this shard's."""
-    folder, tally = batch.folder, batch.found.finished
+    folder, tally, is_alone = batch.folder, batch.found.finished, batch.shard.total == 1
     try:
         with collecting_no_garbage():
-            is_last = batch.shard.total == 1 or _finishes_last(batch)
-            if not is_last and len(folder.recorded()) > FEW_RECORDS:
-                _add_unread(folder, tally, {job.source.number for job in batch.mine})
+            mark_shard(folder, batch.shard, is_busy=False)  # First, so that of two that end at once, one is last.
+            is_last = is_alone or _is_last(batch)
+            is_large = not is_alone and (recorded := len(folder.recorded())) > FEW_RECORDS
+            if is_large and (not is_last or _is_up_to_date(batch, recorded)):
+                _add_unread(folder, tally, plan, (job.source.number for job in batch.mine))
                 return tally.summary(plan), False
             with folder.locked("summary"):  # So that the last shard to finish has the last word.
-                _add_unread(folder, tally, set(folder.recorded()))
+                _add_unread(folder, tally, plan, folder.recorded())
                 if is_last or len(tally.done) <= FEW_TRACKS_FILES:
                     _write_run_files(batch, tally)
                 return _write_summary(folder, tally, plan), True
@@ -56,26 +68,31 @@ def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
     """For a run that is being stopped."""
     if len(folder.recorded()) <= FEW_RECORDS:
         with folder.locked("summary"):
-            _write_summary(folder, Tally(folder.records().values()), plan)
+            _add_unread(folder, tally := Tally(), plan, folder.recorded())
+            _write_summary(folder, tally, plan)
 
 
-def _mark(folder: OutputFolder, shard: Shard) -> Path:
-    return folder.shards_path / f"{shard.number}-of-{shard.total}"
-
-
-def _finishes_last(batch: Batch) -> bool:
-    """A shard that had nothing to do counts only if the summary was not written after it first finished."""
-    mark, summary = _mark(batch.folder, batch.shard), batch.folder.summary_path
-    if not mark.exists():
-        mark_shard(batch.folder, batch.shard, is_through=True)
-    elif summary.exists() and summary.stat().st_mtime > mark.stat().st_mtime:
+def _is_last(batch: Batch) -> bool:
+    """Whether every event has had its turn, in whichever shards."""
+    if any(name.endswith(f"-of-{batch.shard.total}.busy") for name in names_in(batch.folder.shards_path)):
         return False
-    return sum(name.endswith(f"-of-{batch.shard.total}") for name in names_in(mark.parent)) == batch.shard.total
+    return batch.folder.recorded().issuperset(job.source.number for job in batch.jobs)
 
 
-def _add_unread(folder: OutputFolder, tally: Tally, events: set[int]) -> None:
-    for record in folder.records_of(sorted(events.difference(tally.done))):
-        tally.add(record)
+def _is_up_to_date(batch: Batch, recorded: int) -> bool:
+    """A shard with nothing to do may yet have been killed before it wrote the summary."""
+    if batch.found.todo or not all(map(batch.folder.holds, run_files(batch.identity.formats))):
+        return False
+    covered = read_stored(_Coverage, batch.folder.summary_path)
+    if covered is None or covered.events + len(covered.failed) != recorded:
+        return False
+    return {failure["event"] for failure in covered.failed}.isdisjoint(map(event_name, batch.found.finished.done))
+
+
+def _add_unread(folder: OutputFolder, tally: Tally, plan: Plan, events: Iterable[int]) -> None:
+    for record in folder.records_of(sorted(set(events).difference(tally.done))):
+        if record.status == "failed" or folder.is_finished(record, plan.config_hash):
+            tally.add(record)
 
 
 def _write_run_files(batch: Batch, tally: Tally) -> None:
@@ -86,8 +103,7 @@ def _write_run_files(batch: Batch, tally: Tally) -> None:
     changed = max((ended for _, ended in tally.spans()), default=0.0)
     if batch.found.todo or not all(path.exists() and path.stat().st_mtime > changed for path in paths):
         with_tracks = (event for event, (_, _, tracks) in tally.done.items() if tracks is not None)
-        present = filter(lambda event: folder.holds(tracks_file(event)), with_tracks)
-        write_run_files(formats, folder.path, {event: folder.path / tracks_file(event) for event in present})
+        write_run_files(formats, folder.path, {event: folder.path / tracks_file(event) for event in with_tracks})
 
 
 def _write_summary(folder: OutputFolder, tally: Tally, plan: Plan) -> dict[str, Any]:

@@ -185,7 +185,7 @@ class _Dispatcher:
         how, again = self._pool.cause_of_death(seat.address), []
         for job in seat.jobs:
             record = self._folder.record(job.source.number)
-            if job.finished or not (record and record.is_done_for(self._assignment.config_hash)):
+            if job.finished or not (record and self._folder.is_finished(record, self._assignment.config_hash)):
                 self._deaths[job.source.number] += 1
                 if self._deaths[job.source.number] < MOST_DEATHS:
                     again.append(replace(job, tries=job.tries + 1))

@@ -3,7 +3,6 @@
 import errno
 import logging
 import os
-import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -21,8 +20,8 @@ from gnnpipe.config.save import config_text
 from gnnpipe.errors import ConfigError
 from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.formats import run_files
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Identity, Plan, write_text
+from gnnpipe.io.output import OutputFolder, parameters_file, tracks_file
+from gnnpipe.io.output_records import Identity, Plan, Record, write_text
 
 log = logging.getLogger("gnnpipe")
 
@@ -131,7 +130,9 @@ def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
         stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
     for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old.formats if old else ())):
         folder.delete(name)
-    for record in folder.records_of(sorted(stale)):
+    for event in sorted(stale):
+        usual = [tracks_file(event), parameters_file(event)]
+        record = folder.record(event) or Record(event=event, status="started", files=usual)  # Its own may be damaged.
         kept[record.event] = tuple(batch.found.inputs.intersection(record.files))
         folder.clear(record, kept[record.event])
     _set_foreign_config_aside(folder)
@@ -166,7 +167,8 @@ def _update_plan(batch: Batch, shards: int) -> Plan:
     plan = new_plan(config, batch.identity, inputs, events, shards)
     if plan != old:
         if not old or (old.config_hash, old.events, old.shards) != (plan.config_hash, events, shards):
-            shutil.rmtree(folder.shards_path, ignore_errors=True)
+            for mark in folder.shards_path.glob("*"):
+                mark.unlink(missing_ok=True)
         folder.write_plan(plan)
     return plan
 

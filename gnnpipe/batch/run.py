@@ -55,7 +55,7 @@ def run_batch(
     batch = look_over(config, Shard(*shard), overwrite)
     plan, todo = prepare(batch)
     if todo:
-        mark_shard(batch.folder, batch.shard, is_through=False)
+        mark_shard(batch.folder, batch.shard, is_busy=True)
     if placement.is_here:
         if config.device == "auto":
             log.info("Device: %s (chosen by auto).", pipeline.context.device)

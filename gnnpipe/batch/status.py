@@ -6,28 +6,25 @@ from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import event_name
 from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.output import Listing, OutputFolder
-from gnnpipe.io.output_records import Record
+from gnnpipe.io.output import OutputFolder
 
 VERSION = 1
 
 
 def status(folder: OutputFolder) -> dict[str, Any]:
     """What `gnnpipe status --json` prints. Raises ConfigError if no run has begun or been submitted there."""
-    plan, listing = folder.plan(), folder.listing()
+    plan, recorded = folder.plan(), folder.recorded()
     if plan is None:
         remedy = "run its command again" if folder.identity_path.exists() else "pass the --output of run or submit"
         raise ConfigError(f"{folder.path} does not say which events it is to hold; {remedy}")
     tally, started = Tally(), []
-    for record in folder.records_of(sorted(listing.recorded)):
+    for record in folder.records_of(sorted(recorded)):
         if record.status == "started" and record.tries:
             started.append({"event": event_name(record.event), "tries": record.tries, "host": record.host})
-        elif record.status == "failed" or (
-            record.is_done_for(plan.config_hash) and _has_results(folder, listing, record)
-        ):
+        elif record.status == "failed" or folder.is_finished(record, plan.config_hash):
             tally.add(record)
 
-    expected = listing.recorded.union(*(EventRanges.parse(events).numbers() for events in plan.inputs.values()))
+    expected = recorded | plan.expected()
     missing = sorted(expected - tally.done.keys() - tally.failed.keys())
     shared_out = enumerate(EventRanges.parse(plan.events).numbers())
     unfinished = {position % plan.shards for position, event in shared_out if event not in tally.done}
@@ -53,9 +50,3 @@ def status(folder: OutputFolder) -> dict[str, Any]:
         },
         "summary": summary,
     }
-
-
-def _has_results(folder: OutputFolder, listing: Listing, record: Record) -> bool:
-    """Dumps may be deleted, unless the last of them is all that the run gives."""
-    results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
-    return all(name in listing.names or folder.holds(name) for name in results)

@@ -77,7 +77,7 @@ def submit(config: Config, arguments: list[str], *, overwrite: bool, dry_run: bo
     batch.found.leftovers.clear()  # Each task clears its own: a task that is running may be about to commit them.
     prepare(batch, shards)
     for number in set(range(shards)) - queued:
-        mark_shard(folder, Shard(number, shards), is_through=number not in sent)
+        mark_shard(folder, Shard(number, shards), is_busy=number in sent)
     write_text(path, script)
     answer = slurm.submit_script(path)
     if answer.returncode or not answer.stdout.split():

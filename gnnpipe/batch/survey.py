@@ -1,5 +1,6 @@
 """Find what an output folder still lacks of a run, or why the run must be refused. Nothing is written here."""
 
+import logging
 import re
 from dataclasses import dataclass, field, replace
 
@@ -14,6 +15,8 @@ from gnnpipe.io.output_records import TRACKS_FILE, Identity, Record
 
 CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
 _REMEDY = "choose another --output, or pass --overwrite"
+
+log = logging.getLogger("gnnpipe")
 
 
 @dataclass
@@ -39,20 +42,29 @@ def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list
         found.todo = mine
         return found
     check_same_run(folder, identity, found.listing)
-    config_hash, recorded = identity_hash(identity), found.listing.recorded
+    config_hash, recorded, plan = identity_hash(identity), found.listing.recorded, folder.plan()
+    # Also for the other shards, so that whatever has a planned event's name later on is known for ours.
+    planned = plan.expected() if plan else set()
+    for job in jobs:
+        if job.source.number not in planned:
+            _check_nothing_foreign(folder, found.listing, job)
     for job in mine:
-        record = folder.record(job.source.number) if job.source.number in recorded else None
-        left: Job | None = job
-        if record and record.is_done_for(config_hash):
-            left = _left_to_do(folder, found.listing, job, record)
-        if left is None and record:
-            found.finished.add(record)
-        elif left:
-            _check_nothing_foreign(folder, found.listing, left)
-            if record and not left.finished:
-                found.leftovers.append(record)
-                left = replace(left, tries=record.tries)
-            found.todo.append(left)
+        number = job.source.number
+        record = folder.record(number) if number in recorded else None
+        if record is None and number in planned and (number in recorded or job.tracks in found.listing.names):
+            record = Record(event=number, status="started", files=job.files)  # Its own was damaged or deleted.
+        else:
+            if record and record.is_done_for(config_hash):
+                if (left := _left_to_do(folder, job, record)) is None:
+                    found.finished.add(record)
+                    continue
+                job = left
+            _check_nothing_foreign(folder, found.listing, job)
+        if record and not job.finished:
+            found.leftovers.append(record)
+            job = replace(job, tries=record.tries)
+        found.todo.append(job)
+    _warn_of_damage(folder, found.todo)
     # An event that takes its process down each time must not keep the others from their turn.
     found.todo.sort(key=lambda job: max(job.tries, 1))
     return found
@@ -87,12 +99,12 @@ def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
     return sorted(set(unrecorded).difference(job.tracks for job in jobs)) if unrecorded else []
 
 
-def _left_to_do(folder: OutputFolder, listing: Listing, job: Job, record: Record) -> Job | None:
+def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
     """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
     is_same, wanted = is_same_input(record.input, job), job.files
-    if is_same and wanted == record.files and listing.names.issuperset(wanted):  # Nearly always.
+    present = [name for name in record.files if folder.is_intact(record, name)]
+    if is_same and wanted == present and not record.chosen_arrays:  # Nearly always.
         return None
-    present = [name for name in record.files if name in listing.names or folder.holds(name)]
     if is_same:
         if record.tracks is None:
             wanted = [*job.dumps, *(name for name, file in job.other_formats.items() if file.needs_graph)]
@@ -113,6 +125,13 @@ def _left_to_do(folder: OutputFolder, listing: Listing, job: Job, record: Record
         f"{folder.path} holds {job.source.name} made from {was}, {change}; "
         f"{_REMEDY}, or delete {result} to make only this event again"
     )
+
+
+def _warn_of_damage(folder: OutputFolder, todo: list[Job]) -> None:
+    lost = (name for job in todo if job.finished for name in job.finished.sizes if name not in job.existing)
+    if damaged := list(filter(folder.holds, lost)):
+        message = "%s holds results that are cut short or changed (%d in all, such as %s); a run makes them again"
+        log.warning(message, folder.path, len(damaged), damaged[0])
 
 
 def _with_earlier_arrays(job: Job, record: Record) -> tuple[Job, set[str]]:

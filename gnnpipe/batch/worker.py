@@ -87,7 +87,9 @@ class Worker:
                     self._write_results(job, result)
             except EventError as error:
                 record.status, record.cause = "failed", str(error)
-            record.files = [name for name in record.files if self.folder.holds(name)]
+            sizes = {name: size for name in record.files if (size := self.folder.size(name)) is not None}
+            record.files = list(sizes)
+            record.sizes = {name: size for name, size in sizes.items() if not name.startswith("dump/")}
             record.ended = time()
             # Failing to add a dump does not undo the tracks that were finished before.
             if record.status == "done" or not job.finished:

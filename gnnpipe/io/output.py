@@ -68,6 +68,7 @@ class OutputFolder:
         self.plan_path = self.records_path / "plan.json"
         self.shards_path = self.records_path / "shards"
         self.jobs_path = path / "jobs"
+        self._before_names = f"{path}/"
 
     @contextmanager
     def locked(self, purpose: str = "run") -> Iterator[None]:
@@ -126,7 +127,23 @@ class OutputFolder:
         return Path(self._record_path(event)).stat().st_mtime
 
     def holds(self, name: str) -> bool:
-        return os.path.exists(f"{self.path}/{name}")  # noqa: PTH110 (once a file of every event)
+        return self.size(name) is not None
+
+    def size(self, name: str) -> int | None:
+        try:
+            return os.stat(self._before_names + name).st_size  # noqa: PTH116 (once a file of every event)
+        except OSError:
+            return None
+
+    def is_intact(self, record: Record, name: str) -> bool:
+        """Whether one of an event's files is there, and as long as when it was written."""
+        size = self.size(name)
+        return size is not None and record.sizes.get(name, size) == size
+
+    def is_finished(self, record: Record, config_hash: str) -> bool:
+        """Whether the event is done and still has its results. Dumps may go, unless the last is all that it gave."""
+        results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
+        return record.is_done_for(config_hash) and all(self.is_intact(record, name) for name in results)
 
     def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
         """Delete an event's files, and then its record. Those in `keep` stay, still known for ours."""
@@ -159,4 +176,4 @@ class OutputFolder:
             path.unlink(missing_ok=True)
 
     def _record_path(self, event: int) -> str:
-        return f"{self.records_path}/{event_name(event)}.json"
+        return f"{self._before_names}records/{event_name(event)}.json"

@@ -7,6 +7,7 @@ from typing import Annotated, Any, Literal, NamedTuple, TypeVar
 
 from pydantic import BaseModel, Field, ValidationError
 
+from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.formats import FORMAT_FILE
 
@@ -43,6 +44,9 @@ class Plan(BaseModel):
     events: str
     shards: int
 
+    def expected(self) -> set[int]:
+        return {event for events in self.inputs.values() for event in EventRanges.parse(events).numbers()}
+
 
 class InputRecord(BaseModel):
     """What an event was made from. While `stamp` (names, sizes, times) is the same, nothing need be hashed again."""
@@ -68,6 +72,7 @@ class Record(BaseModel):
     them. So a killed run's files are known for ours, and files with no record are somebody else's.
 
     Attributes:
+        sizes: In bytes, of the files that are not dumps. One of another size is damaged.
         chosen_arrays: For each dump that is not whole, the arrays that were asked for.
         tries: How often the event has been started since it was last done or failed.
         began: Like `ended`, in seconds since 1970.
@@ -80,6 +85,7 @@ class Record(BaseModel):
     status: Literal["started", "done", "failed"]
     # These are deleted by --overwrite, so nothing but a result's name is accepted.
     files: list[Annotated[str, Field(pattern=f"^({TRACKS_FILE}|{PARAMETERS_FILE}|{DUMP_FOLDER}|{FORMAT_FILE})$")]]
+    sizes: dict[str, int] = Field(default_factory=dict)
     chosen_arrays: dict[str, list[str]] = Field(default_factory=dict)
     input: InputRecord | None = None
     config_hash: str | None = None

@@ -1,11 +1,13 @@
 import os
 import shutil
+from pathlib import Path
 
 import pytest
 
 from gnnpipe.batch import worker
 from gnnpipe.io.source import Source
 from gnnpipe.io.trackml import write_event
+from tests.support.hazards import status_of
 from tests.toy import TRACKS, toy_event
 
 LOOSE = ("--set", "stages.the_cut.cut=0.001")
@@ -101,12 +103,32 @@ def test_a_users_config_in_the_output_folder_survives_overwrite(project):
     assert (project.out / "config-1.yaml").read_text() == "mine"
 
 
-@pytest.mark.parametrize("name", ["run.json", "event000000001.json"])
-def test_a_damaged_record_vouches_for_nothing(project, name):
+def test_a_damaged_identity_vouches_for_nothing_and_overwrite_clears_damaged_records(project):
     project.run()
-    (project.out / "records" / name).write_text("{")
+    for name in ("run.json", "event000000001.json"):
+        (project.out / "records" / name).write_text("{")
     project.run(status=2)
-    assert "3 done" in project.run("--overwrite").stdout
+    project.run("--overwrite", "--events", "2-3")
+    assert (len(project.tracks_bytes()), status_of(project.out)["complete"]) == (2, True)
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: os.truncate(path, 30)], ids=["deleted", "cut short"])
+@pytest.mark.parametrize("name", ["event000000002-tracks.csv", "records/event000000002.json"])
+def test_only_the_event_with_a_lost_result_or_record_is_missing_and_made_again(project, name, harm):
+    project.run("--dump")
+    tracks, others = project.tracks_bytes(), project.stamps("*[13]-tracks.csv")
+    harm(project.out / name)
+    project.run("--dump", "--shard", "0/2")
+    assert (status_of(project.out)["missing_ranges"], project.summary()["events"]) == ("2", 2)
+    assert "1 done, 2 skipped" in project.run("--dump").stdout
+    assert (project.tracks_bytes(), project.stamps("*[13]-tracks.csv")) == (tracks, others)
+
+
+def test_foreign_tracks_are_refused_by_the_first_shard_whichever_has_the_event(project):
+    project.out.mkdir()
+    (project.out / "event000000002-tracks.csv").write_text("mine")
+    for shard in ("0/2", "1/2"):
+        assert "not from a run recorded here" in project.run("--shard", shard, status=2).stderr
 
 
 def test_overwrite_removes_the_old_run_and_nothing_else(project):

@@ -3,6 +3,7 @@
 import errno
 import fcntl
 import json
+import signal
 
 import pytest
 
@@ -81,6 +82,23 @@ def test_in_a_large_folder_only_the_last_shard_reads_the_others_records(project,
     assert records_read(2) == list(range(1, 13))
     assert (project.summary()["events"], (project.out / "submission.csv").read_text().count("\n12,")) == (12, 7)
     assert records_read(0) == [1, 5, 9]
+
+
+def test_a_large_folders_summary_covers_all_whatever_the_shards_and_wherever_they_stop(project, monkeypatch):
+    def stopped_before_the_summary(shard):
+        with monkeypatch.context() as patch:
+            patch.setattr(closing, "_write_summary", lambda *_: signal.default_int_handler(signal.SIGINT, None))
+            project.run("--shard", shard, status=130)
+
+    monkeypatch.setattr(closing, "FEW_RECORDS", 0)
+    (project.events / "event000000002-hits.csv").write_text("x\n")
+    project.run("--shard", "0/2")
+    project.run("--shard", "1/3", status=1)
+    assert (project.summary()["events"], len(project.summary()["failed"])) == (2, 1)
+    write_event(project.events, toy_event(2))
+    stopped_before_the_summary("1/3")
+    assert "1 skipped" in project.run("--shard", "1/3").stdout
+    assert (project.summary()["events"], project.summary()["failed"]) == (3, [])
 
 
 def test_a_resume_hashes_no_unchanged_input_and_a_shared_file_is_hashed_once(project, monkeypatch):

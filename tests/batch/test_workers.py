@@ -4,26 +4,24 @@ import os
 import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import psutil
 import pytest
 import torch
 from distributed import LocalCluster
 
-from gnnpipe.batch import dask_pools, dask_tasks, placement
+from gnnpipe.batch import dask_pools, dask_run, dask_tasks, placement
 from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.config import load_config
 from gnnpipe.errors import ConfigError
+from gnnpipe.io.output import OutputFolder
 from gnnpipe.io.trackml import write_event
 from gnnpipe.pipeline import driver
 from gnnpipe.tensor import Device
-from tests.support.hazards import Hazard, status_of
+from tests.support.hazards import Hazard, listening, status_of
 from tests.support.waiting import wait_until
 from tests.toy import toy_event
-
-
-def listening(processes):
-    return {each.laddr.ip for process in processes for each in process.net_connections() if each.status == "LISTEN"}
 
 
 def test_a_killed_workers_event_is_done_again_by_spawned_workers_with_a_gpu_each(hazardous, monkeypatch):
@@ -60,6 +58,17 @@ def test_an_event_that_always_kills_its_worker_fails_alone(hazardous):
     (hazardous.control / "die-3").unlink()
     assert "1 done, 7 skipped" in hazardous.run().stdout
     assert hazardous.tracks_bytes() == hazardous.serial
+
+
+def test_an_older_record_does_not_pass_for_a_dead_workers_work(project):
+    project.run()
+    (project.out / "event000000002-tracks.csv").unlink()
+    config, folder = load_config(project.config), OutputFolder(project.out)
+    jobs, assignment = find_jobs(config)[:2], SimpleNamespace(config_hash=folder.plan().config_hash)
+    dispatcher = dask_run._Dispatcher(dask_pools.Pool(None, 1, 1), assignment, folder, [], 1)
+    dispatcher._seats["dead"] = seat = dask_run._Seat("dead", jobs=jobs)
+    assert [record.event for record in dispatcher._bury(seat)] == [1]
+    assert [job.source.number for job in dispatcher._waiting] == [2]
 
 
 def test_workers_that_cannot_start_end_the_run(hazardous, monkeypatch):

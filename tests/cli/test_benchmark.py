@@ -42,6 +42,14 @@ def test_one_event_has_a_table_but_no_rate(project):
     assert [line.split()[-1] for line in lines if line.startswith(("Start-up", "Events a second"))] == ["-", "-"]
 
 
+def test_a_tables_first_events_are_taken_where_they_are(project):
+    hits = [(event, hit) for event in (4, 7, 9) for hit in range(1, event)]
+    rows = [f"{event},{hit},{30 * hit},0,0,{hit}" for event, hit in hits]
+    (table := project.folder / "table.csv").write_text("\n".join(["event_id,hit_id,x,y,z,layer_id", *rows]) + "\n")
+    report = json.loads(benchmark(project, "--input", table, "--events=2", "--no-warm-up", "--json").stdout)
+    assert (report["events"], report["hits_per_event"]) == (2, (3 + 6) / 2)
+
+
 def test_repeats_keep_their_cells_and_geometry(tmp_path):
     sources = find_inputs(CHECKOUT / "data/demo")
     link_events(sources, len(sources) + 1, tmp_path / "events")
