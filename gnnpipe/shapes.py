@@ -1,10 +1,15 @@
 """Cluster shapes as hit columns: each cluster's extent, and what turns a track's direction into an expected extent."""
 
+from collections.abc import Iterable
+from dataclasses import replace
+
 import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.event import GEOMETRY_COLUMNS, SHAPE_COLUMNS, Array, Cells, Event
+from gnnpipe.geometry import Geometry
 from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.table_columns import CLUSTER_FEATURES
 
 # Ids are looked up in a table if it needs at most this many entries for each hit.
 _DENSE_IDS = 16
@@ -12,18 +17,56 @@ _DENSE_IDS = 16
 
 def shape_columns(event: Event) -> dict[str, Array]:
     """`SHAPE_COLUMNS` in the order of the event's rows; nothing without cells, geometry or module numbers."""
-    geometry = event.geometry
-    if event.cells is None or geometry is None or not all(name in event.hits for name in GEOMETRY_COLUMNS):
+    if (clusters := _clusters(event)) is None:
         return {}
-    sizes = cluster_sizes(event.hits["hit_id"], event.cells)
-    module = geometry.rows_of(*(event.hits[name] for name in GEOMETRY_COLUMNS))
-    module[sizes[0] == 0] = -1
-    sizes[:, module < 0] = 0
+    geometry, module, sizes = clusters
 
     # One more column, of zeros, is where -1 leads.
     axes = np.zeros((6, len(geometry) + 1), np.float32)
     axes[:, :-1] = (geometry.axes[:, :2] * (geometry.thickness[:, None] / geometry.pitch)[..., None]).reshape(-1, 6).T
     return dict(zip(SHAPE_COLUMNS, [*axes.take(module, axis=1), *sizes], strict=True))
+
+
+def with_cluster_features(event: Event, wanted: Iterable[str]) -> Event:
+    """The event with Exa.TrkX's `CLUSTER_FEATURES` made from its cells, if it lacks any of them that is wanted.
+
+    Without geometry there are only `cell_count` and `cell_val`. A hit of unknown shape has zeros.
+    """
+    if event.cells is None or not wants_cluster_features(name for name in wanted if name not in event.hits):
+        return event
+    owner = _hit_rows(event.cells.hit_id, event.hits["hit_id"]) + 1  # Bin 0 gathers the cells of unknown hits.
+    columns = [np.bincount(owner, weights, len(event) + 1)[1:] for weights in (None, event.cells.value)]
+    if (clusters := _clusters(event)) is not None:
+        geometry, module, sizes = clusters
+        rows = module[module >= 0]
+        local = np.column_stack([sizes.T[module >= 0] * geometry.pitch[rows], geometry.thickness[rows]])
+        turned = np.einsum("ni,nij->nj", local, geometry.axes[rows])
+        extents = np.zeros((len(CLUSTER_FEATURES) - len(columns), len(event)))
+        extents[:, module >= 0] = [*_eta_and_phi(local), *local.T, *_eta_and_phi(turned)]
+        columns += list(extents)
+    made = {name: column.astype(np.float32) for name, column in zip(CLUSTER_FEATURES, columns, strict=False)}
+    return replace(event, hits={**made, **event.hits})
+
+
+def wants_cluster_features(names: Iterable[str]) -> bool:
+    return any(name.lower() in CLUSTER_FEATURES for name in names)
+
+
+def _eta_and_phi(vectors: Array) -> tuple[Array, Array]:
+    x, y, z = vectors.T
+    return np.arcsinh(z / np.hypot(x, y).clip(min=1e-9)), np.arctan2(y, x)
+
+
+def _clusters(event: Event) -> tuple[Geometry, NDArray[np.int64], NDArray[np.float32]] | None:
+    """The geometry, each hit's row in it, and the [2,N] sizes; -1 and zeros for a hit of unknown shape."""
+    geometry = event.geometry
+    if event.cells is None or geometry is None or not all(name in event.hits for name in GEOMETRY_COLUMNS):
+        return None
+    sizes = cluster_sizes(event.hits["hit_id"], event.cells)
+    module = geometry.rows_of(*(event.hits[name] for name in GEOMETRY_COLUMNS))
+    module[sizes[0] == 0] = -1
+    sizes[:, module < 0] = 0
+    return geometry, module, sizes
 
 
 def cluster_sizes(hit_id: Array, cells: Cells) -> NDArray[np.float32]:

@@ -17,6 +17,7 @@ from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.notices import Notices
 from gnnpipe.pipeline.result import Result, StageReport, download_tracks
 from gnnpipe.pipeline.step import apply_stage
+from gnnpipe.shapes import with_cluster_features
 from gnnpipe.snapshot import Snapshot
 from gnnpipe.tensor import ExecutionContext, limit_threads
 from gnnpipe.tracks import Tracks
@@ -37,6 +38,7 @@ class Pipeline:
         self.config = config
         self.context = ExecutionContext(config.device, config.threads)
         self.stages = load_models(config.stages, self.context)
+        self._columns_read = [name for stage in self.stages for name in stage.columns_read]
         self._notices = Notices()
         self._geometry = GeometrySource(config.detector)
 
@@ -76,7 +78,7 @@ class Pipeline:
             if isinstance(event, Event):
                 check_hits(len(event), name)
             with context.timed("upload"):
-                graph = _upload(event, context)
+                graph = _upload(event, self._columns_read, context)
             for position in range(first, len(self.stages)):
                 stage = self.stages[position]
                 label = stage_label(position, stage)
@@ -118,7 +120,7 @@ def _checked(event: Input) -> Input:
     raise TypeError(f"expected an Event or a Graph, not {type(event).__name__}; see read_events and Graph.from_data")
 
 
-def _upload(event: Input, context: ExecutionContext) -> Graph:
+def _upload(event: Input, columns_read: list[str], context: ExecutionContext) -> Graph:
     if isinstance(event, Event):
-        return Graph.from_event(event, context)
+        return Graph.from_event(with_cluster_features(event, columns_read), context)
     return Graph.from_snapshot(event, context) if isinstance(event, Snapshot) else event

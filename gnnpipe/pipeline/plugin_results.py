@@ -41,11 +41,19 @@ def checked_result(stage: Stage, label: str, graph: Graph, context: ExecutionCon
         scores=conformed("scores", float32, edges, 1),
         track_id=conformed("track_id", int64, nodes),
     )
-    for name, largest in (("edge_index", nodes - 1), ("track_id", nodes)):
-        if (tensor := getattr(graph, name)) is not None and tensor.size:
-            low, high = map(int, tensor.torch(read_only=True).aminmax())
-            if low < 0 or high > largest:
-                raise EventError(f"{label} put {low if low < 0 else high} in {name}, which goes from 0 to {largest}")
+    if edges:
+        low, high = map(int, edge_index.torch(read_only=True).aminmax())
+        if low < 0 or high >= nodes:
+            raise EventError(f"{label} put {low if low < 0 else high} in edge_index, which goes from 0 to {nodes - 1}")
+    if graph.track_id is not None:
+        graph = replace(graph, track_id=_without_gaps(graph.track_id.torch(read_only=True), label))
     if stage.gives.scores and graph.scores is not None:
         return replace(graph, score_kind=stage.gives.scores)
     return graph
+
+
+def _without_gaps(track_id: torch.Tensor, label: str) -> Tensor:
+    labels, numbers = torch.cat([track_id.new_zeros(1), track_id]).unique(return_inverse=True)
+    if labels[0] < 0:
+        raise EventError(f"{label} put {int(labels[0])} in track_id, where 0 is no track and tracks count from 1")
+    return Tensor(numbers[1:])

@@ -66,6 +66,11 @@ class Stage(Settings, ABC):
         return Gives()
 
     @property
+    def columns_read(self) -> tuple[str, ...]:
+        """Hit columns that it may read. An event gets its cluster features only if some stage names one here."""
+        return self.needs.columns
+
+    @property
     def files(self) -> dict[str, Path]:
         """The model files, by key."""
         return {key: value for key, value in self if isinstance(value, Path)}

@@ -21,7 +21,7 @@ from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 
 _FOR_OWN_NETWORKS = ("precision", "inference")
-_FOR_OUTSIDE_MODELS = ("features", "scales", "edge_features", "undirected", "chunks", "output")
+_FOR_OUTSIDE_MODELS = ("features", "scales", "edge_features", "undirected", "chunks", "all_threads", "output")
 _FOR_MODULES = ("weights", "arguments")
 
 
@@ -46,8 +46,8 @@ class EdgeClassifier(GraphClassifier):
     """Sets the scores to a model's logits.
 
     The model is gnnpipe's own network, or [one from outside](models.md): a TorchScript, torch.export or ONNX file, or a
-    torch module. Only outside models take `features`, `scales`, `edge_features`, `undirected`, `chunks` and `output`,
-    and they need only the hit columns that they are given.
+    torch module. Only outside models take `features`, `scales`, `edge_features`, `undirected`, `chunks`,
+    `all_threads` and `output`, and they need only the hit columns that they are given.
     """
 
     type = "edge_classifier"
@@ -99,6 +99,10 @@ class EdgeClassifier(GraphClassifier):
     def needs(self) -> Needs:
         # `gnnpipe stages` asks a stage that has no model.
         return Needs(columns=() if hasattr(self, "model") and self.is_outside else LOCATING_COLUMNS)
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return self._outside.settings.node_features.names if self._outside else super().columns_read
 
     @property
     def companion_files(self) -> list[Path]:

@@ -26,8 +26,9 @@ class ReadsFeatures(Stage):
         default=None,
         validation_alias=AliasChoices("features", "node_features", "selected_features", "selectedFeatures"),
     )
-    """The model's node features, in order: hit columns, `eta`, `theta`, `distance`, `cos_phi`, `sin_phi`, or positions
-    among the graph's own features. By default, the graph's own: r, phi and z for an event."""
+    """The model's node features, in order: hit columns, `eta`, `theta`, `distance`, `cos_phi`, `sin_phi`, the cluster
+    features `cell_count` to `gphi`, or positions among the graph's own features. By default, the graph's own: r, phi
+    and z for an event."""
     scales: tuple[Scale, ...] | dict[str, Scale] | None = Field(
         default=None, validation_alias=AliasChoices("scales", "feature_scales", "featureScales")
     )
@@ -38,6 +39,10 @@ class ReadsFeatures(Stage):
         if self.features is not None and (problem := scales_problem(self.features, self.node_features.scales)):
             raise ValueError(problem)
         return self
+
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        return (*super().columns_read, *self.node_features.names)
 
     @property
     def node_features(self) -> NodeFeatures:

@@ -16,6 +16,7 @@ from gnnpipe.snapshot import ScoreKind
 from gnnpipe.stages.base import Gives
 from gnnpipe.stages.feature_settings import ReadsFeatures
 from gnnpipe.tensor import ExecutionContext, Tensor
+from gnnpipe.tensor.threads import bounded_threads
 
 # So many different logits are hardly all between 0 and 1 by chance.
 _ENOUGH_TO_SUSPECT = 100
@@ -39,6 +40,9 @@ class GraphClassifier(ReadsFeatures):
         validation_alias=AliasChoices("hide_unused_nodes", "hide_unused", "shrink_nodes", "shrinkNodes"),
     )
     """Show the model only the nodes that have an edge. The graph keeps all its nodes and their numbers."""
+    all_threads: bool = False
+    """Let the model use all of the run's threads instead of one. Its scores' last bits, and so now and then a track,
+    then depend on their number."""
     output: ScoreKind = Field(default="logits", validation_alias=AliasChoices("output", "outputs", "scores"))
     """What the model gives. After `probabilities` no sigmoid follows."""
 
@@ -51,7 +55,7 @@ class GraphClassifier(ReadsFeatures):
         if len(model.inputs) < 2 or model.required_inputs > 3:
             raise ConfigError(
                 f"{model.source} takes {model.required_inputs} input(s), but an edge classifier takes two or three: "
-                "nodes [N,F], edge_index [2,E], and perhaps edge features [E,G]"
+                "nodes [N,F], edge_index [2,E], and perhaps edge features [E,G]. An ONNX export may drop unused ones"
             )
         if self._passes_edge_features(model):
             if len(model.inputs) < 3:
@@ -66,7 +70,7 @@ class GraphClassifier(ReadsFeatures):
                 raise ConfigError(misfit)
 
     def scored(self, model: OutsideModel, graph: Graph, context: ExecutionContext) -> Graph:
-        with context:
+        with context, bounded_threads(context.threads if self.all_threads else 1):
             inputs = self.model_inputs(graph, self._passes_edge_features(model))
             if graph.num_edges == 0:  # Many models fail on no edges.
                 return replace(graph, scores=context.empty((0, 1)), score_kind=self.output)

@@ -66,6 +66,12 @@ class InteractionNetwork(Stage):
     def gives(self) -> Gives:
         return Gives(scores="logits")
 
+    @property
+    def columns_read(self) -> tuple[str, ...]:
+        if hasattr(self, "_network"):
+            return self._network.design.node_features.names
+        return (*super().columns_read, *(self.train.extra_features if self.train else ()))
+
     def load(self, context: ExecutionContext) -> None:
         from gnnpipe.models.interaction import InteractionNet
 

@@ -83,6 +83,10 @@ class MetricLearning(ReadsFeatures):
         return Gives(edges=True)
 
     @property
+    def columns_read(self) -> tuple[str, ...]:
+        return (*super().columns_read, *(self._design.node_features.names if self._design else ()))
+
+    @property
     def companion_files(self) -> list[Path]:
         return external_weights(self.model)
 

@@ -108,6 +108,10 @@ def _moved(
             # A module's normal is u x v. Reversing v makes it follow a mirror, as the charges' drift does.
             sign = handedness * side if names[0] == "v_x" else 1
             moved |= zip(names, (sign * matrix @ [hits[name] for name in names]).astype(np.float32), strict=True)
+    if "gphi" in hits:
+        moved["gphi"] = ((handedness * hits["gphi"] + angle + np.pi) % (2 * np.pi) - np.pi).astype(np.float32)
+    if "geta" in hits:
+        moved["geta"] = side * hits["geta"]
     if mirror is None:
         return moved, np.ones(len(hits["z"]), bool)
     keys, kept = mirror.reflected(hits)

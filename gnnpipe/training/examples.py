@@ -1,5 +1,6 @@
 """Events with truth, as they make their way through the stages being trained."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -11,6 +12,7 @@ from gnnpipe.event import Array, Event
 from gnnpipe.graph import Graph
 from gnnpipe.io.arrays import rows_of
 from gnnpipe.io.labelled import LabelledSource
+from gnnpipe.shapes import wants_cluster_features, with_cluster_features
 from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.circles import Circles
@@ -41,9 +43,15 @@ class Example:
 
     @classmethod
     def read(
-        cls, source: LabelledSource, volumes: list[int] | None, with_cells: bool, context: ExecutionContext
+        cls,
+        source: LabelledSource,
+        volumes: list[int] | None,
+        with_shapes: bool,
+        context: ExecutionContext,
+        columns_read: Sequence[str] = (),
     ) -> Self:
-        event, truth = source.read(with_cells=with_cells)
+        event, truth = source.read(with_cells=with_shapes or wants_cluster_features(columns_read))
+        event = replace(with_cluster_features(event, columns_read), cells=event.cells if with_shapes else None)
         if volumes is not None:
             event, truth = _within(volumes, event, truth)
         graph = Graph.from_event(event, context)

@@ -58,10 +58,11 @@ def _read(
     sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
 ) -> list[Example]:
     order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
+    columns_read = [name for stage in config.stages for name in stage.columns_read]
     examples = []
     for source, with_shapes in zip(sources, order >= int(settings.drop_shapes * len(sources)), strict=True):
         try:
-            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context))
+            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, columns_read))
             _check_needs(examples[-1], source, config)
         except EventError as error:
             raise EventError(f"{source.name}: {error}. Mend this event or leave it out.") from error

@@ -9,6 +9,7 @@ import torch
 from gnnpipe.config import load_config, save_config
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES
+from gnnpipe.tensor import ExecutionContext
 from tests.support.outside_models import bare_graph, random_graph
 
 SPY = f"{__name__}:Spy"
@@ -58,12 +59,16 @@ def test_cylindrical_features_follow_from_cartesian_ones_also_on_the_beam_line(s
 @pytest.mark.parametrize(
     ("names", "keys", "message"),
     [
-        (CYLINDRICAL, {"features": ["cell_count"]}, "'cell_count', which this input lacks .*eta"),
+        (
+            CYLINDRICAL,
+            {"features": ["cell_count"]},
+            "'cell_count', which this input lacks .*eta.* made from an event's cells",
+        ),
         (CYLINDRICAL, {"features": [3]}, "no position 3"),
         (CYLINDRICAL, {"scales": [1, 2]}, "2 scales for the 3 features r, phi, z"),
         (CYLINDRICAL, {"scales": {"rr": 2}}, "'rr' is not among the features"),
         (CYLINDRICAL, {"edge_features": "graph"}, "has none of its own"),
-        (None, {"features": ["eta"]}, "feature_names in meta.json"),
+        (None, {"features": ["layer_id"]}, "feature_names in meta.json"),
         (None, {"edge_features": "acts"}, "first four node features, but there are 3"),
     ],
 )
@@ -90,6 +95,32 @@ def test_the_six_edge_features(shown, cpu, is_named, is_scaled):
     across_pi = [dr, dphi, 20 / length, math.log(2 / 3), dphi / dr, dphi / dr * 55 / length]
     same_radius = [0, (3.6 - 2 * math.pi) / angle, -120 / length, -math.log(4), 0, 0]
     np.testing.assert_allclose(features, [across_pi, same_radius], rtol=1e-4)
+
+
+def test_unnamed_features_stand_for_the_coordinates_in_acts_order(shown, classify, cpu):
+    graph = bare_graph(cpu, HITS, [[0], [1]])
+    [[nodes, _]] = shown(graph, features=["z", "r", "eta"], scales=[10, 1, 1])
+    np.testing.assert_allclose(nodes[0], [4, 30, math.log(3)], rtol=1e-6)
+    assert classify.notes == ["unnamed_features"]
+    for features in (None, ["R", "phi", "Z"]):
+        [[nodes, _]] = shown(graph, features=features, scales={"z": 20})
+        np.testing.assert_allclose(nodes[0], [30, 3.1, 2])
+
+
+@pytest.mark.parametrize("keys", [{}, {"features": ["r", "phi", "z", "eta"]}])
+@pytest.mark.parametrize(("scale", "dphi"), [(1, -0.6), (2, 0.7)])
+def test_an_unnamed_phi_is_in_units_of_pi_once_scaled(shown, cpu, keys, scale, dphi):
+    graph = bare_graph(cpu, [[1, -2, 0, 0], [2, 3.4, 0, 0]], [[0], [1]])
+    [[_, _, features]] = shown(graph, edge_features="acts", scales=[1, scale, 1, 1], **keys)
+    assert features[0, 1] == pytest.approx(dphi, abs=1e-6)
+
+
+@pytest.mark.parametrize(("all_threads", "expected"), [(False, 1), (True, 2)])
+def test_a_model_has_one_thread_unless_it_is_given_all(classify, all_threads, expected):
+    wide = ExecutionContext("cpu", 2)
+    arguments = {"calls": [], "answer": lambda _: torch.tensor([float(torch.get_num_threads())])}
+    scores = classify(bare_graph(wide, HITS, [[0], [1]]), SPY, wide, arguments=arguments, all_threads=all_threads)
+    assert scores.tolist() == [min(expected, wide.threads)]
 
 
 def test_the_slope_in_phi_is_limited(shown, cpu):

@@ -18,6 +18,7 @@ from gnnpipe.models.outside.loading import load_outside
 from gnnpipe.notes import collect_notes
 from gnnpipe.stages import EdgeClassifier
 from gnnpipe.tensor import ExecutionContext
+from gnnpipe.tensor.threads import bounded_threads
 from tests.support.barrel import classifier_model
 from tests.support.outside_models import (
     FORMATS,
@@ -98,6 +99,34 @@ def test_an_exported_program_may_have_keywords_and_constants(classify, cpu, tmp_
     program = torch.export.export(Stretched(), (torch.ones(2, 1), 3), {"edge_index": torch.tensor([[0], [1]])})
     torch.export.save(program, tmp_path / "model.pt2")
     assert classify(bare_graph(cpu, [[1], [5]], [[0], [1]]), tmp_path / "model.pt2").tolist() == [15]
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("kind", ["traced", "export"])
+@pytest.mark.parametrize("was_training", [True, False])
+def test_a_model_saved_in_training_mode_runs_as_after_eval(kind, was_training, classify, cpu, tmp_path, caplog):
+    class Normalised(Passing):
+        def __init__(self):
+            super().__init__()
+            # The second has no running statistics, so it uses the batch's in either mode.
+            self.norms = torch.nn.Sequential(
+                torch.nn.BatchNorm1d(3, momentum=0.0),
+                torch.nn.Tanh(),
+                torch.nn.BatchNorm1d(3, track_running_stats=False),
+            )
+
+        def forward(self, nodes, edge_index):
+            return super().forward(self.norms(nodes), edge_index)
+
+    module, arrays, file = Normalised().train(was_training), random_graph(), tmp_path / "model.pt2"
+    inputs = tuple(map(torch.tensor, arrays))
+    if kind == "traced":
+        torch.jit.trace(module, inputs, check_trace=False).save(file)
+    else:
+        torch.export.save(torch.export.export(module, inputs), file)
+    scores = classify(bare_graph(cpu, *arrays), file)
+    np.testing.assert_allclose(scores, module.eval()(*inputs).detach()[:, 0], atol=1e-5)
+    assert ("saved in training mode" in caplog.text) == was_training
 
 
 def test_an_error_inside_torchscript_is_one_line(files, classify, cpu):
@@ -182,12 +211,14 @@ def test_onnx_names_its_extra(files, cpu, monkeypatch):
         load_outside(files["onnx"], cpu)
 
 
-def test_onnxruntime_has_the_threads_of_whoever_calls_it(files, cpu):
-    model, wide = load_outside(files["onnx"], cpu), ExecutionContext("cpu")
-    wide.threads = 3
-    for context in (wide, cpu):
-        options = model._session(context).get_session_options()
-        assert (options.intra_op_num_threads, options.inter_op_num_threads) == (context.threads, 1)
+def test_onnxruntime_has_the_threads_of_whoever_calls_it(files):
+    wide, inputs = ExecutionContext("cpu", 2), [torch.tensor(each) for each in random_graph()]
+    model = load_outside(files["onnx"], wide)
+    for bound in (1, wide.threads):
+        with wide, bounded_threads(bound):
+            model(wide, *inputs)
+        pools = [session.get_session_options().intra_op_num_threads for session in model._sessions.values()]
+        assert pools == sorted({1, bound})
 
 
 def test_new_onnx_weights_in_a_second_file_are_a_new_run(files, tmp_path):

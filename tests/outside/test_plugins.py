@@ -208,6 +208,11 @@ def test_a_stage_may_give_plain_torch_tensors(cpu):
     assert (graph.edge_index.is_contiguous, graph.edge_index.dtype) == (True, torch.int64)
 
 
+def test_any_positive_labels_are_tracks(cpu):
+    stage = Setting(changes={"track_id": torch.tensor([2**60, 7, 2**60])})
+    assert apply_stage(stage, "mine", bare_graph(cpu, *random_graph(3, 2)), cpu).track_id.numpy().tolist() == [2, 1, 2]
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [

@@ -9,6 +9,8 @@ from torch import Tensor
 
 from gnnpipe.errors import EventError
 from gnnpipe.graph import Graph
+from gnnpipe.notes import note
+from gnnpipe.shapes import wants_cluster_features
 
 EDGE_FEATURE_NAMES = ("dr", "dphi", "dz", "deta", "phislope", "rphislope")
 _CYLINDRICAL = ("r", "phi", "z", "eta")
@@ -34,12 +36,14 @@ def hit_column(graph: Graph, name: str) -> Tensor:
         derived = [each for each in _DERIVED if each not in graph.hits and _column(graph, each) is not None]
         known = ", ".join([*graph.hits, *derived])
         remedy = "; give positions such as [0, 1, 2], or feature_names in meta.json" if _is_unnamed(graph) else ""
+        if wants_cluster_features([name]):
+            remedy = "; it is made from an event's cells and `detector`, or in a dump, by a run that used it"
         raise EventError(f"needs the hit column '{name}', which this input lacks (it has {known}){remedy}")
     return column.float()
 
 
 def _column(graph: Graph, name: str, pending: tuple[str, ...] = ()) -> Tensor | None:
-    for spelling in (name, name.lower()):
+    for spelling in (name, name.lower(), _stand_in(graph, name)):
         if spelling in graph.hits:
             return graph.hits[spelling].torch(read_only=True)
     if (name := name.lower()) not in _DERIVED or name in pending:
@@ -47,6 +51,13 @@ def _column(graph: Graph, name: str, pending: tuple[str, ...] = ()) -> Tensor | 
     sources, formula = _DERIVED[name]
     columns = [column.double() for each in sources if (column := _column(graph, each, (*pending, name))) is not None]
     return formula(*columns) if len(columns) == len(sources) else None
+
+
+def _stand_in(graph: Graph, name: str) -> str:
+    """In a graph that names no coordinate, the first node features are r, phi, z and eta, as in ACTS. Else ""."""
+    if not _is_unnamed(graph) or any(each in graph.hits for each in (*_CYLINDRICAL, "x", "y")):
+        return ""
+    return dict(zip(_CYLINDRICAL, graph.feature_names, strict=False)).get(name.lower(), "")
 
 
 def _is_unnamed(graph: Graph) -> bool:
@@ -63,8 +74,16 @@ class NodeFeatures:
     features: Sequence[str | int] | None = None
     scales: Sequence[float] | Mapping[str, float] | None = None
 
+    @property
+    def names(self) -> tuple[str, ...]:
+        """The features that are chosen by name."""
+        return tuple(each for each in self.features or () if isinstance(each, str))
+
     def matrix(self, graph: Graph) -> Tensor:
         """A new, contiguous [N,F] float32."""
+        if stand_ins := [name for name in self.names if _stand_in(graph, name)]:
+            finding = f"the node features have no names, so {', '.join(stand_ins)} are taken from them in ACTS's order"
+            note("unnamed_features", 1, f"{finding} (r, phi, z, eta); feature_names in meta.json would name them")
         return _scaled_matrix(graph, self._columns(graph))
 
     def edge_features(self, graph: Graph, edge_index: Tensor) -> Tensor:
@@ -82,8 +101,8 @@ class NodeFeatures:
                 f"{len(names)}; add them, name them in `features` if they are hit columns, or add edge_features.npy"
             )
         columns = [(name, scale_of.get(name, 1.0)) for name in names]
-        # An unnamed phi without a scale is taken to be in units of pi already, as ACTS takes it.
-        phi_unit = columns[1][1] if is_named or columns[1][1] != 1 else math.pi
+        # A named phi is in rad. Of any other, ACTS takes the scaled value to be in units of pi.
+        phi_unit = columns[1][1] if is_named and not _stand_in(graph, "phi") else math.pi
         return acts_edge_features(_scaled_matrix(graph, columns), edge_index, phi_unit)
 
     def _columns(self, graph: Graph) -> list[tuple[str, float]]:
@@ -97,7 +116,8 @@ class NodeFeatures:
         if problem := scales_problem(names, self.scales):
             raise EventError(problem)
         if isinstance(self.scales, Mapping):
-            return [(name, self.scales.get(name, 1.0)) for name in names]
+            by_column = {(_stand_in(graph, name) or name).lower(): scale for name, scale in self.scales.items()}
+            return [(name, by_column.get((_stand_in(graph, name) or name).lower(), 1.0)) for name in names]
         return list(zip(names, self.scales or [1.0] * len(names), strict=True))
 
 
@@ -123,10 +143,8 @@ def acts_edge_features(nodes: Tensor, edge_index: Tensor, phi_unit: float = math
     """[E,6] in EDGE_FEATURE_NAMES: target minus source, of [N,4] scaled r, phi, z, eta. Phi counts `phi_unit` rad."""
     source, target = nodes.index_select(0, edge_index[0]), nodes.index_select(0, edge_index[1])
     dr, dphi, dz, deta = (target - source).unbind(1)
-    half_turn = math.pi / abs(phi_unit)
-    dphi = torch.where(
-        dphi > half_turn, dphi - 2 * half_turn, torch.where(dphi < -half_turn, dphi + 2 * half_turn, dphi)
-    )
+    turn = 2 * math.pi / abs(phi_unit)
+    dphi = dphi - turn * (dphi / turn).round()
     slope = (dphi / dr).clamp(-100.0, 100.0).masked_fill(dr == 0.0, 0.0)
     return torch.stack([dr, dphi, dz, deta, slope, slope * (source[:, 0] + target[:, 0]) / 2], dim=1)
 

@@ -4,7 +4,7 @@ import copy
 import inspect
 import logging
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -12,7 +12,12 @@ from typing import Any
 import torch
 
 from gnnpipe.models.outside.model import CARRIED_KEY, Declared, OutsideModel
+from gnnpipe.models.outside.training_mode import leave_training_exported, leave_training_scripted
 from gnnpipe.tensor import ExecutionContext
+
+_SAVED_IN_TRAINING = "%s was saved in training mode; it runs as after eval(), without dropout or batch statistics"
+
+log = logging.getLogger("gnnpipe")
 
 
 class ModuleModel(OutsideModel):
@@ -55,6 +60,8 @@ def load_torchscript(path: Path, context: ExecutionContext) -> OutsideModel:
     extras: dict[str, Any] = {CARRIED_KEY: b""}
     with quietly(), path.open("rb") as file:
         module = torch.jit.load(file, map_location=context.device.torch, _extra_files=extras)
+    if leave_training_scripted(module):
+        log.warning(_SAVED_IN_TRAINING, path)
     return ModuleModel(path, module, context, extras[CARRIED_KEY].decode())
 
 
@@ -65,7 +72,9 @@ class ExportedModel(OutsideModel):
         extras = {CARRIED_KEY: ""}
         with quietly(), path.open("rb") as file:  # By name, it would have to end in .pt2.
             program = move_to_device_pass(torch.export.load(file, extra_files=extras), context.device.torch)
-            self._function: Callable[..., object] = program.module()
+            self._function = program.module()
+        if leave_training_exported(self._function):
+            log.warning(_SAVED_IN_TRAINING, path)
         self._layout = program.call_spec.in_spec
         examples = {node.name: node.meta.get("val") for node in program.graph.nodes if node.op == "placeholder"}
         # An argument that was not a tensor is a constant, which must be passed again.
