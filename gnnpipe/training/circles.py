@@ -42,12 +42,12 @@ class Circles:
             # The distance of the origin from the circle, in a form that stays exact for a straight line.
             power = curvature * abs(a) ** 2 + 2 * (a / heading).imag
             miss = abs(power) / (1 + np.sqrt(abs(1 + curvature * power)))
-        columns[:, numbers] = curvature, miss, np.where(np.isnan(curvature), np.nan, abs(a))
+        columns[:, numbers] = curvature, miss, np.where(np.isnan(c), np.nan, abs(a))
         return cls(*columns)
 
     def production_radius(self) -> Array:
-        """On the beam line if the circle is, and else at the first hit."""
-        return np.where(self.miss < _PROMPT_MISS, 0, self.first_radius)
+        """At the first hit if the circle misses the beam line. A forward track's is too short to say so."""
+        return np.asarray(self.first_radius * (self.miss >= _PROMPT_MISS))
 
     def fields(self, particle: Array, signed_pt: Array, radius: Array) -> Array:
         """Bz in tesla, once for each particle that shows it well. The arguments are by hit."""

@@ -17,6 +17,7 @@ from gnnpipe.training.sectors import Sector, sector_count, sectors
 from gnnpipe.training.warm_start import RATE_SHARE, adapted_network
 
 _MOST_STORED_EDGES = 9_000_000  # About 3 GB of sectors.
+_LARGEST_COPIED_SECTOR = 3  # In batches.
 _NEVER = -20.0
 
 
@@ -61,14 +62,18 @@ def _fit_gate(settings: ClassifierTraining, job: Job) -> GateModel:
 
 def _batches(gate: GateModel, settings: ClassifierTraining, job: Job) -> list[Sector]:
     """No more sectors than the steps will use. Events share the memory equally, so that dense ones do not dominate."""
-    counts = [sector_count(example.graph.num_edges, settings.batch_edges) for example in job.training]
+    # A shower's edges crowd into one sector, whose step then takes as long as a hundred others. Once is enough.
+    largest = _LARGEST_COPIED_SECTOR * settings.batch_edges
+    examples = [each for each in job.training if not each.is_repeat or each.graph.num_edges < 4 * largest]
+    counts = [sector_count(example.graph.num_edges, settings.batch_edges) for example in examples]
     share = min(1, settings.max_steps / sum(counts))
     rng, uploaded = np.random.default_rng(job.seed), gate.upload(job.context)
     batches = []
-    for done, (example, count) in enumerate(zip(job.training, counts, strict=True), 1):
+    for done, (example, count) in enumerate(zip(examples, counts, strict=True), 1):
         graph = LineGraph.of(example.graph, uploaded, settings.max_triplets, job.context)
         room = _MOST_STORED_EDGES // len(counts)
-        for sector in islice(sectors(example, graph, count, rng, job.context), max(round(share * count), 1)):
+        own = sectors(example, graph, count, rng, job.context, largest if example.is_copy else np.inf)
+        for sector in islice(own, max(round(share * count), 1)):
             batches.append(sector)
             room -= len(sector.pure)
             if room < len(sector.pure):

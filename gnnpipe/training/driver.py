@@ -18,6 +18,7 @@ from gnnpipe.models.outside.formats import PROGRAMS, model_format
 from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.edge_classifier import EdgeClassifier
 from gnnpipe.stages.score_cut import ScoreCut
 from gnnpipe.stages.training_settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
@@ -93,7 +94,9 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
             builder_chain(config.stages[position + 1 :], label)
         if not _learns(stage):
             stage.model_copy().load(context)
-        elif foreign := [file for file in stage.files.values() if model_format(file) in PROGRAMS]:
+            continue
+        files = [stage.file] if isinstance(stage, EdgeClassifier) else stage.files.values()  # Refuses a torch module.
+        if foreign := [file for file in files if model_format(file) in PROGRAMS]:
             raise ConfigError(
                 f"{label}: `gnnpipe train` learns only its own networks, and {foreign[0]} is none; remove `train` to "
                 "keep this model, or name a new .safetensors file"

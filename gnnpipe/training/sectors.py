@@ -31,9 +31,10 @@ def sector_count(edges: int, batch_edges: int) -> int:
 
 
 def sectors(
-    example: Example, graph: LineGraph, count: int, rng: np.random.Generator, context: ExecutionContext
-) -> Iterator[Sector]:
-    """The example's `count` sectors, in random order. Those with nothing to learn from are left out."""
+    example: Example, graph: LineGraph, count: int, rng: np.random.Generator, context: ExecutionContext,
+    most_edges: float = np.inf,
+) -> Iterator[Sector]:  # fmt: skip
+    """The example's `count` sectors, in random order. Those with nothing to learn from, or too large, are left out."""
     edge_index, inputs, pairs = context.download_all([graph.edge_index, graph.inputs, graph.pairs])
     triplets, rivals = (
         [context.download_all([each.starts, each.partners, each.kinks]) for each in links]
@@ -47,6 +48,8 @@ def sectors(
         if not own.any():
             continue
         edges = _hits_of(edge_index[:, own], example)[edge_index].any(axis=0)
+        if edges.sum() > most_edges:
+            continue
         hits = _hits_of(edge_index[:, edges], example)
         part = LineGraph(
             edge_index=context.upload((np.cumsum(hits) - 1)[edge_index[:, edges]]),

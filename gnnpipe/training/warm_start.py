@@ -18,22 +18,24 @@ RATE_SHARE = 0.3  # Of the learning rate. The full one would soon wipe out what 
 
 
 def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Stage | None]:
-    """For each stage, the earlier config's of the same type and name, or else the next of its type that is left."""
+    """For each stage, the earlier config's of its type: its namesake, the next as wide, or else the next one left."""
     if start_from is None:
         return [None] * len(stages)
     earlier = [stage for stage in load_config(_config_file(start_from)).stages if _has_own_model(stage)]
     matches: list[Stage | None] = [None] * len(stages)
-    for by_name in (True, False):
+    for likeness in (lambda stage: stage.name, _width, type):
         for position, stage in enumerate(stages):
-            fitting = [
-                each for each in earlier if type(each) is type(stage) and (each.name == stage.name or not by_name)
-            ]
-            if matches[position] is None and fitting and (stage.name or not by_name):
-                matches[position] = fitting[0]
-                earlier = [each for each in earlier if each is not fitting[0]]
+            alike = [each for each in earlier if type(each) is type(stage) and likeness(each) == likeness(stage)]
+            if matches[position] is None and alike and likeness(stage):
+                matches[position] = alike[0]
+                earlier = [each for each in earlier if each is not alike[0]]
     if not any(matches):
         raise ConfigError(f"{start_from} has no model for any of these stages; choose another to start from")
     return matches
+
+
+def _width(stage: Stage) -> int | None:
+    return getattr(getattr(stage, "train", None), "width", None)
 
 
 def _has_own_model(stage: Stage) -> bool:

@@ -19,7 +19,7 @@ from gnnpipe.training.shapes import shape_limits
 
 _MARGIN = 0.02
 _SLACK = 0.1  # How far one pair's curvature and z0 may reach beyond those of all pairs together.
-_COSTING_EVENTS = 2
+_COSTING_EVENTS, _COSTING_HITS = 2, 50_000
 _FENCE = 3.0
 _FEWEST_FOR_FENCES = 10
 _PROMPT_RADIUS = 1.0
@@ -56,9 +56,8 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
         for pair in range(len(pairs)):
             bounds[pair] = _window(values[pair_of_edge == pair], overall, typical, settings.coverage)
         bounds = _for_any_vertex(bounds, _unseen_vertices(examples, context))
-        cost = sum(
-            _candidates(example, stage, layers, pairs, bounds, context) for example in examples[:_COSTING_EVENTS]
-        )
+        costing = examples[: max(_COSTING_EVENTS, _COSTING_HITS // max(len(each.r) for each in examples))]
+        cost = sum(_candidates(example, stage, layers, pairs, bounds, context) for example in costing)
         keep = _worthwhile(true_counts, np.asarray(cost), settings.pair_efficiency)
         pairs, bounds = pairs[keep], bounds[keep]
 

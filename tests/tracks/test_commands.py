@@ -33,7 +33,8 @@ def gnnpipe(*arguments, status=0):
 
 @pytest.fixture(scope="module")
 def config(folder):
-    (folder / "recipe.yaml").write_text(yaml.safe_dump({"input": "events", "device": "cpu", "stages": STAGES}))
+    recipe = {"input": "events", "device": "cpu", "train": {"augment": False}, "stages": STAGES}
+    (folder / "recipe.yaml").write_text(yaml.safe_dump(recipe))
     gnnpipe("train", folder / "recipe.yaml", "--output", folder / "trained")
     return folder / "trained" / "config.yaml"
 

@@ -135,12 +135,24 @@ def test_the_field_is_measured_with_its_sign(events, cpu, demo):
     assert measured_field(example.fields[:5]) is measured_field(np.tile([2, -2], 50)) is None
 
 
+def test_a_wrong_field_is_replaced(events, tmp_path):
+    fit = {"type": "fit_tracks", "model": "fit.npz", "field": -3, "train": {"steps": 3}}
+    train(tmp_path, events, "--events", "0-1", stages=[STAGES[0], {"type": "connected_components"}, fit])
+    assert load_config(tmp_path / "out/config.yaml").stages[2].field == pytest.approx(2, abs=0.03)
+
+
 def test_a_circle_on_paper():
     angle = np.array([0.2, 0.4, 0.6])
     x, y = np.append(500 * np.sin(angle), [30, 60, 90]), np.append(510 - 500 * np.cos(angle), [1, 1, 1])
     circles = Circles.of(x, y, np.repeat([1, 2], 3), np.array([[0, 1, 3, 4], [1, 2, 4, 5]]))
     assert [*circles.curvature[1:], *circles.miss[1:]] == pytest.approx([1 / 500, 0, 10, 1])
     assert circles.production_radius()[1:] == pytest.approx([np.hypot(x[0], y[0]), 0])
+
+
+def test_forward_tracks_without_vertices_count_as_prompt_and_stubs_as_unknown():
+    x, particle = np.array([40.0, 45, 50, 30, 70]), np.array([1, 1, 1, 2, 2])
+    circles = Circles.of(x, 0 * x, particle, np.array([[0, 1, 3], [1, 2, 4]]))
+    assert np.array_equal(circles.production_radius()[1:], [0, np.nan], equal_nan=True)
 
 
 def test_a_flat_table_with_particle_ids_alone_is_enough(tmp_path):
@@ -192,6 +204,7 @@ def test_stages_start_from_their_namesakes_or_else_in_order():
     starts = earlier_stages(load_config("trackml-pixels").stages, Path("trackml"))
     names = ["hard_graph", "hard_filter", "hard_gnn", "rest_graph", "rest_filter", "rest_gnn", "refine", "fit"]
     assert [start.name for start in starts if start] == names
+    assert earlier_stages(load_config("colliderml").stages, Path("trackml"))[1].name == "hard_gnn"
 
 
 def test_a_pair_of_layers_keeps_its_bias():
