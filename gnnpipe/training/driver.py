@@ -105,8 +105,8 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
 
 def _provenance(sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
     """What a training depends on besides its config."""
-    files = dict.fromkeys(file for source in sources for file in source.files())
     geometry = {file for source in sources if (file := source.geometry.file_for(source.path))}
+    files = dict.fromkeys(file for source in sources for file in source.files() if file not in geometry)
     return {
         "events": f"{EventRanges.of(source.number for source in sources)}: {digest(list(files))}",
         "geometry": digest(sorted(geometry)),
