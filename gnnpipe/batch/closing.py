@@ -18,7 +18,7 @@ from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
 from gnnpipe.io.formats import run_files, write_run_files
 from gnnpipe.io.output import OutputFolder, names_in, tracks_file
-from gnnpipe.io.output_records import Plan, read_stored, write_text
+from gnnpipe.io.output_records import Plan, read_stored, update_text
 
 FEW_RECORDS = 2000
 FEW_TRACKS_FILES = 20
@@ -43,13 +43,12 @@ def mark_shard(folder: OutputFolder, shard: Shard, *, is_busy: bool) -> None:
 
 def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
     """The summary, and whether it is the whole folder's rather than this shard's."""
-    folder, tally, is_alone = batch.folder, batch.found.finished, batch.shard.total == 1
+    folder, tally = batch.folder, batch.found.finished
     try:
         with collecting_no_garbage():
             mark_shard(folder, batch.shard, is_busy=False)  # First, so that of two that end at once, one is last.
-            is_last = is_alone or _is_last(batch)
-            is_large = not is_alone and (recorded := len(folder.recorded())) > FEW_RECORDS
-            if is_large and (not is_last or _is_up_to_date(batch, recorded)):
+            is_last, is_left_to_another = _whose_turn(batch)
+            if is_left_to_another:
                 _add_unread(folder, tally, plan, (job.source.number for job in batch.mine))
                 return tally.summary(plan), False
             with folder.locked("summary"):  # So that the last shard to finish has the last word.
@@ -72,11 +71,14 @@ def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
             _write_summary(folder, tally, plan)
 
 
-def _is_last(batch: Batch) -> bool:
-    """Whether every event has had its turn, in whichever shards."""
-    if any(name.endswith(f"-of-{batch.shard.total}.busy") for name in names_in(batch.folder.shards_path)):
-        return False
-    return batch.folder.recorded().issuperset(job.source.number for job in batch.jobs)
+def _whose_turn(batch: Batch) -> tuple[bool, bool]:
+    """Whether every event has had its turn, in whichever shards; and whether to leave the summary to another."""
+    if batch.shard.total == 1:
+        return True, False
+    is_awaited = any(name.endswith(f"-of-{batch.shard.total}.busy") for name in names_in(batch.folder.shards_path))
+    recorded = batch.folder.recorded()
+    is_last = not is_awaited and recorded.issuperset(job.source.number for job in batch.jobs)
+    return is_last, len(recorded) > FEW_RECORDS and (not is_last or _is_up_to_date(batch, len(recorded)))
 
 
 def _is_up_to_date(batch: Batch, recorded: int) -> bool:
@@ -108,5 +110,5 @@ def _write_run_files(batch: Batch, tally: Tally) -> None:
 
 def _write_summary(folder: OutputFolder, tally: Tally, plan: Plan) -> dict[str, Any]:
     summary = tally.summary(plan)
-    write_text(folder.summary_path, to_json(summary, indent=2).decode() + "\n")
+    update_text(folder.summary_path, to_json(summary, indent=2).decode() + "\n")
     return summary

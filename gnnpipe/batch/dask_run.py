@@ -106,8 +106,9 @@ class _Dispatcher:
         for address in sorted(present - self._seats.keys()):
             self._seats[address] = seat = _Seat(address)
             self._ask(seat, whereabouts)
-        self._pool.tend(self._left)
-        if self._seats:
+        refused = sum(seat.refusal is not None for seat in self._seats.values())
+        self._pool.tend(self._left + refused)  # Those do not count as workers for the events that are left.
+        if len(self._seats) > refused:
             self._last_seen, self._demand = monotonic(), None
         elif self._demand is None:  # An adaptive cluster starts workers only for a task that any of them could take.
             self._demand = self._pool.client.submit(whereabouts, pure=False)

@@ -59,7 +59,7 @@ def path_hash(path: Path) -> str:
 
 def input_stamp(job: Job) -> str:
     """Changes when one of the event's files does, and when one is only moved or touched."""
-    return _joint_hash([ascii(_state(name)) for name in job.source.file_names()])
+    return _joint_hash(map(ascii, map(_state, job.source.file_names())))
 
 
 def describe_input(job: Job) -> InputRecord:

@@ -41,12 +41,12 @@ class Work:
     limits: Limits
 
     @cached_property
-    def file_patterns(self) -> list[str]:
-        """An event's files, the tracks last, with {} for its name. Made once, since a resume asks for every event's."""
+    def around_name(self) -> list[tuple[str, str]]:
+        """An event's files, the tracks last, split at its name. Made once, since a resume asks for every event's."""
         dumps = [dump_name(0, dump.position, dump.stage_type) for dump in self.dumps]
         fitted = [parameters_file(0)] if self.parameters else []
         names = [*dumps, *event_files(self.formats, 0, parameters=self.parameters), *fitted, tracks_file(0)]
-        return [name.replace(event_name(0), "{}", 1) for name in names]
+        return [name.partition(event_name(0))[::2] for name in names]
 
 
 @dataclass(slots=True)
@@ -87,8 +87,7 @@ class Job:
 
     @property
     def files(self) -> list[str]:
-        name = self.source.name
-        return [pattern.format(name) for pattern in self.work.file_patterns]
+        return list(map(event_name(self.source.number).join, self.work.around_name))
 
 
 def find_jobs(config: Config) -> list[Job]:

@@ -21,7 +21,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.event_ranges import EventRanges
 from gnnpipe.io.formats import run_files
 from gnnpipe.io.output import OutputFolder, parameters_file, tracks_file
-from gnnpipe.io.output_records import Identity, Plan, Record, write_text
+from gnnpipe.io.output_records import Identity, Plan, Record, update_text
 
 log = logging.getLogger("gnnpipe")
 
@@ -89,9 +89,7 @@ def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
             if folder.identity() != batch.identity:
                 folder.write_identity(batch.identity)
             plan = _update_plan(batch, shards or batch.shard.total)
-            text = CONFIG_HEADER + config_text(batch.config, folder.path)
-            if not folder.config_path.exists() or folder.config_path.read_bytes() != text.encode():
-                write_text(folder.config_path, text)
+            update_text(folder.config_path, CONFIG_HEADER + config_text(batch.config, folder.path))
         # The record stays until the event's turn, and so does a failure's cause.
         for record in found.leftovers:
             kept[record.event] = tuple(found.inputs.intersection(record.files))

@@ -73,7 +73,8 @@ def _srun_task(environment: Mapping[str, str]) -> Shard | None:
         return Shard() if "SLURM_JOB_ID" in environment else None
     rank = _number(environment, "SLURM_PROCID")
     tasks = _number(environment, "SLURM_STEP_NUM_TASKS", default=_number(environment, "SLURM_NTASKS", default=1))
-    if rank == 0 and not (step.isdecimal() and int(step) < 2**31):
+    is_in_job = "SLURM_JOB_ID" in environment or "SLURM_ARRAY_TASK_ID" in environment  # A container may pass on less.
+    if rank == 0 and is_in_job and not (step.isdecimal() and int(step) < 2**31):
         return Shard()
     if rank >= tasks:
         raise _refusal(f"SLURM_PROCID is {rank}, but SLURM_NTASKS is {tasks}")

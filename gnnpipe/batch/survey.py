@@ -1,7 +1,6 @@
 """Find what an output folder still lacks of a run, or why the run must be refused. Nothing is written here."""
 
 import logging
-import re
 from dataclasses import dataclass, field, replace
 
 from gnnpipe.batch.identity import first_difference, identity_hash, is_same_input
@@ -11,7 +10,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.io.dump import STAGE_FOLDER
 from gnnpipe.io.formats import run_files
 from gnnpipe.io.output import Listing, OutputFolder
-from gnnpipe.io.output_records import TRACKS_FILE, Identity, Record
+from gnnpipe.io.output_records import Identity, Record
 
 CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
 _REMEDY = "choose another --output, or pass --overwrite"
@@ -92,9 +91,13 @@ def has_foreign_config(folder: OutputFolder) -> bool:
 
 def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
     """The tracks files that no recorded run made, and that this one will not replace."""
-    named = [name for name in listing.names if name.endswith("-tracks.csv") and name[5:-11].isdecimal()]
     unrecorded = [
-        name for name in named if int(name[5:-11]) not in listing.recorded and re.fullmatch(TRACKS_FILE, name)
+        name
+        for name in listing.names
+        if name.endswith("-tracks.csv")
+        and (number := name[5:-11]).isdecimal()
+        and int(number) not in listing.recorded
+        and name.startswith("event")
     ]
     return sorted(set(unrecorded).difference(job.tracks for job in jobs)) if unrecorded else []
 
@@ -102,7 +105,7 @@ def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
 def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
     """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
     is_same, wanted = is_same_input(record.input, job), job.files
-    present = [name for name in record.files if folder.is_intact(record, name)]
+    present = folder.intact(record, record.files)
     if is_same and wanted == present and not record.chosen_arrays:  # Nearly always.
         return None
     if is_same:

@@ -12,7 +12,7 @@ from gnnpipe.cli.run_options import parse_path
 @click.command("benchmark", short_help="Measure speed and memory.")
 @click.argument("config_file", metavar="CONFIG")
 @click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, one's file, or a glob.")
-@click.option("--events", metavar="N", type=click.IntRange(min=1), default=5, help="Repeats events if need be.  [5]")
+@click.option("--events", metavar="N", type=click.IntRange(min=1), default=5, help="TrackML's repeat if need be.  [5]")
 @click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1")

@@ -110,8 +110,8 @@ def write_table(path: Path, columns: Mapping[str, Array]) -> None:
     sink = pa.BufferOutputStream()
     sink.write(",".join(columns).encode() + b"\n")
     table = arrow_table(columns)
-    arrow_csv.write_csv(table, sink, arrow_csv.WriteOptions(include_header=False))
-    data = sink.getvalue().to_pybytes()
+    arrow_csv.write_csv(table, sink, arrow_csv.WriteOptions(include_header=False, batch_size=1 << 15))
+    data = sink.getvalue()
     with atomic_file(path) as temporary:
         temporary.write_bytes(gzip.compress(data, compresslevel=6, mtime=0) if path.suffix == ".gz" else data)
 

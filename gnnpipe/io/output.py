@@ -41,6 +41,10 @@ def _events_of(records: list[str]) -> frozenset[int]:
     return frozenset(map(int, re.findall(r"/event([0-9]+)\.json(?=/)", f"/{'/'.join(records)}/")))
 
 
+def _partial(names: list[str]) -> list[str]:
+    return [name for name in names if name[0] == "." and name.startswith(PARTIAL)]  # The first test is much faster.
+
+
 @dataclass(frozen=True)
 class Listing:
     """What the folder held at one moment. A shared file system gives this far faster than it finds each file.
@@ -100,8 +104,7 @@ class OutputFolder:
     def listing(self) -> Listing:
         # The results first: a record is written before them, so none can seem to lack one.
         names, records = names_in(self.path), names_in(self.records_path)
-        partial = [name for name in names if name.startswith(PARTIAL)]
-        partial += [f"records/{name}" for name in records if name.startswith(PARTIAL)]
+        partial = [*_partial(names), *(f"records/{name}" for name in _partial(records))]
         return Listing(frozenset(names), _events_of(records), tuple(partial))
 
     def recorded(self) -> frozenset[int]:
@@ -135,15 +138,18 @@ class OutputFolder:
         except OSError:
             return None
 
-    def is_intact(self, record: Record, name: str) -> bool:
-        """Whether one of an event's files is there, and as long as when it was written."""
-        size = self.size(name)
-        return size is not None and record.sizes.get(name, size) == size
+    def intact(self, record: Record, names: list[str]) -> list[str]:
+        """Those of an event's files that are there, and as long as when they were written."""
+        found, sizes = [], record.sizes
+        for name in names:
+            if (size := self.size(name)) is not None and sizes.get(name, size) == size:
+                found.append(name)
+        return found
 
     def is_finished(self, record: Record, config_hash: str) -> bool:
         """Whether the event is done and still has its results. Dumps may go, unless the last is all that it gave."""
         results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
-        return record.is_done_for(config_hash) and all(self.is_intact(record, name) for name in results)
+        return record.is_done_for(config_hash) and self.intact(record, results) == results
 
     def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
         """Delete an event's files, and then its record. Those in `keep` stay, still known for ours."""
@@ -160,7 +166,7 @@ class OutputFolder:
         """Delete what killed runs left half written, but nothing of a run that may still be going."""
         dumped = set(names_in(self.path / "dump"))
         dumps = [f"dump/{name}" for name in map(event_name, events) if name in dumped] if dumped else []
-        in_dumps = [f"{at}/{name}" for at in dumps for name in names_in(self.path / at) if name.startswith(PARTIAL)]
+        in_dumps = [f"{at}/{name}" for at in dumps for name in _partial(names_in(self.path / at))]
         for name in (*listing.partial, *in_dumps):
             with suppress(FileNotFoundError):
                 if is_abandoned(self.path / name):

@@ -138,6 +138,12 @@ def write_text(path: Path, text: str, *, lasting: bool = True) -> None:
         temporary.write_text(text, encoding="utf-8")
 
 
+def update_text(path: Path, text: str) -> None:
+    """Leaves a file that has this text already untouched."""
+    if not path.is_file() or path.read_bytes() != text.encode():
+        write_text(path, text)
+
+
 def _read_small_file(path: Path | str) -> bytes:
     """With a third of the system calls of `open`."""
     descriptor = os.open(path, os.O_RDONLY)

@@ -20,7 +20,7 @@ def apply_stage(stage: Stage, label: str, graph: Graph, context: ExecutionContex
         graph = stage(graph, context)
     except GnnpipeError as error:
         raise EventError(f"{label}: {error}") from error
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             error.add_note(f"in {label}")
             raise

@@ -16,7 +16,8 @@ ONE_TRACK = {frozenset().union(*TRACKS)}
 
 def test_a_rerun_touches_no_result_whatever_the_paths_names_and_device(project):
     project.run()
-    before = project.stamps("*-tracks.csv")
+    everything, before = project.stamps(), project.stamps("*-tracks.csv")
+    assert ("3 skipped" in project.run().stdout, project.stamps()) == (True, everything)
     shutil.copytree(project.events, "copy")
     shutil.copy("bias.txt", "copy.txt")
     changes = ["stages.1.model=copy.txt", "stages.2.name=squash", "stages.3.train.efficiency=0.9", "streams=2"]

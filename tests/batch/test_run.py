@@ -77,7 +77,7 @@ def test_a_broken_event_fails_alone_and_is_tried_again(project):
     assert project.summary()["failed"] == []
 
 
-@pytest.mark.parametrize("error", [KeyError, OSError])
+@pytest.mark.parametrize("error", [KeyError, OSError, SystemExit])
 def test_a_bug_in_a_stage_fails_one_event_and_only_debug_shows_the_traceback(project, monkeypatch, error):
     def fail_event_2(graph, context):
         if graph.num_nodes == 8:

@@ -31,7 +31,8 @@ def slurm(text):
         ("PROCID=1 NTASKS=8 STEP_ID=3 STEP_NUM_TASKS=2", "1/2"),
         ("ID=1 MIN=0 MAX=2 STEP=1 COUNT=3 PROCID=1 NTASKS=2 STEP_ID=0", "3/6"),
         ("PROCID=0 NTASKS=4 JOB_ID=1", "0/1"),
-        ("PROCID=0 NTASKS=4 STEP_ID=4294967290", "0/1"),
+        ("PROCID=0 NTASKS=4 JOB_ID=1 STEP_ID=4294967290", "0/1"),
+        ("PROCID=0 NTASKS=4", "0/4"),
     ],
 )
 def test_auto_reads_arrays_and_srun(variables, shard):

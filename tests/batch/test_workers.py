@@ -5,6 +5,7 @@ import pickle
 import signal
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import psutil
 import pytest
@@ -50,9 +51,10 @@ def test_a_killed_workers_event_is_done_again_by_spawned_workers_with_a_gpu_each
     assert not any(map(psutil.pid_exists, processes))
 
 
-def test_an_event_that_always_kills_its_worker_fails_alone(hazardous):
+def test_an_event_that_always_kills_its_worker_fails_alone(hazardous, monkeypatch):
+    monkeypatch.setattr(dask_run, "MOST_DEATHS", 2)  # Each costs a start-up.
     hazardous.arm("die", 3)
-    assert "event000000003 failed: its worker died each of 3 times" in hazardous.run("--workers", 1, status=1).stderr
+    assert "event000000003 failed: its worker died each of 2 times" in hazardous.run("--workers", 1, status=1).stderr
     report = status_of(hazardous.out)
     assert (report["done"], [failure["event"] for failure in report["failed_events"]]) == (7, ["event000000003"])
     (hazardous.control / "die-3").unlink()
@@ -69,6 +71,14 @@ def test_an_older_record_does_not_pass_for_a_dead_workers_work(project):
     dispatcher._seats["dead"] = seat = dask_run._Seat("dead", jobs=jobs)
     assert [record.event for record in dispatcher._bury(seat)] == [1]
     assert [job.source.number for job in dispatcher._waiting] == [2]
+
+
+def test_a_worker_that_cannot_join_does_not_stand_in_for_one_that_died():
+    wanted = []
+    pool = SimpleNamespace(addresses=lambda: {"broken"}, tend=wanted.append, client=Mock())
+    dispatcher = dask_run._Dispatcher(pool, None, None, ["the last event"], 1)
+    dispatcher._seats["broken"] = dask_run._Seat("broken", refusal="no GPU")
+    assert (list(dispatcher._call_the_roll()), wanted) == ([], [2])
 
 
 def test_workers_that_cannot_start_end_the_run(hazardous, monkeypatch):

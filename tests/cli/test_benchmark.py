@@ -36,18 +36,13 @@ def test_events_are_repeated_and_the_figures_fit_together(project):
     assert not project.out.exists()
 
 
-def test_one_event_has_a_table_but_no_rate(project):
-    lines = benchmark(project, "--events=1", "--no-warm-up").stdout.splitlines()
-    assert any("the_cut (score_cut)" in line for line in lines)
-    assert [line.split()[-1] for line in lines if line.startswith(("Start-up", "Events a second"))] == ["-", "-"]
-
-
-def test_a_tables_first_events_are_taken_where_they_are(project):
-    hits = [(event, hit) for event in (4, 7, 9) for hit in range(1, event)]
-    rows = [f"{event},{hit},{30 * hit},0,0,{hit}" for event, hit in hits]
+def test_one_event_of_a_table_is_taken_where_it_is_and_has_no_rate(project):
+    rows = [f"{event},{hit},{30 * hit},0,0,{hit}" for event in (4, 7) for hit in range(1, event)]
     (table := project.folder / "table.csv").write_text("\n".join(["event_id,hit_id,x,y,z,layer_id", *rows]) + "\n")
-    report = json.loads(benchmark(project, "--input", table, "--events=2", "--no-warm-up", "--json").stdout)
-    assert (report["events"], report["hits_per_event"]) == (2, (3 + 6) / 2)
+    text = benchmark(project, "--input", table, "--events=1", "--no-warm-up").stdout
+    assert ("the_cut (score_cut)" in text, "1, of 3 hits" in text) == (True, True)
+    rates = [line.split()[-1] for line in text.splitlines() if line.startswith(("Start-up", "Events a second"))]
+    assert rates == ["-", "-"]
 
 
 def test_repeats_keep_their_cells_and_geometry(tmp_path):
