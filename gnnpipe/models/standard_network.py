@@ -112,7 +112,8 @@ class StandardNetwork(nn.Module):
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)
             design = Design.model_validate(header)
             # So a damaged header cannot ask for much more memory than the file takes.
-            if max(design.width * (design.depth - 1), design.outputs) * design.width > sum(map(np.size, arrays.values())):
+            weights = sum(map(np.size, arrays.values()))
+            if max(design.width * (design.depth - 1), design.outputs) * design.width > weights:
                 raise ValueError("its header does not fit its weights")
             network = cls.seeded(design, 0)
             shapes = {name: tuple(value.shape) for name, value in network.state_dict().items()}
