@@ -71,13 +71,18 @@ def test_a_fork_into_two_hits_of_one_layer(context, run, apart, module, scores, 
 
 @pytest.mark.parametrize(
     "track_id",
-    [[1, -1, 0, 0, 0], [1, 1], [[1]] * 5, [0.5] * 5, [np.nan] * 5, ["a"] * 5, np.full(5, 2**63, np.uint64)],
+    [[1, -1, 0, 0, 0], [1, 1], [[1, 1]] * 5, [0.5] * 5, [np.nan] * 5, ["a"] * 5, np.full(5, 2**63, np.uint64)],
     ids=["negative", "short", "matrix", "fraction", "nan", "text", "huge"],
 )
 def test_a_dump_with_a_bad_track_id_is_refused(tmp_path, track_id):
     np.save(write_bare_graph(tmp_path / "bare") / "track_id.npy", track_id)
     with pytest.raises(EventError, match=r"bare.*track_id"):
         read_dump(tmp_path / "bare")
+
+
+def test_a_dumps_track_id_may_be_a_column_as_in_acts(tmp_path):
+    np.save(write_bare_graph(tmp_path / "bare") / "track_id.npy", [[2], [2], [0], [1], [1]])
+    assert read_dump(tmp_path / "bare").track_id.tolist() == [2, 2, 0, 1, 1]
 
 
 def test_a_dumps_track_numbers_may_exceed_its_hits(context, tmp_path):
