@@ -1,6 +1,7 @@
 """Find what an output folder still lacks of a run, or why the run must be refused. Nothing is written here."""
 
 import logging
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
 from gnnpipe.batch.identity import first_difference, identity_hash, is_same_input
@@ -14,6 +15,7 @@ from gnnpipe.io.output_records import Identity, Record
 
 CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
 _REMEDY = "choose another --output, or pass --overwrite"
+_AT_A_TIME = 64  # Each step is taken for so many events in a row, which keeps its code in the core's cache.
 
 log = logging.getLogger("gnnpipe")
 
@@ -47,17 +49,11 @@ def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list
     for job in jobs:
         if job.source.number not in planned:
             _check_nothing_foreign(folder, found.listing, job)
-    for job in mine:
+    for job, record in _unfinished(folder, mine, recorded, config_hash, found.finished):
         number = job.source.number
-        record = folder.record(number) if number in recorded else None
         if record is None and number in planned and (number in recorded or job.tracks in found.listing.names):
             record = Record(event=number, status="started", files=job.files)  # Its own was damaged or deleted.
         else:
-            if record and record.is_done_for(config_hash):
-                if (left := _left_to_do(folder, job, record)) is None:
-                    found.finished.add(record)
-                    continue
-                job = left
             _check_nothing_foreign(folder, found.listing, job)
         if record and not job.finished:
             found.leftovers.append(record)
@@ -100,6 +96,24 @@ def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
         and name.startswith("event")
     ]
     return sorted(set(unrecorded).difference(job.tracks for job in jobs)) if unrecorded else []
+
+
+def _unfinished(
+    folder: OutputFolder, jobs: list[Job], recorded: frozenset[int], config_hash: str, finished: Tally
+) -> Iterator[tuple[Job, Record | None]]:
+    """What is left to do of each job, with its record. The records of finished events go to `finished`."""
+    for start in range(0, len(jobs), _AT_A_TIME):
+        some = jobs[start : start + _AT_A_TIME]
+        records = [folder.record(job.source.number) if job.source.number in recorded else None for job in some]
+        left = [
+            _left_to_do(folder, job, record) if record and record.is_done_for(config_hash) else job
+            for job, record in zip(some, records, strict=True)
+        ]
+        for job, record in zip(left, records, strict=True):
+            if job:
+                yield job, record
+            elif record:
+                finished.add(record)
 
 
 def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
