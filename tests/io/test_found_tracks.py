@@ -10,6 +10,7 @@ import pyarrow.parquet as parquet
 import pytest
 import uproot
 
+from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.errors import EventError
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.event import Event
@@ -124,7 +125,9 @@ def test_damage_gives_an_error_that_names_the_file_or_tracks(tmp_path):
             damaged[random.integers(max(len(damaged), 1), size=min(3, len(damaged)))] ^= np.uint8(1 << attempt % 8)
             (path := tmp_path / f"{attempt}-{whole.name}").write_bytes(damaged.tobytes())
             try:
-                read(path)
+                # Damage can take uproot to the recursion limit, where other tests' finalizers would fail.
+                with collecting_no_garbage():
+                    read(path)
             except EventError as error:
                 causes.append(path.name in str(error))
         assert causes, whole.name
