@@ -17,6 +17,7 @@ from numba.core.runtime import rtsys
 Function = TypeVar("Function", bound=Callable[..., Any])
 
 _PACKAGE = Path(__file__).parents[1]
+_COMPILED = ("kernels", "models")
 _IMPORT = re.compile(rb"^(?:import .*|from \S+ import (?:\([^)]*\)|.*))", re.MULTILINE)
 
 
@@ -53,7 +54,7 @@ class _DiskCache(numba.core.caching.FunctionCache):  # type: ignore[misc]
         self._cache_file = numba.core.caching.IndexDataCacheFile(
             cache_path=self.cache_path,
             filename_base=f"{self._impl.filename_base}.{self._version}",
-            source_stamp=self._impl.locator.get_source_stamp(),
+            source_stamp=self._version,  # not the time of the file, which copying changes
         )
 
     def load_overload(self, signature: Any, target_context: Any) -> Any:
@@ -73,8 +74,8 @@ class _DiskCache(numba.core.caching.FunctionCache):  # type: ignore[misc]
 
 @cache
 def _hash_sources(module: str) -> str:
-    """Of the module, and of all that it imports, however indirectly, from its own folder, kernels/ or models/."""
-    folders = {_file_of(module).parent, _PACKAGE / "kernels", _PACKAGE / "models"}
+    """Hash the module and all that it imports, however indirectly, from its folder, kernels/ or models/."""
+    folder = _file_of(module).parent
     digest, names = hashlib.sha256(), [module]
     for name in names:
         with suppress(OSError, SyntaxError):
@@ -82,7 +83,8 @@ def _hash_sources(module: str) -> str:
             digest.update(source)
             for imported in _imports(source, sys.modules[name].__package__):
                 file = _file_of(imported)
-                if file.suffix == ".py" and file.parent in folders and imported not in names:
+                is_near = file.parent == folder or any(file.is_relative_to(_PACKAGE / top) for top in _COMPILED)
+                if file.suffix == ".py" and is_near and imported not in names:
                     names.append(imported)
     return digest.hexdigest()
 

@@ -54,10 +54,10 @@ def test_compiled_code_is_reused_until_a_helper_in_another_file_changes(load, tm
     assert len(list(tmp_path.glob("__pycache__/*.nbc"))) == 1
 
 
-@pytest.mark.parametrize("folder", ["kernels", "models"])
+@pytest.mark.parametrize("folder", ["kernels", "models", "kernels.edges", "models.line_graph"])
 @pytest.mark.parametrize("statement", ["from package.{0} import sizes", "import package.{0}.sizes as sizes"])
 def test_a_change_that_is_imported_indirectly_makes_the_cache_stale(load, tmp_path, folder, statement):
-    package = tmp_path / "package" / folder
+    package = tmp_path.joinpath("package", *folder.split("."))
     package.mkdir(parents=True)
     (package / "sizes.py").write_text("from .width import WIDTH")
     for width in (1, 2):
