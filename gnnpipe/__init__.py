@@ -10,14 +10,13 @@ The names in `__all__`, and those of `gnnpipe.tensor`, are the public interface.
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.notes import note
+from gnnpipe.errors import ConfigError, EventError, GnnpipeError, note
 
 if TYPE_CHECKING:
     from gnnpipe.config import Config, load_config, save_config
     from gnnpipe.event import Event
     from gnnpipe.graph import Graph
-    from gnnpipe.inspection.load import load_dump
+    from gnnpipe.inspection.target import load_dump
     from gnnpipe.pipeline import Pipeline, read_events
     from gnnpipe.stages.base import Gives, Needs, Stage
     from gnnpipe.tracks import Tracks
@@ -54,7 +53,7 @@ _MODULE_OF = {
     "Stage": "stages.base",
     "Tracks": "tracks",
     "load_config": "config",
-    "load_dump": "inspection.load",
+    "load_dump": "inspection.target",
     "read_events": "pipeline",
     "save_config": "config",
 }

@@ -12,9 +12,8 @@ import numpy as np
 from gnnpipe.config import Config, load_config
 from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Event, event_name
-from gnnpipe.io.arrays import blaming
-from gnnpipe.io.origin import FIRST_MEASUREMENT, NO_MEASUREMENT, SECOND_MEASUREMENT
-from gnnpipe.io.spacepoints import track_measurements
+from gnnpipe.io.acts_ids import FIRST_MEASUREMENT, NO_MEASUREMENT, SECOND_MEASUREMENT, track_measurements
+from gnnpipe.io.checks import blaming
 from gnnpipe.pipeline import Pipeline
 
 try:

@@ -1,4 +1,12 @@
-"""Errors meant for users: a line or two that name the file, the key and the remedy."""
+"""Errors meant for users: a line or two that name the file, the key and the remedy.
+
+Counts that stages and kernels report about an event, such as edges dropped by a limit.
+"""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
 
 
 class GnnpipeError(Exception):
@@ -20,3 +28,37 @@ class EventError(GnnpipeError):
 def install_remedy(extra: str) -> str:
     """How to get an extra. gnnpipe is installed from its checkout: it is on no package index."""
     return f'run `pip install ".[{extra}]"` in the gnnpipe checkout'
+
+
+FALLBACK = "fallback:"
+"""Starts the key of a note that an operation ran on the CPU during a GPU run."""
+
+
+@dataclass(frozen=True)
+class Note:
+    """`key` and `count` go into the summary; `message` is a warning for the user."""
+
+    key: str
+    count: int
+    message: str
+
+
+_collected: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
+
+
+def note(key: str, count: int, message: str) -> None:
+    """Report to whoever runs the current stage, which adds the event's and the stage's name."""
+    notes = _collected.get()
+    if notes is not None:
+        notes.append(Note(key, count, message))
+
+
+@contextmanager
+def collect_notes() -> Iterator[list[Note]]:
+    """Gather the notes made on this thread."""
+    notes: list[Note] = []
+    token = _collected.set(notes)
+    try:
+        yield notes
+    finally:
+        _collected.reset(token)

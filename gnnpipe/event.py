@@ -1,13 +1,18 @@
-"""What the detector recorded in one collision. No truth lives here."""
+"""What the detector recorded in one collision. No truth lives here.
 
-from collections.abc import Mapping
+A choice of events by number, written as in `0-7,12`.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.geometry import Geometry
+from gnnpipe.detector import Geometry
+from gnnpipe.errors import ConfigError
 
 Array = NDArray[Any]
 
@@ -47,3 +52,57 @@ class Event:
 
     def __len__(self) -> int:
         return len(self.hits["hit_id"])
+
+
+_NUMBER = r"(?:event)?([0-9]{1,19})"
+_PART = re.compile(rf"{_NUMBER}(-(?:{_NUMBER})?)?")
+_OPEN_END = 10**19
+
+
+@dataclass(frozen=True)
+class EventRanges:
+    """`number in ranges` says whether an event is chosen. Each span is (first, last), both included."""
+
+    spans: tuple[tuple[int, int], ...]
+
+    @classmethod
+    def parse(cls, choice: str | int | Iterable[str | int]) -> Self:
+        """From `0-7,12`, `100-` (from there on), `event000000012`, a number, or a list of these. Raises ConfigError."""
+        text = str(choice) if isinstance(choice, str | int) else ",".join(map(str, choice))
+        spans = []
+        for part in re.split(r"\s*,\s*|\s+", re.sub(r"\s*-\s*", "-", text.strip())):
+            if not (match := _PART.fullmatch(part)):
+                raise ConfigError(f"{text!r} is not a choice of events; write their numbers or ranges, as in 0-7,12")
+            first = int(match[1])
+            last = int(match[3]) if match[3] else _OPEN_END if match[2] else first
+            if last < first:
+                raise ConfigError(f"the range of events {part} is empty; write {last}-{first}")
+            spans.append((first, last))
+        return cls(tuple(spans))
+
+    @classmethod
+    def of(cls, numbers: Iterable[int]) -> Self:
+        """Exactly these, in as few spans as can be."""
+        spans: list[tuple[int, int]] = []
+        first = last = None
+        for number in sorted(set(numbers)):
+            if first is None or last is None:
+                first = number
+            elif number > last + 1:
+                spans.append((first, last))
+                first = number
+            last = number
+        return cls(() if first is None or last is None else (*spans, (first, last)))
+
+    def numbers(self) -> Iterator[int]:
+        """For ranges that all have an end."""
+        return (number for first, last in self.spans for number in range(first, last + 1))
+
+    def __contains__(self, number: int) -> bool:
+        return any(first <= number <= last for first, last in self.spans)
+
+    def __str__(self) -> str:
+        return ",".join(
+            str(first) if first == last else f"{first}-{'' if last == _OPEN_END else last}"
+            for first, last in self.spans
+        )

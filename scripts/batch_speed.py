@@ -17,8 +17,8 @@ from gnnpipe.batch.jobs import find_jobs, find_sources
 from gnnpipe.batch.status import status
 from gnnpipe.evaluation.markdown import markdown_table
 from gnnpipe.event import event_name
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.trackml import part_path, write_event
+from gnnpipe.io.readers.trackml import part_path, write_event
+from gnnpipe.io.run.folder import OutputFolder
 
 EVENTS_A_SHARD = 100
 

@@ -15,8 +15,8 @@ from gnnpipe import GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.markdown import markdown_table
-from gnnpipe.evaluation.plots import require_matplotlib
 from gnnpipe.evaluation.tables import rate_text
+from gnnpipe.report.plots import require_matplotlib
 
 FIGURES = ("eff_1", "eff_0.9", "eff_0.5", "eff_0", "perfect_1", "fake", "score")
 PLOTTED = {"eff_0.5": "efficiency above 0.5 GeV", "eff_0": "efficiency at any $p_T$", "score": "TrackML score"}

@@ -12,7 +12,7 @@ import torch
 
 from gnnpipe import Event, GnnpipeError, Pipeline, load_config, read_events
 from gnnpipe.batch.streams import in_streams
-from gnnpipe.config.names import stage_label
+from gnnpipe.config.stage_types import stage_label
 from gnnpipe.pipeline.memory import SMALL_BATCH_ROWS, free_caches
 from tests.support.agreement import compare
 from tests.support.host_cuda import context_named

@@ -17,9 +17,8 @@ from gnnpipe.batch.identity import identity_hash, run_identity
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.markdown import markdown_table
 from gnnpipe.evaluation.tables import rate_text
-from gnnpipe.io.output_records import write_text
-from gnnpipe.io.trackml import part_path, write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import part_path, write_event, write_truth
+from gnnpipe.io.run.records import write_text
 from gnnpipe.simulation import detector
 from gnnpipe.simulation.events import simulate_event
 from gnnpipe.simulation.settings import Settings

@@ -14,10 +14,10 @@ import numpy as np
 import torch
 
 from gnnpipe import GnnpipeError, Pipeline, load_config, read_events
-from gnnpipe.kernels._launch import Kernel
-from gnnpipe.kernels.edge_inputs import INPUT_COUNT
-from gnnpipe.models import fused
-from gnnpipe.models.network import KINK_INPUTS
+from gnnpipe.kernels.network.features import INPUT_COUNT
+from gnnpipe.kernels.runtime.launch import Kernel
+from gnnpipe.models.line_graph import fused
+from gnnpipe.models.line_graph.network import KINK_INPUTS
 from gnnpipe.tensor.heap import keep_freed_memory
 
 # x86's packed single-precision FMA, and Arm's, with the register that tells the width.

@@ -7,17 +7,16 @@ import click
 import numpy as np
 import pyarrow.parquet
 
+from gnnpipe.detector import Geometry
 from gnnpipe.errors import ConfigError, GnnpipeError
 from gnnpipe.event import GEOMETRY_COLUMNS, Array, Event
-from gnnpipe.geometry import Geometry
-from gnnpipe.io.arrays import rows_of
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.simulation.clusters import Clusters, joined_clusters
+from gnnpipe.io.checks import rows_of
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation.detector import CENTRAL_FIELD_TESLA, GEV_PER_TESLA_MM, Detector
 from gnnpipe.simulation.events import labelled_event
 from gnnpipe.simulation.folder import RECORD_VERSION, read_record, save, save_geometry
 from gnnpipe.simulation.particles import PION, charged, joined, select
-from gnnpipe.simulation.readout import Readout
+from gnnpipe.simulation.readout import Clusters, Readout, joined_clusters
 from gnnpipe.truth import NOISE, Particles, Truth
 
 Columns = dict[str, Array]

@@ -11,7 +11,7 @@ from pathlib import Path
 import click
 
 from gnnpipe import load_config
-from gnnpipe.stages.score_cut import ScoreCut
+from gnnpipe.stages.select import ScoreCut
 
 SCRIPTS = Path(__file__).resolve().parent
 CONFIGS = SCRIPTS.parent / "configs"

@@ -17,7 +17,7 @@ from gnnpipe import Config, ConfigError, Gives, Needs, Stage
 from gnnpipe.acts import TrackFinder
 from gnnpipe.cli import main
 from gnnpipe.graph import Graph
-from gnnpipe.stages.sigmoid import Sigmoid
+from gnnpipe.stages.select import Sigmoid
 
 EXAMPLE = Path(__file__).parents[1] / "examples/acts_sequence.py"
 

@@ -1,7 +1,7 @@
 import pytest
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.event_ranges import EventRanges
+from gnnpipe.event import EventRanges
 
 
 @pytest.mark.parametrize(

@@ -8,7 +8,7 @@ from torch_geometric.data import Data
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
 from gnnpipe.graph import Graph
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.snapshot import Snapshot
 
 SNAPSHOT = Snapshot(
     hits={"hit_id": 2**60 + np.arange(4), "b": np.arange(4, dtype=np.float32), "a": np.ones(4, np.float32)},

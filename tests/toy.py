@@ -11,8 +11,8 @@ from click.testing import CliRunner
 
 from gnnpipe import ConfigError, Event, Gives, Graph, Needs, Stage
 from gnnpipe.cli import main
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.tracks_csv import read_tracks
+from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.tracks.tables import read_tracks
 
 BIG = 2**53 + 1
 TRACKS = {frozenset({70, 5, BIG}), frozenset({11, 12, 3})}

@@ -15,10 +15,10 @@ from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.batch.machine import processor
 from gnnpipe.config import Config, save_config
 from gnnpipe.errors import ConfigError, GnnpipeError
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.inputs import Source
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.trackml import part_files, part_path
+from gnnpipe.event import EventRanges
+from gnnpipe.io.readers.find import Source
+from gnnpipe.io.readers.trackml import part_files, part_path
+from gnnpipe.io.run.folder import OutputFolder
 
 VERSION = 1
 

@@ -10,15 +10,15 @@ from typing import Any
 from pydantic import BaseModel
 from pydantic_core import to_json
 
+from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.prepare import Batch
-from gnnpipe.batch.shards import Shard
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
-from gnnpipe.io.formats import run_files, write_run_files
-from gnnpipe.io.output import OutputFolder, names_in, tracks_file
-from gnnpipe.io.output_records import Plan, read_stored, update_text
+from gnnpipe.io.run.folder import OutputFolder, names_in, tracks_file
+from gnnpipe.io.run.records import Plan, read_stored, update_text
+from gnnpipe.io.tracks.formats import run_files, write_run_files
 
 FEW_RECORDS = 2000
 FEW_TRACKS_FILES = 20

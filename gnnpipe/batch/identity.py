@@ -11,7 +11,7 @@ from pathlib import Path
 from gnnpipe.batch.jobs import Job
 from gnnpipe.config import Config
 from gnnpipe.config.save import stage_data
-from gnnpipe.io.output_records import Identity, InputRecord
+from gnnpipe.io.run.records import Identity, InputRecord
 
 _WITHOUT_EFFECT_ON_RESULTS = {"name", "dump", "train"}
 

@@ -7,15 +7,14 @@ from functools import cache, cached_property
 from gnnpipe.config import Config
 from gnnpipe.config.blocks import DumpChoice
 from gnnpipe.config.chain import HITS_ONLY, check_chain
-from gnnpipe.config.names import stage_label, suggest
+from gnnpipe.config.stage_types import stage_label, suggest
 from gnnpipe.errors import ConfigError
-from gnnpipe.event import event_name
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.dump import DUMP_ARRAYS
-from gnnpipe.io.formats import EventFile, check_formats, event_files
-from gnnpipe.io.inputs import Source, find_inputs
-from gnnpipe.io.output import dump_name, parameters_file, tracks_file
-from gnnpipe.io.output_records import Record
+from gnnpipe.event import EventRanges, event_name
+from gnnpipe.io.readers.find import Source, find_inputs
+from gnnpipe.io.run.dump import DUMP_ARRAYS
+from gnnpipe.io.run.folder import dump_name, parameters_file, tracks_file
+from gnnpipe.io.run.records import Record
+from gnnpipe.io.tracks.formats import EventFile, check_formats, event_files
 from gnnpipe.limits import Limits, applying_limits
 
 log = logging.getLogger("gnnpipe")

@@ -8,7 +8,7 @@ from typing import Self
 
 import torch
 
-from gnnpipe.batch.shards import granted_cpus, rank_on_node
+from gnnpipe.batch.cluster.shards import granted_cpus, rank_on_node
 from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
 from gnnpipe.errors import ConfigError, install_remedy

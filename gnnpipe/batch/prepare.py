@@ -9,19 +9,19 @@ from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
 
+from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.identity import identity_hash, run_identity
 from gnnpipe.batch.jobs import Job, find_sources, jobs_for
 from gnnpipe.batch.machine import versions
-from gnnpipe.batch.shards import Shard
-from gnnpipe.batch.survey import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
+from gnnpipe.batch.resume import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
 from gnnpipe.errors import ConfigError
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.formats import run_files
-from gnnpipe.io.output import OutputFolder, parameters_file, tracks_file
-from gnnpipe.io.output_records import Identity, Plan, Record, update_text
+from gnnpipe.event import EventRanges
+from gnnpipe.io.run.folder import OutputFolder, parameters_file, tracks_file
+from gnnpipe.io.run.records import Identity, Plan, Record, update_text
+from gnnpipe.io.tracks.formats import run_files
 
 log = logging.getLogger("gnnpipe")
 

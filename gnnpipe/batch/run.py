@@ -1,22 +1,32 @@
-"""The loop over events."""
+"""The loop over events.
+
+All that a run checks before its first event.
+
+Say once that kernels are being compiled.
+"""
 
 import logging
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import AbstractContextManager, closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numba.core.event
+
 from gnnpipe.batch.closing import close_shard, mark_shard, summarize_in_haste
+from gnnpipe.batch.cluster.shards import Shard
+from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.placement import Placement, local_pipeline, warn_of_idle_gpus
 from gnnpipe.batch.prepare import look_over, prepare
-from gnnpipe.batch.shards import Shard
 from gnnpipe.batch.stopping import before_forced_exit
 from gnnpipe.batch.worker import Worker
 from gnnpipe.config import Config
 from gnnpipe.event import event_name
-from gnnpipe.io.output_records import Record
+from gnnpipe.io.run.records import Record
+from gnnpipe.io.tracks.formats import check_formats
+from gnnpipe.pipeline import Pipeline
 
 FAILURES_SHOWN = 20
 EACH_EVENT = logging.INFO - 5
@@ -62,7 +72,7 @@ def run_batch(
             warn_of_idle_gpus(pipeline)
         records = Worker(pipeline, batch.folder, plan.config_hash).work_through(todo)
     else:
-        from gnnpipe.batch.dask_run import work_through
+        from gnnpipe.batch.cluster.dispatch import work_through
 
         records = work_through(todo, batch.config, plan.config_hash, placement)
 
@@ -93,3 +103,34 @@ def _log_event(record: Record, failed: int) -> None:
         more = " (gnnpipe status lists further failures)" if failed == FAILURES_SHOWN else ""
         level = logging.ERROR if failed <= FAILURES_SHOWN else EACH_EVENT
         log.log(level, "%s failed: %s%s", name, record.cause, more, extra=extra)
+
+
+def check_batch(config: Config, overwrite: bool = False) -> tuple[list[Job], list[Job]]:
+    """All the jobs, and those that are left to do. Raises ConfigError where a run would, and writes nothing."""
+    Pipeline(config)
+    if config.input is None:
+        check_formats(config.formats, tracks=True)
+        return [], []
+    batch = look_over(config, Shard(), overwrite)
+    return batch.jobs, batch.found.todo
+
+
+COMPILING = "Compiling kernels, which can take minutes. They are cached for later runs."
+
+
+class _Notice(numba.core.event.Listener):  # type: ignore[misc]
+    def __init__(self, log: logging.Logger) -> None:
+        self._log, self._said = log, False
+
+    def on_start(self, event: object) -> None:
+        if not self._said:
+            self._said = True
+            self._log.info(COMPILING)
+
+    def on_end(self, event: object) -> None:
+        pass
+
+
+def compile_notice(log: logging.Logger) -> AbstractContextManager[object]:
+    listening: AbstractContextManager[object] = numba.core.event.install_listener("numba:compile", _Notice(log))
+    return listening

@@ -4,9 +4,8 @@ from typing import Any
 
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import ConfigError
-from gnnpipe.event import event_name
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.output import OutputFolder
+from gnnpipe.event import EventRanges, event_name
+from gnnpipe.io.run.folder import OutputFolder
 
 VERSION = 1
 

@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from gnnpipe.errors import FALLBACK
 from gnnpipe.event import Array, event_name
-from gnnpipe.io.output_records import Plan, Record
-from gnnpipe.notes import FALLBACK
+from gnnpipe.io.run.records import Plan, Record
 
 VERSION = 1
 

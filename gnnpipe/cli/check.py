@@ -4,8 +4,8 @@ from typing import Any
 
 import click
 
-from gnnpipe.cli.json_log import json_line, showing_json_log
 from gnnpipe.cli.run_options import configured, run_options, wants_json
+from gnnpipe.cli.terminal import json_line, showing_json_log
 from gnnpipe.errors import GnnpipeError
 
 
@@ -17,7 +17,7 @@ def command(**flags: Any) -> None:
     That is the keys and their values, the order of the stages, the models, the device, and, where there is an input,
     its files and the output folder. The exit status is 0 if the run could start, and 2 if not.
     """
-    from gnnpipe.batch.check import check_batch
+    from gnnpipe.batch.run import check_batch
     from gnnpipe.cli.terminal import plain_console, showing_log
 
     as_json = wants_json(flags)

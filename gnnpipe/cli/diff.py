@@ -57,9 +57,9 @@ def command(
     The status is 0 if A and B are the same, 1 if they differ, and 2 if they cannot be compared.
     """
     from gnnpipe.errors import ConfigError, EventError
-    from gnnpipe.inspection.diff import diff
-    from gnnpipe.inspection.diff_text import difference_lines
-    from gnnpipe.inspection.dump_diff import Tolerances
+    from gnnpipe.inspection.diff.dumps import Tolerances
+    from gnnpipe.inspection.diff.runs import diff
+    from gnnpipe.inspection.diff.text import difference_lines
     from gnnpipe.inspection.target import find_target
     from gnnpipe.inspection.text import json_text, page
 

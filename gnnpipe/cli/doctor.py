@@ -1,8 +1,19 @@
-"""`gnnpipe doctor`."""
+"""`gnnpipe doctor`.
+
+A graph whose tracks are known by construction, taken through the compiled stages.
+"""
 
 import click
+import numpy as np
 
 from gnnpipe.cli import debugging
+from gnnpipe.config import Config
+from gnnpipe.errors import GnnpipeError
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.pipeline import Pipeline
+from gnnpipe.stages.select import ScoreCut, Sigmoid
+from gnnpipe.stages.track_builders import ConnectedComponents
+from gnnpipe.tensor import Device
 
 
 @click.command("doctor", short_help="Check this installation.")
@@ -17,8 +28,8 @@ def command() -> None:
     import torch
 
     from gnnpipe.batch.machine import versions
-    from gnnpipe.batch.self_test import self_test
-    from gnnpipe.config.shipped import shipped_configs
+    from gnnpipe.cli.doctor import self_test
+    from gnnpipe.config.paths import shipped_configs
     from gnnpipe.tensor import Device, ExecutionContext, resolve_device
     from gnnpipe.tensor.device import cuda_problem
 
@@ -50,3 +61,29 @@ def command() -> None:
             click.echo(f"Self-test on {device}: passed")
     if failed:
         click.get_current_context().exit(1)
+
+
+TRACKS, HITS_A_TRACK = 300, 7
+
+
+def self_test(device: Device) -> None:
+    """Raises GnnpipeError on a wrong result."""
+    hits = TRACKS * HITS_A_TRACK
+    rng = np.random.default_rng(0)
+    node = rng.permutation(hits)
+    # One chain through all hits. The cut must break it between tracks, where the logit is negative.
+    chain = np.stack([node[:-1], node[1:]])
+    within = np.arange(1, hits) % HITS_A_TRACK != 0
+    logits = np.where(within, 0.3, -100.0).astype(np.float32)
+    graph = Snapshot(
+        hits={"hit_id": np.arange(hits), "feature": np.zeros(hits, np.float32)},
+        feature_names=("feature",),
+        edge_index=chain,
+        scores=logits[:, None],
+        score_kind="logits",
+    )
+    stages = (Sigmoid(), ScoreCut(cut=0.5), ConnectedComponents(min_hits=3))
+    tracks = Pipeline(Config(stages=stages, device=str(device))).run(graph)
+    labels = tracks.track_id[node].reshape(TRACKS, HITS_A_TRACK)
+    if len(tracks) != TRACKS or (labels != labels[:, :1]).any():
+        raise GnnpipeError(f"{len(tracks)} tracks were found, which are not the {TRACKS} that were put in")

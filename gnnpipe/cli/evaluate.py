@@ -12,7 +12,7 @@ import click
 if TYPE_CHECKING:
     from gnnpipe.evaluation.criteria import MatchRule
     from gnnpipe.event import Array
-    from gnnpipe.snapshot import Snapshot
+    from gnnpipe.io.snapshot import Snapshot
 
 _PRIMARY_RADIUS = 1.0
 
@@ -38,7 +38,7 @@ def _volumes(context: click.Context, parameter: click.Parameter, text: str | Non
 
 def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
     """Imports torch, and so only once there is a stage to replay."""
-    from gnnpipe.inspection.replay import graph_parts
+    from gnnpipe.inspection.rerun import graph_parts
 
     return graph_parts(run, position, dump)
 
@@ -120,10 +120,10 @@ def command(
     from gnnpipe.errors import EventError
     from gnnpipe.evaluation.criteria import Matching, Selection
     from gnnpipe.evaluation.evaluate import Options, evaluate
-    from gnnpipe.evaluation.plots import require_matplotlib, write_plots
     from gnnpipe.evaluation.tables import render
-    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.event import EventRanges
     from gnnpipe.limits import applying_limits
+    from gnnpipe.report.plots import require_matplotlib, write_plots
 
     if primaries and max_radius is not None:
         raise click.UsageError("--primaries sets --max-radius; pass one of them.")

@@ -8,9 +8,9 @@ from typing import Any
 import click
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.inspection.run_folder import RunFolder
-from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.event import EventRanges
+from gnnpipe.io.run.finished import RunFolder
+from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.limits import Limits
 
 _KEYS = ("table", "detector", "limits")
@@ -50,9 +50,8 @@ def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) ->
 def _checked(data: dict[str, Any], config: str | None, overrides: Sequence[str]) -> dict[str, Any]:
     """The config needs no stages, and nothing that it names is imported."""
     from gnnpipe.config.overrides import apply_override
-    from gnnpipe.config.paths import absolute
+    from gnnpipe.config.paths import absolute, find_config
     from gnnpipe.config.schema import RunSettings
-    from gnnpipe.config.shipped import find_config
     from gnnpipe.config.validate import validate
     from gnnpipe.config.yaml_text import read_yaml
 

@@ -32,9 +32,9 @@ def command(
     RUN is the output folder of gnnpipe run, and is only read.
     """
     from gnnpipe.errors import ConfigError, EventError
-    from gnnpipe.inspection.explain import Explainer
-    from gnnpipe.inspection.explain_text import explanation_lines
-    from gnnpipe.inspection.history import read_history
+    from gnnpipe.inspection.explain.history import read_history
+    from gnnpipe.inspection.explain.story import Explainer
+    from gnnpipe.inspection.explain.text import explanation_lines
     from gnnpipe.inspection.labels import EventTruth, find_truth
     from gnnpipe.inspection.target import find_run
     from gnnpipe.inspection.text import json_text, page

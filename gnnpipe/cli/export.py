@@ -64,7 +64,7 @@ def command(
 
 def _config(source: str, overrides: tuple[str, ...]) -> tuple["Config", Path]:
     from gnnpipe.config import Config, load_config
-    from gnnpipe.config.shipped import find_config
+    from gnnpipe.config.paths import find_config
     from gnnpipe.models.outside.formats import model_format
     from gnnpipe.pipeline.export import stage_of_weights
 

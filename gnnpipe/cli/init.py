@@ -21,8 +21,7 @@ def command(file: Path | None, model: str | None, events: Path | None) -> None:
     An existing file is never replaced. `gnnpipe init trackml-fast` is short for `gnnpipe init --from trackml-fast`.
     """
     from gnnpipe.config import load_config
-    from gnnpipe.config.paths import absolute
-    from gnnpipe.config.shipped import shipped_configs, shipped_recipes
+    from gnnpipe.config.paths import absolute, shipped_configs, shipped_recipes
     from gnnpipe.config.starter import starter_text
 
     if model is None and file and str(file) in shipped_configs() | shipped_recipes() and not file.exists():

@@ -23,8 +23,8 @@ def command(path: str, truth: str | None, event: str | None, stage: str | None, 
     """
     # Without truth, few events are read, and collections during the imports would be a tenth of the time.
     with collecting_no_garbage() if truth is None else nullcontext():
-        from gnnpipe.inspection.describe import describe
-        from gnnpipe.inspection.describe_text import description_lines
+        from gnnpipe.inspection.describe.run import describe
+        from gnnpipe.inspection.describe.text import description_lines
         from gnnpipe.inspection.target import find_target
         from gnnpipe.inspection.text import json_text, page
 

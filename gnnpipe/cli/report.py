@@ -59,11 +59,11 @@ def command(
     (`gnnpipe run --dump`), it adds the scores' distributions and the loss budget, and steps through the stages.
     """
     from gnnpipe.cli.evaluate import replay_graph
-    from gnnpipe.evaluation.plots import require_matplotlib
-    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.event import EventRanges
     from gnnpipe.io.atomic import atomic_file
     from gnnpipe.report.findings import Request, gather
     from gnnpipe.report.page import page
+    from gnnpipe.report.plots import require_matplotlib
     from gnnpipe.report.sections import all_charts
 
     if truth is not None and no_truth:

@@ -8,11 +8,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
+from gnnpipe.batch.cluster.shards import parse_shard
 from gnnpipe.batch.garbage import collecting_no_garbage
-from gnnpipe.batch.shards import parse_shard
 from gnnpipe.batch.stopping import Stopped, stopping_on_signals
-from gnnpipe.cli.json_log import json_line, json_progress, showing_json_log
 from gnnpipe.cli.run_options import configured, run_options, wants_json
+from gnnpipe.cli.terminal import json_line, json_progress, showing_json_log
 from gnnpipe.errors import GnnpipeError
 
 if TYPE_CHECKING:
@@ -93,7 +93,7 @@ def _print_json(outcome: "Outcome") -> None:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from gnnpipe.cli.summary_text import holdings, print_stages
+    from gnnpipe.cli.terminal import holdings, print_stages
 
     print_stages(outcome.summary)
     counts = {"done": outcome.done, "skipped (finished before)": outcome.skipped, "failed": outcome.failed}

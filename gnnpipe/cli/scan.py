@@ -37,9 +37,9 @@ def command(
       gnnpipe scan out soft_tracks.min_hits 3,5,7
     """
     from gnnpipe.errors import ConfigError, EventError
-    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.event import EventRanges
     from gnnpipe.inspection.labels import find_truth
-    from gnnpipe.inspection.scan_values import find_setting, parse_values, split_words, usual_values
+    from gnnpipe.inspection.scan import find_setting, parse_values, split_words, usual_values
     from gnnpipe.inspection.target import find_run
     from gnnpipe.inspection.text import json_text, page
 

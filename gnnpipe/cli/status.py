@@ -24,7 +24,7 @@ def command(output: Path, as_json: bool) -> None:
 
     from gnnpipe.batch.garbage import collecting_no_garbage
     from gnnpipe.batch.status import status
-    from gnnpipe.io.output import OutputFolder
+    from gnnpipe.io.run.folder import OutputFolder
 
     with collecting_no_garbage():
         report = status(OutputFolder(output.expanduser()))
@@ -35,8 +35,8 @@ def command(output: Path, as_json: bool) -> None:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from gnnpipe.cli.summary_text import holdings, print_stages
-    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.cli.terminal import holdings, print_stages
+    from gnnpipe.event import EventRanges
 
     print_stages(report["summary"])
     click.echo("Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {total:,}.".format(**report))

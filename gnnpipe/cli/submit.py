@@ -10,7 +10,7 @@ import click
 from gnnpipe.cli.run_options import configured, run_options, wants_json
 
 if TYPE_CHECKING:
-    from gnnpipe.batch.submit import Submission
+    from gnnpipe.batch.cluster.slurm import Submission
     from gnnpipe.config import Config
 
 LONGEST_PAUSE_SECONDS = 30.0
@@ -39,7 +39,7 @@ def command(dry_run: bool, wait: bool, max_running: int | None, **flags: Any) ->
 
     Submitting again sends only the shards that are neither finished nor still in the queue.
     """
-    from gnnpipe.batch.submit import submit
+    from gnnpipe.batch.cluster.slurm import submit
     from gnnpipe.cli.terminal import plain_console, showing_log
 
     config = _with_cluster_flags(configured(flags), flags)
@@ -79,7 +79,7 @@ def _run_arguments(config: "Config", flags: dict[str, Any]) -> list[str]:
 
 
 def _outcome(submission: "Submission") -> str:
-    from gnnpipe.event_ranges import EventRanges
+    from gnnpipe.event import EventRanges
 
     queued = f" Shards {EventRanges.of(submission.queued)} are still in the queue." if submission.queued else ""
     if not submission.sent:
@@ -92,8 +92,8 @@ def _outcome(submission: "Submission") -> str:
 
 
 def _wait(submission: "Submission") -> None:
+    from gnnpipe.batch.cluster.slurm import is_queued
     from gnnpipe.batch.status import status
-    from gnnpipe.batch.submit import is_queued
 
     began = time.monotonic()
     while is_queued(submission):

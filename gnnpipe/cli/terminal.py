@@ -1,12 +1,23 @@
-"""Progress and warnings, on stderr. Users' text is never taken for markup."""
+"""Progress and warnings, on stderr. Users' text is never taken for markup.
 
+Progress and warnings as one JSON object a line, on stderr.
+
+A run's summary, for the terminal.
+"""
+
+import json
 import logging
 import sys
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, contextmanager
+from datetime import UTC, datetime
 from time import monotonic
+from typing import Any
 
+import click
+from rich import box
 from rich.console import Console
+from rich.table import Column, Table
 
 from gnnpipe.cli import debugging
 
@@ -36,7 +47,7 @@ def _noticing_compilation(log: logging.Logger) -> Iterator[None]:
     if "numba" not in sys.modules:  # This command compiles nothing, and need not wait for the import.
         yield
         return
-    from gnnpipe.batch.compile_notice import compile_notice
+    from gnnpipe.batch.run import compile_notice
 
     with compile_notice(log):
         yield
@@ -96,3 +107,71 @@ def now_and_then(say: Callable[[int, int], None]) -> Callable[[int, int], None]:
             last_line = monotonic()
 
     return update
+
+
+def json_line(level: str, message: str, **fields: object) -> str:
+    now = datetime.now(UTC).isoformat(timespec="milliseconds")
+    return json.dumps({"time": now, "level": level, "message": message, **fields})
+
+
+class _JsonLines(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        names = {logging.DEBUG: "debug", logging.WARNING: "warning", logging.ERROR: "error"}
+        fields = getattr(record, "fields", {})
+        level = "error" if fields.get("status") == "failed" else names.get(record.levelno, "info")
+        click.echo(json_line(level, self.format(record), **fields), err=True)
+
+
+@contextmanager
+def showing_json_log() -> Iterator[None]:
+    """Libraries' warnings too, so that every line parses."""
+    from gnnpipe.batch.run import EACH_EVENT
+    from gnnpipe.cli.terminal import logging_to
+
+    handler, of_warnings = _JsonLines(), logging.getLogger("py.warnings")
+    logging.captureWarnings(True)
+    of_warnings.addHandler(handler)
+    try:
+        with logging_to(handler, EACH_EVENT):
+            yield
+    finally:
+        of_warnings.removeHandler(handler)
+        logging.captureWarnings(False)
+
+
+@contextmanager
+def json_progress() -> Iterator[Callable[[int, int], None]]:
+    from gnnpipe.cli.terminal import now_and_then
+
+    def say(finished: int, total: int) -> None:
+        click.echo(json_line("info", f"{finished}/{total} events", finished=finished, total=total), err=True)
+
+    yield now_and_then(say)
+
+
+def print_stages(summary: dict[str, Any]) -> None:
+    stages = [stage for stage in summary["stages"] if stage["seconds"] is not None]
+    has_notes = any(stage["notes"] for stage in stages)
+    table = Table(
+        Column("", justify="right"),
+        Column("stage", overflow="fold"),
+        Column("edges", justify="right", no_wrap=True),
+        Column("seconds", justify="right", no_wrap=True),
+        *([Column("notes (all events)", overflow="fold")] if has_notes else []),
+        box=box.SIMPLE_HEAD,
+        show_edge=False,
+    )
+    for stage in stages:
+        name = f"{stage['name']} ({stage['type']})" if stage["name"] else stage["type"]
+        notes = [", ".join(f"{key} {count:,}" for key, count in stage["notes"].items())] if has_notes else []
+        table.add_row(str(stage["position"]), name, f"{stage['edges']:,}", f"{stage['seconds']:.3f}", *notes)
+    if stages:
+        plain_console().print(table)
+
+
+def holdings(summary: dict[str, Any]) -> str:
+    """Of a summary with events in it."""
+    has_tracks = any(event["tracks"] is not None for event in summary["per_event"])
+    results = f"{summary['tracks']:,} tracks" if has_tracks else "graphs (no stage makes tracks)"
+    events = f"{summary['events']:,} event{'s' if summary['events'] > 1 else ''}"
+    return f"{results} of {events}; {summary['seconds_per_event']:.3g} s an event on {summary['device']}"

@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal
 from pydantic import AliasChoices, BeforeValidator, Field
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.event_ranges import EventRanges
+from gnnpipe.event import EventRanges
 from gnnpipe.limits import Limits
 from gnnpipe.stages.base import Settings
 

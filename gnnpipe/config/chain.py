@@ -4,9 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from gnnpipe.config.names import stage_label
+from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
-from gnnpipe.snapshot import ScoreKind
+from gnnpipe.io.snapshot import ScoreKind
 from gnnpipe.stages.base import Needs, Stage
 
 

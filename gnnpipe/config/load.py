@@ -5,12 +5,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from gnnpipe.config.names import suggest
 from gnnpipe.config.overrides import apply_override
-from gnnpipe.config.paths import Location, absolute, map_paths
+from gnnpipe.config.paths import Location, absolute, find_config, map_paths
 from gnnpipe.config.schema import Config, RunSettings
-from gnnpipe.config.shipped import find_config
-from gnnpipe.config.stage_types import stage_class
+from gnnpipe.config.stage_types import stage_class, suggest
 from gnnpipe.config.validate import validate
 from gnnpipe.config.yaml_text import read_yaml
 from gnnpipe.errors import ConfigError

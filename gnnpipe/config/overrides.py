@@ -5,8 +5,8 @@ from typing import Any
 from pydantic import AliasChoices, BaseModel
 
 from gnnpipe.config.blocks import Cluster, LimitSettings
-from gnnpipe.config.names import find_stage
 from gnnpipe.config.paths import Location
+from gnnpipe.config.stage_types import find_stage
 from gnnpipe.config.yaml_text import parse_yaml
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES

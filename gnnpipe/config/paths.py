@@ -1,4 +1,7 @@
-"""The paths in a config, at any depth."""
+"""The paths in a config, at any depth.
+
+The configs that come with gnnpipe.
+"""
 
 import os
 from collections.abc import Callable
@@ -7,6 +10,7 @@ from typing import Any
 
 from pydantic import BaseModel
 
+from gnnpipe.config.stage_types import suggest
 from gnnpipe.errors import ConfigError
 
 Location = tuple[str | int, ...]
@@ -34,3 +38,51 @@ def map_paths(value: Any, change: Callable[[Path, Location], Any], location: Loc
     if type(value) in (list, tuple):
         return type(value)(map_paths(item, change, (*location, index)) for index, item in enumerate(value))
     return value
+
+
+_PACKAGE = Path(__file__).resolve().parents[1]
+_RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
+
+
+def _all_shipped() -> dict[str, Path]:
+    """By name. A wheel carries them inside the package; a checkout has them beside it."""
+    root = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
+    return {path.stem: path for path in sorted((root / "configs").glob("*.yaml"))}
+
+
+def shipped_recipes() -> dict[str, Path]:
+    """Those that must be trained before they run."""
+    return {name: path for name, path in _all_shipped().items() if path.read_text("utf-8").startswith(_RECIPE_MARK)}
+
+
+def shipped_configs() -> dict[str, Path]:
+    """Those that come with their weights."""
+    recipes = shipped_recipes()
+    return {name: path for name, path in _all_shipped().items() if name not in recipes}
+
+
+def missing_model_remedy(model: Path) -> str:
+    """A recipe's models would lie in a folder of its name, beside it."""
+    for name, recipe in shipped_recipes().items():
+        if model.parent == recipe.with_suffix(""):
+            return (
+                f"{name} is a recipe without weights: train it with `gnnpipe train {name} --input EVENTS "
+                "--output DIR`, and run DIR/config.yaml"
+            )
+    return "correct the path, or run gnnpipe train"
+
+
+def find_config(path_or_name: Path | str) -> Path:
+    """A file of that name comes before a shipped config."""
+    path = Path(path_or_name)
+    shipped = _all_shipped()
+    if str(path) in shipped and not path.is_file():
+        return shipped[str(path)]
+    if path.parts[:1] == ("~",):
+        path = path.expanduser()
+    if path.is_dir():
+        raise ConfigError(f"{path} is a folder; give a config file, such as {path / 'config.yaml'}")
+    if not path.exists():
+        hint = f"; {suggest(path.stem, shipped)}" if shipped and len(path.parts) == 1 else ""
+        raise ConfigError(f"{path} is neither a file nor a shipped config{hint}")
+    return path

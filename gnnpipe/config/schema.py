@@ -7,12 +7,12 @@ from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, SerializeAs
 
 from gnnpipe.config.blocks import Cluster, Count, DumpChoice, Events, LimitSettings
 from gnnpipe.config.chain import check_chain
-from gnnpipe.config.names import check_names, find_stage
+from gnnpipe.config.stage_types import check_names, find_stage
 from gnnpipe.errors import ConfigError
-from gnnpipe.io.formats import format_names
-from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.tables.columns import TableLayout
+from gnnpipe.io.tracks.formats import format_names
 from gnnpipe.stages.base import Settings, Stage
-from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.stages.settings import TrainingRun
 
 Formats = Annotated[tuple[str, ...], BeforeValidator(format_names, json_schema_input_type=str | list[str])]
 

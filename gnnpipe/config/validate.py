@@ -8,8 +8,8 @@ from typing import Any, TypeVar, get_args
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from gnnpipe.config.names import suggest
 from gnnpipe.config.paths import Location
+from gnnpipe.config.stage_types import suggest
 from gnnpipe.errors import ConfigError
 
 Model = TypeVar("Model", bound=BaseModel)

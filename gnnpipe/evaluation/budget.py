@@ -12,8 +12,7 @@ from gnnpipe.evaluation.criteria import PRIMARY_RADIUS, Matching, Selection
 from gnnpipe.evaluation.figures import HARD_PT, PT_THRESHOLDS
 from gnnpipe.evaluation.particles import SeenParticles
 from gnnpipe.evaluation.rates import Figures, ratio
-from gnnpipe.evaluation.reach import Reach, ReachJudge
-from gnnpipe.evaluation.steps import Step
+from gnnpipe.evaluation.steps import Reach, ReachJudge, Step
 from gnnpipe.event import Array, Event
 from gnnpipe.truth import Truth
 

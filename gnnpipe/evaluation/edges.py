@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.event import POSITION_COLUMNS, Event
-from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import NOISE, Truth
 
 

@@ -18,12 +18,11 @@ from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.resolution import Residuals, parameter_residuals, resolution_figures
 from gnnpipe.evaluation.steps import Replay, StepReader, judged_dumps
-from gnnpipe.event import Event
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.dump import read_dump
-from gnnpipe.io.found_tracks import FoundTracks, find_tracks
-from gnnpipe.io.labelled import LabelledSource, find_labelled
-from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.event import Event, EventRanges
+from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
+from gnnpipe.io.run.dump import read_dump
+from gnnpipe.io.tables.columns import TableLayout
+from gnnpipe.io.tracks.find import FoundTracks, find_tracks
 from gnnpipe.truth import UNLABELLED, Truth
 
 # A volume counts as fully labelled despite a few stray hits.

@@ -2,8 +2,7 @@
 
 from math import inf
 
-from gnnpipe.evaluation.kinematics import GEV_PER_TESLA_MM, calibrated_field
-from gnnpipe.evaluation.outcomes import Outcomes
+from gnnpipe.evaluation.outcomes import GEV_PER_TESLA_MM, Outcomes, calibrated_field
 from gnnpipe.evaluation.rates import Figures, binned, mean
 
 HARD_PT = 1

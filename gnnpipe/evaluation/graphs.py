@@ -12,8 +12,8 @@ from gnnpipe.evaluation.figures import HARD_PT
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.rates import Figures, ratio
 from gnnpipe.event import Array, Event
-from gnnpipe.io.arrays import rows_of
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.checks import rows_of
+from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from gnnpipe.evaluation.criteria import Selection
 from gnnpipe.evaluation.edges import layer_keys
 from gnnpipe.event import Array, Event
-from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import NOISE, Truth
 
 

@@ -6,11 +6,11 @@ import numpy as np
 
 from gnnpipe.evaluation.criteria import PRIMARY_RADIUS, Matching, Selection
 from gnnpipe.evaluation.figures import HARD_PT
-from gnnpipe.evaluation.overlaps import find_overlaps, track_members
+from gnnpipe.evaluation.matching import find_overlaps, track_members
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array, Event
-from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.checks import rows_of
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import Truth
 

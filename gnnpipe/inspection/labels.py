@@ -14,9 +14,9 @@ from gnnpipe.evaluation.outcomes import Outcomes, match_event, pooled
 from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
-from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
 from gnnpipe.inspection.run_input import reading_options
-from gnnpipe.io.labelled import LabelledSource, find_labelled
+from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
+from gnnpipe.io.run.finished import RunFolder, holds_a_run
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import NOISE, UNLABELLED
 

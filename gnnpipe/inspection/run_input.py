@@ -5,9 +5,9 @@ from typing import Any
 
 from gnnpipe.errors import ConfigError, GnnpipeError
 from gnnpipe.evaluation.stage_kinds import GRAPH_BUILDERS
-from gnnpipe.inspection.run_folder import RunFolder
-from gnnpipe.io.inputs import Source, find_inputs
-from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.readers.find import Source, find_inputs
+from gnnpipe.io.run.finished import RunFolder
+from gnnpipe.io.tables.columns import TableLayout
 
 
 def reading_options(run: RunFolder | None) -> dict[str, Any]:

@@ -1,8 +1,15 @@
-"""`gnnpipe scan`: one setting varied, with each event going on from its dump. The run's folder is only read."""
+"""`gnnpipe scan`: one setting varied, with each event going on from its dump. The run's folder is only read.
 
+Which setting a scan varies, and over which values, from the words on the command line.
+"""
+
+import math
+import re
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
+
+import numpy as np
 
 from gnnpipe.config import Config, load_config
 from gnnpipe.errors import ConfigError, EventError
@@ -11,13 +18,13 @@ from gnnpipe.evaluation.rates import Figures, ratio
 from gnnpipe.event import event_name
 from gnnpipe.inspection.labels import EventTruth, Labels, TrackOutcomes, track_rates
 from gnnpipe.inspection.rerun import as_in_the_run, pipeline_from, recorded_config
-from gnnpipe.inspection.run_folder import RunFolder, StageInfo
 from gnnpipe.inspection.run_input import first_stage, given_graph
 from gnnpipe.inspection.text import PARTLY_LABELLED, counted, number, percent, stage_label, table
-from gnnpipe.io.dump import omitted_arrays
-from gnnpipe.io.source import Source
+from gnnpipe.io.readers.source import Source
+from gnnpipe.io.run.dump import omitted_arrays
+from gnnpipe.io.run.finished import RunFolder, StageInfo
+from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.snapshot import Snapshot
 
 
 @dataclass(frozen=True)
@@ -174,3 +181,77 @@ def scan_lines(report: Figures) -> Iterator[str]:
         yield "There is no truth, and so no efficiency or fakes; --truth EVENTS gives some."
     elif len(report["events_with_truth"]) < len(report["events"]):
         yield f"The rates are of the {counted(len(report['events_with_truth']), 'event')} with truth."
+
+
+_USUAL_KEYS = {"score_cut": "cut", "edge_limit": "max_edges"}
+_POINTS, _MOST_POINTS = 9, 200
+_PROBABILITIES = (0.01, 0.03, 0.1, 0.2, 0.3, 0.4, 0.5, 0.6, 0.7, 0.8, 0.9, 0.97)
+_SHARES_OF_THE_EDGES = (0.1, 0.25, 0.5, 0.75, 0.9, 1)
+
+
+def split_words(setting: str | None, words: list[str], lists: list[str]) -> tuple[str | None, list[str]]:
+    """The setting and the values. The first word names the setting, unless it can only be values."""
+    if setting is None and words and not re.fullmatch(r"[-+]?\d*\.\d[\d.e+-]*|[^=]*[,:].*|-.*", words[0]):
+        setting, *words = words
+    if setting is not None and "=" in setting:
+        setting, _, attached = setting.partition("=")
+        lists = [attached, *lists]
+    return setting, [*lists, *words]
+
+
+def find_setting(run: RunFolder, setting: str | None) -> tuple[StageInfo, str]:
+    """From `stages.STAGE.KEY`, `STAGE.KEY` or `STAGE`. By default, the last cut, or else the last limit."""
+    if setting is None:
+        usual = [stage for kind in reversed(_USUAL_KEYS) for stage in run.stages if stage.type == kind]
+        if not usual:
+            raise ConfigError(f"{run.path} has no cut or limit; name the setting to scan, as in best_first.min_hits")
+        return usual[-1], _USUAL_KEYS[usual[-1].type]
+    name, _, key = setting.removeprefix("stages.").partition(".")
+    stage = run.find_stage(name)
+    if not (key := key or _USUAL_KEYS.get(stage.type, "")):
+        example = f", as in {name}.{next(iter(stage.settings))}" if stage.settings else ""
+        raise ConfigError(f"{stage.label} is no cut or limit; name one of its settings{example}")
+    return stage, key
+
+
+def parse_values(words: Sequence[str], is_whole: bool, logarithmic: bool) -> list[str]:
+    """Values as `--set` takes them, from lists such as 0.1,0.5 and ranges LOW:HIGH[:COUNT] or LOW:HIGH:STEP."""
+    values: list[str] = []
+    for word in filter(None, re.split(r"[\s,]+", " ".join(words))):
+        values += _range(word, is_whole, logarithmic) if ":" in word else [word]
+    return list(dict.fromkeys(values))
+
+
+def usual_values(stage: StageInfo, key: str, edges: Callable[[], int]) -> list[str]:
+    """Around and including the run's own value. `edges` gives the number that reach the stage."""
+    values: Sequence[float]
+    if stage.cut is not None and key == "cut":
+        values = range(-4, 5) if stage.settings.get("scores") == "logits" else _PROBABILITIES
+    elif key == "max_edges":
+        most = edges()
+        values = [math.ceil(share * most) for share in _SHARES_OF_THE_EDGES]
+    else:
+        raise ConfigError(f"give the values of {key} to try, as in --values 3,4,5 or --range 0.1:0.9:5")
+    return [str(value) for value in sorted({*values, *([stage.settings[key]] if key in stage.settings else [])})]
+
+
+def _range(word: str, is_whole: bool, logarithmic: bool) -> list[str]:
+    fault = ConfigError(f"{word!r} is not a range; write LOW:HIGH:COUNT, with up to {_MOST_POINTS:,} values")
+    try:
+        low, high, *third = map(float, word.split(":"))
+    except ValueError:
+        raise fault from None
+    count = third[0] if third else _POINTS
+    if len(third) > 1 or not all(map(math.isfinite, (low, high, count))) or count <= 0:
+        raise fault
+    span = abs(high - low)
+    is_step = not float(count).is_integer() or _MOST_POINTS < count <= span  # Since it can be no count.
+    if is_step and span / count < _MOST_POINTS:
+        steps = math.floor(span / count + 1e-9)
+        high, count = low + math.copysign(steps * count, high - low), steps + 1
+    elif is_step or count > _MOST_POINTS:
+        raise fault
+    if logarithmic and min(low, high) <= 0:
+        raise ConfigError(f"--log needs a range above 0, not {word}")
+    values = (np.geomspace if logarithmic else np.linspace)(low, high, int(count))
+    return [str(round(value)) if is_whole else f"{value:.6g}" for value in values]

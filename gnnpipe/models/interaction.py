@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch_geometric.nn import MessagePassing
 
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES
-from gnnpipe.models.standard_network import Design, Standardise, StandardNetwork, perceptron
+from gnnpipe.models.standard import Design, Standardise, StandardNetwork, perceptron
 
 _HELIX_INPUTS = 3
 _BLOCK_EDGES = 16_384  # Their temporaries stay in the cache.

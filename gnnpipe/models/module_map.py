@@ -8,7 +8,7 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.kernels.module_links import DOUBLET_CUTS, TRIPLET_CUTS, Links
+from gnnpipe.kernels.edges.module_links import DOUBLET_CUTS, TRIPLET_CUTS, Links
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.tensor import ExecutionContext
 

@@ -8,12 +8,12 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.kernels.link_inputs import INPUT_WIDTH
-from gnnpipe.kernels.perceptron import HIDDEN, weight_rows
-from gnnpipe.kernels.propagation import BEND, KINK, LAYER_WIDTH, LENGTH, LOSS, PHYSICS_WIDTH
-from gnnpipe.kernels.refinement import Tracker
-from gnnpipe.kernels.survey import SUMMARY_WIDTH
-from gnnpipe.kernels.track_fit import Conditions
+from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH
+from gnnpipe.kernels.fit.candidates import SUMMARY_WIDTH
+from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
+from gnnpipe.kernels.fit.parameters import Conditions
+from gnnpipe.kernels.fit.propagation import BEND, KINK, LAYER_WIDTH, LENGTH, LOSS, PHYSICS_WIDTH
+from gnnpipe.kernels.fit.refinement import Tracker
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.tensor import ExecutionContext
 

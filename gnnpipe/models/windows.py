@@ -8,9 +8,9 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.kernels.doublets import MAX_DPHI, WINDOW_COLUMNS, Windows
+from gnnpipe.kernels.edges.doublets import MAX_DPHI, WINDOW_COLUMNS, Windows
 from gnnpipe.models.files import check_version, checked_array, reading
-from gnnpipe.models.gate import GateModel
+from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.tensor import ExecutionContext
 
 VERSION = 1

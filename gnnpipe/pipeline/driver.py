@@ -1,26 +1,57 @@
-"""Upload an event, run the stages, time them, dump them, and download the tracks."""
+"""Upload an event, run the stages, time them, dump them, and download the tracks.
 
-from collections.abc import Callable, Mapping
+Read the stages' model files, so that a bad one is found before any event.
+
+Events for the Python interface.
+"""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from pathlib import Path
 from time import perf_counter
+from typing import Any
 
 from gnnpipe.config import Config
 from gnnpipe.config.chain import HITS_ONLY, check_chain
-from gnnpipe.config.names import stage_label
-from gnnpipe.errors import ConfigError
+from gnnpipe.config.paths import missing_model_remedy
+from gnnpipe.config.stage_types import stage_label
+from gnnpipe.config.validate import validate
+from gnnpipe.errors import ConfigError, collect_notes
 from gnnpipe.event import Event, event_name
 from gnnpipe.graph import Graph
-from gnnpipe.io.geometry_source import GeometrySource
-from gnnpipe.io.validate import checked_event, checked_snapshot
+from gnnpipe.graph.hits import with_cluster_features
+from gnnpipe.io.checks import checked_event, checked_snapshot
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.modules import GeometrySource
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.limits import applying_limits, check_edges, check_hits
-from gnnpipe.notes import collect_notes
-from gnnpipe.pipeline.models import load_models
 from gnnpipe.pipeline.notices import Notices
 from gnnpipe.pipeline.result import Result, StageReport, download_tracks
 from gnnpipe.pipeline.step import apply_stage
-from gnnpipe.shapes import with_cluster_features
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import ExecutionContext, limit_threads
 from gnnpipe.tracks import Tracks
+
+
+def load_models(stages: Sequence[Stage], context: ExecutionContext) -> tuple[Stage, ...]:
+    """Loaded copies of the stages, so that one config can serve pipelines on several devices."""
+    loaded = tuple(stage.model_copy() for stage in stages)
+    for position, stage in enumerate(loaded):
+        label = stage_label(position, stage)
+        for key, path in stage.files.items():
+            if not path.exists():
+                raise ConfigError(f"{label}: {key}: {path} does not exist; {missing_model_remedy(path)}")
+        try:
+            with context:
+                stage.load(context)
+        except ConfigError as error:
+            raise ConfigError(f"{label}: {error}") from error
+        except Exception as error:
+            files = ", ".join(map(str, stage.files.values())) or "it"
+            raise ConfigError(f"{label}: cannot load {files}: {type(error).__name__}: {error}") from error
+    context.synchronize()  # Other streams will read the weights.
+    return loaded
+
 
 Input = Event | Snapshot | Graph
 
@@ -124,3 +155,20 @@ def _upload(event: Input, columns_read: list[str], context: ExecutionContext) ->
     if isinstance(event, Event):
         return Graph.from_event(with_cluster_features(event, columns_read), context)
     return Graph.from_snapshot(event, context) if isinstance(event, Snapshot) else event
+
+
+def read_events(
+    path: Path | str, detector: Path | str | None = None, table: Mapping[str, Any] | TableLayout | None = None
+) -> Iterator[Event | Snapshot]:
+    """Read whatever `--input` takes, one event at a time, in order of number. A ready graph comes as its plain arrays.
+
+    `detector` is the modules' geometry file, as in a config; by default, the one beside or above the events.
+    `table` is a flat table's columns and units, as in a config.
+
+    Raises:
+        ConfigError: At once, if there is nothing to read.
+        EventError: On reaching a broken event.
+    """
+    layout = validate(TableLayout, dict(table), ("table",)) if isinstance(table, Mapping) else table
+    sources = find_inputs(path, detector=Path(detector) if detector else None, table=layout)
+    return (source.read() for source in sources)

@@ -8,14 +8,14 @@ from pathlib import Path
 import safetensors
 
 from gnnpipe.config import Config, save_config
-from gnnpipe.config.names import stage_label
-from gnnpipe.config.shipped import missing_model_remedy
+from gnnpipe.config.paths import missing_model_remedy
+from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.models.classifier import ClassifierModel
 from gnnpipe.models.export.line_graph import line_graph_program
 from gnnpipe.models.export.program import Program, require_onnx
 from gnnpipe.models.files import reading
+from gnnpipe.models.line_graph.file import ClassifierModel
 from gnnpipe.models.outside.formats import model_format
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Stage

@@ -4,7 +4,7 @@ import logging
 from collections import Counter
 from threading import Lock
 
-from gnnpipe.notes import FALLBACK, Note
+from gnnpipe.errors import FALLBACK, Note
 
 SHOWN_OF_A_KIND = 3
 

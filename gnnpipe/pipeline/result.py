@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 from gnnpipe.event import POSITION_COLUMNS
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.radix import stable_order
-from gnnpipe.kernels.track_order import track_order
+from gnnpipe.kernels.runtime.arrays import stable_order
+from gnnpipe.kernels.tracks.order import track_order
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tracks import Tracks, parameter_table
 

@@ -10,10 +10,10 @@ from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.evaluation.particles import SeenParticles
 from gnnpipe.evaluation.steps import StepReader
 from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
-from gnnpipe.inspection.dump_view import Dump
-from gnnpipe.inspection.run_folder import RunFolder, StageInfo
 from gnnpipe.inspection.run_input import find_source
-from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.checks import rows_of
+from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.report.layers import Layer, LayerMaker
 from gnnpipe.truth import Truth
 

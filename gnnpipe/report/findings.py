@@ -10,12 +10,11 @@ from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.steps import Replay
 from gnnpipe.evaluation.tables import regions
-from gnnpipe.event import Array, event_name
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.inspection.funnel import funnel
+from gnnpipe.event import Array, EventRanges, event_name
+from gnnpipe.inspection.describe.funnel import funnel
 from gnnpipe.inspection.labels import Labels, find_truth
-from gnnpipe.inspection.run_folder import RunFolder, holds_a_run
-from gnnpipe.io.labelled import LabelledSource
+from gnnpipe.io.readers.labelled import LabelledSource
+from gnnpipe.io.run.finished import RunFolder, holds_a_run
 from gnnpipe.report.display import Display, make_display
 
 MOST_EVENTS = 100

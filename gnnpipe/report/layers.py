@@ -7,11 +7,11 @@ from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.figures import HARD_PT
-from gnnpipe.evaluation.kinematics import GEV_PER_TESLA_MM, bending_radius_and_eta
-from gnnpipe.evaluation.overlaps import Members, find_overlaps, track_members
+from gnnpipe.evaluation.matching import Members, find_overlaps, track_members
+from gnnpipe.evaluation.outcomes import GEV_PER_TESLA_MM, bending_radius_and_eta
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
-from gnnpipe.io.arrays import rows_of
+from gnnpipe.io.checks import rows_of
 from gnnpipe.report.charts import GREY, SKY, VERMILION, YELLOW
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import UNLABELLED, Truth

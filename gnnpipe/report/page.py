@@ -8,7 +8,7 @@ from xml.etree.ElementTree import Element, tostring
 
 from gnnpipe import __version__
 from gnnpipe.evaluation.tables import regions
-from gnnpipe.event_ranges import EventRanges
+from gnnpipe.event import EventRanges
 from gnnpipe.report import sections
 from gnnpipe.report.findings import Findings
 from gnnpipe.report.markup import tag

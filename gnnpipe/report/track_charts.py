@@ -4,13 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from gnnpipe.evaluation.plots import AXES, bin_span
-from gnnpipe.evaluation.plots import TRACKS_TO_SET_THE_SCALE as ENOUGH
 from gnnpipe.evaluation.rates import Figures
 from gnnpipe.evaluation.tables import regions
 from gnnpipe.event import Array
 from gnnpipe.report.charts import BLUE, VERMILION, Axis, Plot, Point, Series
 from gnnpipe.report.findings import Findings
+from gnnpipe.report.plots import AXES, bin_span
+from gnnpipe.report.plots import TRACKS_TO_SET_THE_SCALE as ENOUGH
 from gnnpipe.report.stage_charts import histogram
 
 _CURVES = {

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from gnnpipe.detector import Geometry
 from gnnpipe.event import Array, Cells, Event
-from gnnpipe.geometry import Geometry
-from gnnpipe.simulation.clusters import Clusters, joined_clusters
 from gnnpipe.simulation.collisions import collide
 from gnnpipe.simulation.detector import Crossings, Detector
 from gnnpipe.simulation.nuclear import interact
 from gnnpipe.simulation.particles import joined
-from gnnpipe.simulation.readout import Readout
+from gnnpipe.simulation.readout import Clusters, Readout, joined_clusters
 from gnnpipe.simulation.scattering import scatter
 from gnnpipe.simulation.settings import BEAM_SIGMA_Z, Settings
 from gnnpipe.truth import NOISE, Particles, Truth

@@ -8,13 +8,12 @@ from typing import Any
 
 import numpy as np
 
+from gnnpipe.detector import Geometry
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event, event_name
-from gnnpipe.geometry import Geometry
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.io.detectors import detectors_in, read_geometry, write_geometry
-from gnnpipe.io.trackml import part_files, part_path, write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.modules import detectors_in, read_geometry, write_geometry
+from gnnpipe.io.readers.trackml import part_files, part_path, write_event, write_truth
 from gnnpipe.simulation.settings import Settings
 from gnnpipe.truth import Truth
 

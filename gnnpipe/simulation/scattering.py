@@ -6,13 +6,12 @@ here each path is bent: a kink turns all the later steps, as it would in a unifo
 
 import numpy as np
 
+from gnnpipe.detector import Geometry
 from gnnpipe.event import Array
-from gnnpipe.geometry import Geometry
-from gnnpipe.simulation.detector import CENTRAL_FIELD_TESLA, GEV_PER_TESLA_MM, Crossings
+from gnnpipe.simulation.detector import CENTRAL_FIELD_TESLA, GEV_PER_TESLA_MM, Crossings, solenoid_field
+from gnnpipe.simulation.nuclear import in_beam_pipe, in_support_tube
 from gnnpipe.simulation.particles import mass_of
-from gnnpipe.simulation.passive import in_beam_pipe, in_support_tube
 from gnnpipe.simulation.sensors import sensor_values
-from gnnpipe.simulation.solenoid import solenoid_field
 from gnnpipe.truth import Particles
 
 # The width of a kink times beta p, in rad GeV, like `Sensor.kink`.

@@ -8,7 +8,7 @@ from typing import ClassVar, Literal
 from pydantic import BaseModel, ConfigDict
 
 from gnnpipe.graph import Graph
-from gnnpipe.snapshot import ScoreKind
+from gnnpipe.io.snapshot import ScoreKind
 from gnnpipe.tensor import ExecutionContext
 
 

@@ -6,18 +6,17 @@ from pydantic import AliasChoices, Field, PrivateAttr, model_validator
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.layers import LOCATING_COLUMNS
-from gnnpipe.kernels.simd import LANES
-from gnnpipe.kernels.triplets import Gate
-from gnnpipe.models.classifier import ClassifierModel
-from gnnpipe.models.inference import Inference, graph_logits, prepared, runs_fused
-from gnnpipe.models.network import LineGraphNetwork
+from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
+from gnnpipe.kernels.edges.triplets import Gate
+from gnnpipe.kernels.runtime.simd import LANES
+from gnnpipe.models.line_graph.file import ClassifierModel
+from gnnpipe.models.line_graph.inference import Inference, graph_logits, prepared, runs_fused
+from gnnpipe.models.line_graph.network import LineGraphNetwork
 from gnnpipe.models.outside.formats import PROGRAMS, external_weights, model_format
 from gnnpipe.stages.base import Needs
-from gnnpipe.stages.graph_classifier import GraphClassifier
-from gnnpipe.stages.outside_classifier import OutsideClassifier
+from gnnpipe.stages.outside_classifier import GraphClassifier, OutsideClassifier
+from gnnpipe.stages.settings import GateTraining
 from gnnpipe.stages.torch_module import FileOrModule, ModuleName
-from gnnpipe.stages.training_settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 
 _FOR_OWN_NETWORKS = ("precision", "inference")

@@ -4,16 +4,15 @@ from typing import Literal
 from pydantic import Field, PrivateAttr
 
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.doublets import DoubletSearch, ShapeCheck, Windows
-from gnnpipe.kernels.gated import gated_doublets
-from gnnpipe.kernels.layers import LOCATING_COLUMNS, locate_hits
-from gnnpipe.kernels.shapes import has_shapes, packed_shapes
-from gnnpipe.kernels.triplets import Gate
+from gnnpipe.kernels.edges.doublets import DoubletSearch, ShapeCheck, Windows
+from gnnpipe.kernels.edges.gated import gated_doublets
+from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
+from gnnpipe.kernels.edges.shapes import has_shapes, packed_shapes
+from gnnpipe.kernels.edges.triplets import Gate
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Gives, Needs, Stage
-from gnnpipe.stages.layer_extents import note_misplaced_hits
-from gnnpipe.stages.training_settings import GateTraining
-from gnnpipe.stages.unknown_layers import note_unknown_layers
+from gnnpipe.stages.misfit import note_misplaced_hits, note_unknown_layers
+from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext, Tensor
 
 

@@ -6,15 +6,13 @@ from pydantic import AliasChoices, Field, PrivateAttr
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
-from gnnpipe.kernels.radius_graph import radius_graph
-from gnnpipe.models.embedding import Embedding
+from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
+from gnnpipe.kernels.edges.radius_graph import radius_graph
 from gnnpipe.models.outside.formats import external_weights, model_format
 from gnnpipe.models.outside.model import OutsideModel
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import Design, Embedding
 from gnnpipe.stages.base import Gives, Needs
-from gnnpipe.stages.feature_settings import ReadsFeatures
-from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.stages.settings import ParticleChoice, ReadsFeatures
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
@@ -91,7 +89,7 @@ class MetricLearning(ReadsFeatures):
         return external_weights(self.model)
 
     def load(self, context: ExecutionContext) -> None:
-        from gnnpipe.models.outside.loading import load_outside
+        from gnnpipe.models.outside.formats import load_outside
         from gnnpipe.models.outside.torch_models import ModuleModel
 
         if model_format(self.model) == "safetensors":

@@ -4,16 +4,15 @@ from typing import Annotated, Literal
 
 from pydantic import Field, PrivateAttr
 
+from gnnpipe.errors import note
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.layers import LOCATING_COLUMNS, locate_hits
-from gnnpipe.kernels.module_links import HIT_COLUMNS, Links, linked_edges, locate_modules
+from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
+from gnnpipe.kernels.edges.module_links import HIT_COLUMNS, Links, linked_edges, locate_modules
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, NodeFeatures
-from gnnpipe.notes import note
 from gnnpipe.stages.base import Gives, Needs, Stage
-from gnnpipe.stages.feature_settings import Scale
-from gnnpipe.stages.layer_extents import note_misplaced_hits
-from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.stages.misfit import note_misplaced_hits
+from gnnpipe.stages.settings import ParticleChoice, Scale
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 
 _MOST_UNKNOWN = 0.2

@@ -1,19 +1,149 @@
-"""An outside model, loaded, with the settings that it runs under."""
+"""Scoring edges with a model of nodes and edges, under ACTS's conventions.
+
+An outside model, loaded, with the settings that it runs under.
+"""
 
 import logging
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
+import torch
+from pydantic import AliasChoices, Field
+
+from gnnpipe.errors import ConfigError, EventError, note
 from gnnpipe.graph import Graph
-from gnnpipe.models.outside.carried import Carried
-from gnnpipe.models.outside.loading import load_outside
+from gnnpipe.io.snapshot import ScoreKind
+from gnnpipe.limits import check_edges
+from gnnpipe.models.outside.formats import Carried, load_outside
+from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, without_unused_nodes
 from gnnpipe.models.outside.model import OutsideModel
 from gnnpipe.models.outside.onnx_model import OnnxModel
-from gnnpipe.stages.graph_classifier import GraphClassifier
+from gnnpipe.stages.base import Gives
+from gnnpipe.stages.settings import ReadsFeatures
 from gnnpipe.stages.torch_module import ModuleName, load_module
-from gnnpipe.tensor import ExecutionContext
+from gnnpipe.tensor import ExecutionContext, Tensor
+from gnnpipe.tensor.threads import bounded_threads
+
+# So many different logits are hardly all between 0 and 1 by chance.
+_ENOUGH_TO_SUSPECT = 100
+_CHANGE_SIGN_WHEN_REVERSED = EDGE_FEATURE_NAMES[:4]
+
+
+class GraphClassifier(ReadsFeatures):
+    """A stage whose model maps nodes [N,F], edge_index [2,E] and perhaps edge features [E,G] to one score an edge."""
+
+    edge_features: bool | Literal["acts", "graph", "none"] | None = Field(
+        default=None, validation_alias=AliasChoices("edge_features", "use_edge_features", "useEdgeFeatures")
+    )
+    """The model's third input: `acts` for ACTS's six, `graph` for the graph's own, true for the graph's own if it has
+    any and else ACTS's, false for none. By default, true if the model must have three inputs."""
+    undirected: bool = False
+    """Show the model every edge in both directions, and keep the scores of the graph's own direction."""
+    chunks: int = Field(default=1, ge=1, validation_alias=AliasChoices("chunks", "n_chunks", "nChunks"))
+    """Split the edges into so many parts, each with all nodes. It saves memory, but is wrong for message passing."""
+    hide_unused_nodes: bool = Field(
+        default=False,
+        validation_alias=AliasChoices("hide_unused_nodes", "hide_unused", "shrink_nodes", "shrinkNodes"),
+    )
+    """Show the model only the nodes that have an edge. The graph keeps all its nodes and their numbers."""
+    all_threads: bool = False
+    """Let the model use all of the run's threads instead of one. Its scores' last bits, and so now and then a track,
+    then depend on their number."""
+    output: ScoreKind = Field(default="logits", validation_alias=AliasChoices("output", "outputs", "scores"))
+    """What the model gives. After `probabilities` no sigmoid follows."""
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(scores=self.output)
+
+    def check_inputs(self, model: OutsideModel) -> None:
+        """Raise ConfigError for what would fail on every event."""
+        if len(model.inputs) < 2 or model.required_inputs > 3:
+            raise ConfigError(
+                f"{model.source} takes {model.required_inputs} input(s), but an edge classifier takes two or three: "
+                "nodes [N,F], edge_index [2,E], and perhaps edge features [E,G]. An ONNX export may drop unused ones"
+            )
+        if self._passes_edge_features(model):
+            if len(model.inputs) < 3:
+                raise ConfigError(f"{model.source} takes no third input; remove `edge_features`")
+        elif model.required_inputs == 3:
+            raise ConfigError(f"{model.source} needs edge features as its third input; remove `edge_features`")
+        shapes = [(None, len(self.features) if self.features else None), (2, None)]
+        if self.edge_features == "acts":
+            shapes.append((None, len(EDGE_FEATURE_NAMES)))
+        for place, shape in enumerate(shapes):
+            if misfit := model.misfit(place, shape):
+                raise ConfigError(misfit)
+
+    def scored(self, model: OutsideModel, graph: Graph, context: ExecutionContext) -> Graph:
+        with context, bounded_threads(context.threads if self.all_threads else 1):
+            inputs = self.model_inputs(graph, self._passes_edge_features(model))
+            if graph.num_edges == 0:  # Many models fail on no edges.
+                return replace(graph, scores=context.empty((0, 1)), score_kind=self.output)
+            nodes, edge_index, *features = inputs
+            pieces = zip(edge_index.chunk(self.chunks, 1), *(each.chunk(self.chunks) for each in features), strict=True)
+            # Copies, since a model may overwrite its inputs.
+            parts = [
+                _one_an_edge(model, context, *(each.clone(memory_format=torch.contiguous_format) for each in given))
+                for given in ((nodes, *piece) for piece in pieces)
+            ]
+            scores = self._checked(model, torch.cat(parts)[: graph.num_edges])
+            return replace(graph, scores=Tensor(scores[:, None]), score_kind=self.output)
+
+    def model_inputs(self, graph: Graph, with_edge_features: bool) -> list[torch.Tensor]:
+        """Nodes, edge_index and perhaps edge features, before any split. Call it inside the context, and only read."""
+        nodes, edge_index = self.node_features.matrix(graph), graph.edge_index.torch(read_only=True)
+        if self.undirected:
+            check_edges(2 * graph.num_edges, "the undirected graph")
+            edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
+        features = [self._edge_features(graph, edge_index)] if with_edge_features else []
+        if self.hide_unused_nodes:
+            nodes, edge_index = without_unused_nodes(nodes, edge_index)
+        return [nodes, edge_index, *features]
+
+    def _passes_edge_features(self, model: OutsideModel) -> bool:
+        return model.required_inputs == 3 if self.edge_features is None else self.edge_features not in (False, "none")
+
+    def _edge_features(self, graph: Graph, edge_index: torch.Tensor) -> torch.Tensor:
+        if self.edge_features == "graph" and graph.edge_features is None:
+            raise EventError("edge_features: this graph has none of its own; `edge_features: acts` computes ACTS's six")
+        if self.edge_features == "acts" or graph.edge_features is None:
+            return self.node_features.edge_features(graph, edge_index)
+        features = graph.edge_features.torch(read_only=True)
+        if not self.undirected:
+            return features
+        signs = [-1.0 if name in _CHANGE_SIGN_WHEN_REVERSED else 1.0 for name in graph.edge_feature_names]
+        return torch.cat([features, features * features.new_tensor(signs or 1.0)])
+
+    def _checked(self, model: OutsideModel, scores: torch.Tensor) -> torch.Tensor:
+        if undefined := int(scores.isnan().sum()):
+            raise EventError(
+                f"{model.source} gave NaN for {undefined:,} of {len(scores):,} edges; "
+                "check its weights, and `features` and `scales` against what it was trained on"
+            )
+        low, high = (float(bound) for bound in scores.aminmax())
+        if self.output == "probabilities" and not 0 <= low <= high <= 1:
+            raise EventError(
+                f"{model.source} gave scores from {low:.3g} to {high:.3g}, which are not probabilities; "
+                "remove `output`, and put a sigmoid after this stage"
+            )
+        if self.output == "logits" and 0 <= low < high <= 1 and len(scores) >= _ENOUGH_TO_SUSPECT:
+            finding = f"all {len(scores):,} logits of {model.source} are between 0 and 1"
+            note("like_probabilities", 1, f"{finding}; if it ends in a sigmoid, set `output: probabilities`")
+        return scores.nan_to_num()  # Infinite logits become the largest finite ones, which a dump can hold.
+
+
+def _one_an_edge(model: OutsideModel, context: ExecutionContext, *inputs: torch.Tensor) -> torch.Tensor:
+    scores, edges = model(context, *inputs), inputs[1].shape[1]
+    if scores.numel() != edges or scores.squeeze().dim() > 1:
+        raise EventError(
+            f"{model.source} gave shape {list(scores.shape)} for {edges:,} edges and {len(inputs[0]):,} nodes; "
+            "an edge classifier gives one score an edge, as [E] or [E,1]"
+        )
+    return scores.reshape(edges)
+
 
 log = logging.getLogger("gnnpipe")
 

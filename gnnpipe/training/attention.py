@@ -7,12 +7,12 @@ import numpy as np
 import torch
 
 from gnnpipe.event import Array
-from gnnpipe.kernels._launch import serial
-from gnnpipe.kernels.helix import ONE
-from gnnpipe.kernels.simd import LANES, fma, load, splat, store, total, where_positive
-from gnnpipe.kernels.triplets import KINK_COUNT, Links
-from gnnpipe.models.attention import attend_blocks, block_count, link_message
-from gnnpipe.models.network import Attend
+from gnnpipe.kernels.edges.helix import ONE
+from gnnpipe.kernels.edges.triplets import KINK_COUNT, Links
+from gnnpipe.kernels.network.attention import attend_blocks, block_count, link_message
+from gnnpipe.kernels.runtime.launch import serial
+from gnnpipe.kernels.runtime.simd import LANES, fma, load, splat, store, total, where_positive
+from gnnpipe.models.line_graph.network import Attend
 from gnnpipe.tensor import ExecutionContext, Tensor
 
 

@@ -12,9 +12,9 @@ import numpy as np
 
 from gnnpipe.event import Array, Event
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.layers import layer_keys
-from gnnpipe.stages.layer_extents import lie_within
-from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.kernels.edges.layers import layer_keys
+from gnnpipe.stages.misfit import lie_within
+from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example, numbered
 from gnnpipe.training.gate import known_extents, known_layers

@@ -5,10 +5,8 @@ from itertools import islice
 import numpy as np
 import torch
 
-from gnnpipe.models.classifier import ClassifierModel
-from gnnpipe.models.gate import GateModel
-from gnnpipe.models.line_graph import LineGraph
-from gnnpipe.models.network import LineGraphNetwork
+from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
+from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork
 from gnnpipe.stages.edge_classifier import ClassifierTraining, EdgeClassifier
 from gnnpipe.training.descent import descend
 from gnnpipe.training.gate import fit_gate, known_layers, layer_pairs

@@ -7,10 +7,8 @@ import numpy as np
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
 from gnnpipe.stages.base import Stage
-from gnnpipe.stages.edge_limit import EdgeLimit
-from gnnpipe.stages.junction_removal import JunctionRemoval
-from gnnpipe.stages.score_cut import ScoreCut
-from gnnpipe.stages.track_builder import TrackBuilder
+from gnnpipe.stages.select import EdgeLimit, JunctionRemoval, ScoreCut
+from gnnpipe.stages.track_builders import TrackBuilder
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
 from gnnpipe.truth import NOISE, UNLABELLED

@@ -10,7 +10,7 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.models.network import Attend, LineGraphNetwork, attend
+from gnnpipe.models.line_graph.network import Attend, LineGraphNetwork, attend
 from gnnpipe.stages.edge_classifier import ClassifierTraining
 from gnnpipe.training.attention import compiled_attend
 from gnnpipe.training.job import Job

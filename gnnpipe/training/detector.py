@@ -12,9 +12,10 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.kalman import CORE, MOST_HITS
-from gnnpipe.kernels.layers import LocatedHits, locate_hits
-from gnnpipe.kernels.propagation import (
+from gnnpipe.kernels.edges.layers import LocatedHits, locate_hits
+from gnnpipe.kernels.fit.kalman import CORE, MOST_HITS
+from gnnpipe.kernels.fit.parameters import innovations, misfits, track_hits
+from gnnpipe.kernels.fit.propagation import (
     BEAM,
     IS_BARREL,
     KINK,
@@ -28,7 +29,6 @@ from gnnpipe.kernels.propagation import (
     SHAPE,
     SLANT,
 )  # fmt: skip
-from gnnpipe.kernels.track_fit import innovations, misfits, track_hits
 from gnnpipe.models.track_model import DetectorModel, upload_conditions
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example

@@ -8,19 +8,19 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.config import Config, save_config
-from gnnpipe.config.names import stage_label
+from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
-from gnnpipe.event_ranges import EventRanges
+from gnnpipe.event import EventRanges
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.io.labelled import LabelledSource
+from gnnpipe.io.readers.labelled import LabelledSource
 from gnnpipe.limits import applying_limits
 from gnnpipe.models.outside.formats import PROGRAMS, model_format
-from gnnpipe.pipeline.models import load_models
+from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.score_cut import ScoreCut
-from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.stages.select import ScoreCut
+from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.cuts import builder_chain
 from gnnpipe.training.examples import Example

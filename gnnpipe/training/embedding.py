@@ -6,8 +6,7 @@ import numpy as np
 import torch
 from torch.nn.functional import softplus
 
-from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import DEFAULT_FEATURES, Design, Embedding
 from gnnpipe.stages.metric_learning import EmbeddingTraining, MetricLearning
 from gnnpipe.training.descent import minimise
 from gnnpipe.training.job import Job

@@ -7,11 +7,11 @@ import numpy as np
 import torch
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.layers import layer_keys, locate_hits
-from gnnpipe.kernels.triplets import SOURCE, TARGET, bearings_by_edge
-from gnnpipe.models.gate import GateModel
-from gnnpipe.stages.layer_extents import measure_extents
-from gnnpipe.stages.training_settings import GateTraining
+from gnnpipe.kernels.edges.layers import layer_keys, locate_hits
+from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge
+from gnnpipe.models.line_graph.file import GateModel
+from gnnpipe.stages.misfit import measure_extents
+from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.shapes import fit_response

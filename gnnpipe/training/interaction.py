@@ -10,10 +10,10 @@ import torch
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.outward import squared_reach
-from gnnpipe.kernels.walkthrough import walkthrough
+from gnnpipe.kernels.edges.outward import squared_reach
+from gnnpipe.kernels.tracks.walkthrough import walkthrough
 from gnnpipe.models.outside.inputs import acts_edge_features, without_unused_nodes
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import Design
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork, InteractionTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.descent import edge_loss, minimise

@@ -11,9 +11,9 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.layers import layer_keys
-from gnnpipe.kernels.module_links import HIT_COLUMNS, X, Y, Z, measure_doublets, measure_triplets
-from gnnpipe.kernels.neighbours import ROW_MASK, NeighbourSearch, build_tree
+from gnnpipe.kernels.edges.layers import layer_keys
+from gnnpipe.kernels.edges.module_links import HIT_COLUMNS, X, Y, Z, measure_doublets, measure_triplets
+from gnnpipe.kernels.edges.radius_graph import ROW_MASK, NeighbourSearch, build_tree
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.outside.inputs import NodeFeatures
 from gnnpipe.stages.module_map import ModuleMap, ModuleMapTraining

@@ -8,7 +8,7 @@ from torch import nn
 
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import Array
-from gnnpipe.kernels.perceptron import HIDDEN, weight_rows
+from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
 from gnnpipe.training.warm_start import RATE_SHARE
 
 _BATCH = 1024

@@ -7,11 +7,10 @@ import numpy as np
 
 from gnnpipe.config import Config
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.event import GEOMETRY_COLUMNS
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.labelled import LabelledSource, find_labelled
+from gnnpipe.event import GEOMETRY_COLUMNS, EventRanges
+from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
 from gnnpipe.stages.layer_graph import LayerGraph
-from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented
 from gnnpipe.training.examples import Example

@@ -11,8 +11,8 @@ import numpy as np
 import torch
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.triplets import Links
-from gnnpipe.models.line_graph import LineGraph
+from gnnpipe.kernels.edges.triplets import Links
+from gnnpipe.models.line_graph.network import LineGraph
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.training.examples import Example
 

@@ -6,9 +6,9 @@ from itertools import product
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.layers import locate_hits
-from gnnpipe.kernels.shapes import SIZE_U, has_shapes, packed_shapes, shape_residuals
-from gnnpipe.models.gate import GateModel
+from gnnpipe.kernels.edges.layers import locate_hits
+from gnnpipe.kernels.edges.shapes import SIZE_U, has_shapes, packed_shapes, shape_residuals
+from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 

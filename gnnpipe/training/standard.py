@@ -6,10 +6,10 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.models.standard_network import Design, StandardNetwork
+from gnnpipe.models.standard import Design, StandardNetwork
 from gnnpipe.stages.metric_learning import MetricLearning
 from gnnpipe.stages.module_map import ModuleMap
-from gnnpipe.stages.particle_choice import ParticleChoice
+from gnnpipe.stages.settings import ParticleChoice
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job

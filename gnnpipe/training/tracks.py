@@ -7,18 +7,15 @@ from typing import TypeVar
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.perceptron import perceptron
-from gnnpipe.kernels.refinement import Links, Refinement, Tracker
-from gnnpipe.kernels.survey import SIZE
+from gnnpipe.kernels.fit.candidates import SIZE
+from gnnpipe.kernels.fit.mlp import perceptron
+from gnnpipe.kernels.fit.refinement import Links, Refinement, Tracker
 from gnnpipe.models.track_model import DetectorModel, TrackModel
-from gnnpipe.stages.fit_tracks import FitTracks
-from gnnpipe.stages.refine_tracks import RefineTracks
-from gnnpipe.stages.track_stage import TrackStage, TrackTraining
+from gnnpipe.stages.track_fit import FitTracks, RefineTracks, TrackStage, TrackTraining
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training.circles import measured_field
 from gnnpipe.training.cuts import track_merit
 from gnnpipe.training.detector import fit_detector
-from gnnpipe.training.examples import Example
+from gnnpipe.training.examples import Example, measured_field
 from gnnpipe.training.job import Job
 from gnnpipe.training.perceptron import Cases, fit_perceptron
 from gnnpipe.truth import NOISE, UNLABELLED

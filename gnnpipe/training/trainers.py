@@ -5,13 +5,12 @@ from typing import Any
 
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.fit_tracks import FitTracks
 from gnnpipe.stages.interaction_network import InteractionNetwork
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.metric_learning import MetricLearning
 from gnnpipe.stages.module_map import ModuleMap
-from gnnpipe.stages.refine_tracks import RefineTracks
-from gnnpipe.stages.score_cut import ScoreCut
+from gnnpipe.stages.select import ScoreCut
+from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.training.classifier import train_classifier
 from gnnpipe.training.cuts import train_cut
 from gnnpipe.training.embedding import train_embedding

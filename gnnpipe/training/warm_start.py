@@ -6,11 +6,10 @@ from pathlib import Path
 import torch
 
 from gnnpipe.config import load_config
-from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.config.paths import shipped_configs
 from gnnpipe.errors import ConfigError
-from gnnpipe.models.classifier import ClassifierModel
-from gnnpipe.models.gate import GateModel
-from gnnpipe.models.network import LineGraphNetwork
+from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
+from gnnpipe.models.line_graph.network import LineGraphNetwork
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 

@@ -6,9 +6,9 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.doublets import MAX_Z, MAX_Z0, MIN_Z, MIN_Z0, WINDOW_COLUMNS, doublets
-from gnnpipe.kernels.helix import helices
-from gnnpipe.kernels.layers import locate_hits
+from gnnpipe.kernels.edges.doublets import MAX_Z, MAX_Z0, MIN_Z, MIN_Z0, WINDOW_COLUMNS, doublets
+from gnnpipe.kernels.edges.helix import helices
+from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.models.windows import WindowsModel, upload_windows
 from gnnpipe.stages.layer_graph import LayerGraph, WindowsTraining
 from gnnpipe.tensor import ExecutionContext

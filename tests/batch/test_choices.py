@@ -6,7 +6,7 @@ import pytest
 
 from gnnpipe import EventError, load_config
 from gnnpipe.graph import Graph
-from gnnpipe.io.formats import EventFile
+from gnnpipe.io.tracks.formats import EventFile
 from tests.toy import toy_stages
 
 

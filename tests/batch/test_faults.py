@@ -10,8 +10,8 @@ from pathlib import Path
 import pytest
 
 from gnnpipe.batch import stopping
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Record
+from gnnpipe.io.run.folder import OutputFolder
+from gnnpipe.io.run.records import Record
 from tests.support.hazards import CHECKOUT, status_of
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 import pytest
 
 from gnnpipe.batch import worker
-from gnnpipe.io.source import Source
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.source import Source
+from gnnpipe.io.readers.trackml import write_event
 from tests.support.hazards import status_of
 from tests.toy import TRACKS, toy_event
 

@@ -6,14 +6,14 @@ import numpy as np
 import pytest
 
 from gnnpipe.batch import worker
-from gnnpipe.batch.compile_notice import COMPILING
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.batch.prepare import new_plan
+from gnnpipe.batch.run import COMPILING
 from gnnpipe.batch.summary import Tally
 from gnnpipe.config import load_config
 from gnnpipe.event import Event
-from gnnpipe.io.output_records import Record
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.run.records import Record
 from tests.toy import TRACKS, toy_event, toy_stages
 
 

@@ -8,10 +8,10 @@ import signal
 import pytest
 
 from gnnpipe.batch import closing, identity, placement
-from gnnpipe.batch.shards import parse_shard
+from gnnpipe.batch.cluster.shards import parse_shard
 from gnnpipe.errors import ConfigError
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.run.folder import OutputFolder
 from tests.toy import toy_event
 
 

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from gnnpipe.batch import dask_jobs
+from gnnpipe.batch.cluster import pools as dask_jobs
 from tests.support.hazards import gnnpipe, listening, status_of
 from tests.support.slurm import running_slurm
 from tests.support.waiting import wait_until
@@ -69,7 +69,7 @@ def test_slurms_refusal_is_passed_on(hazardous, slurm):
 
 
 def test_shards_are_read_from_what_slurm_really_sets(slurm, tmp_path):
-    program = "from gnnpipe.batch.shards import parse_shard; print(parse_shard('auto'))"
+    program = "from gnnpipe.batch.cluster.shards import parse_shard; print(parse_shard('auto'))"
     python = shlex.join([sys.executable, "-c", program])
     jobs = {"range": ["--array=3-7:2"], "list": ["--array=1,4,9"], "alone": ["--ntasks=2"]}
     for name, options in jobs.items():

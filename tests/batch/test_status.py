@@ -3,7 +3,7 @@ import subprocess
 import sys
 
 from gnnpipe.batch.summary import Tally
-from gnnpipe.io.output_records import Record
+from gnnpipe.io.run.records import Record
 from tests.support.hazards import gnnpipe, status_of
 
 

@@ -5,7 +5,7 @@ import torch
 
 from gnnpipe import note
 from gnnpipe.batch import streams
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
 from gnnpipe.pipeline.memory import SMALL_BATCH_ROWS
 from tests.toy import toy_event
 

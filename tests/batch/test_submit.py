@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from gnnpipe.batch.dask_jobs import worker_job
+from gnnpipe.batch.cluster.pools import worker_job
 from gnnpipe.config import load_config
 from tests.support.hazards import CHECKOUT, gnnpipe
 from tests.toy import toy_stages

@@ -12,12 +12,15 @@ import pytest
 import torch
 from distributed import LocalCluster
 
-from gnnpipe.batch import dask_pools, dask_run, dask_tasks, placement
+from gnnpipe.batch import placement
+from gnnpipe.batch.cluster import dispatch as dask_run
+from gnnpipe.batch.cluster import pools as dask_pools
+from gnnpipe.batch.cluster import tasks as dask_tasks
 from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.config import load_config
 from gnnpipe.errors import ConfigError
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.pipeline import driver
 from gnnpipe.tensor import Device
 from tests.support.hazards import Hazard, listening, status_of

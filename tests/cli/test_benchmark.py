@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gnnpipe.batch.benchmark import link_events
 from gnnpipe.cli import main
-from gnnpipe.io.inputs import find_inputs
+from gnnpipe.io.readers.find import find_inputs
 from tests.toy import Project, write_bare_graph
 
 CHECKOUT = Path(__file__).parents[2]

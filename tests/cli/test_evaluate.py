@@ -7,12 +7,11 @@ import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.evaluation.plots import draw
-from gnnpipe.io.dump import dump_folder, write_dump
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
-from gnnpipe.io.tracks_csv import write_tracks
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.run.dump import dump_folder, write_dump
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tracks.tables import write_tracks
+from gnnpipe.report.plots import draw
 from tests.evaluation.toy import toy_event, tracks_of
 
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.stages.sigmoid import Sigmoid
+from gnnpipe.stages.select import Sigmoid
 from tests.toy import Project
 
 

@@ -10,8 +10,8 @@ import torch
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.io.formats import FORMATS
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import write_truth
+from gnnpipe.io.tracks.formats import FORMATS
 from gnnpipe.truth import Particles, Truth
 from tests.toy import BIG, Project, toy_event, toy_stages
 

@@ -8,7 +8,7 @@ import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.io.labelled import find_labelled
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation import detector, folder
 
 DEMO = Path(__file__).parents[2] / "data/demo"

@@ -4,7 +4,8 @@ from pathlib import Path
 import pytest
 
 from gnnpipe import ConfigError, load_config, save_config
-from gnnpipe.config import shipped, stage_types
+from gnnpipe.config import paths as shipped
+from gnnpipe.config import stage_types
 from tests.toy import Hook
 
 STAGES = """

@@ -8,14 +8,13 @@ from scipy.sparse.csgraph import connected_components
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.reach import lowest_connected
-from gnnpipe.io.dump import dump_folder, write_dump
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Identity
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
-from gnnpipe.io.tracks_csv import write_tracks
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.evaluation.steps import lowest_connected
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.run.dump import dump_folder, write_dump
+from gnnpipe.io.run.folder import OutputFolder
+from gnnpipe.io.run.records import Identity
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tracks.tables import write_tracks
 from gnnpipe.tracks import Tracks
 from tests.evaluation.toy import toy_event
 

@@ -6,7 +6,7 @@ from gnnpipe.evaluation.criteria import Selection
 from gnnpipe.evaluation.edges import true_edges
 from gnnpipe.evaluation.graphs import EdgeJudge, edge_figures
 from gnnpipe.evaluation.particles import only_hits
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.snapshot import Snapshot
 from tests.evaluation.toy import toy_event
 
 

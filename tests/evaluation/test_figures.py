@@ -5,10 +5,10 @@ import pytest
 
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.figures import target_figures, track_figures
+from gnnpipe.evaluation.matching import hit_weights
 from gnnpipe.evaluation.outcomes import match_event
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.rates import binomial
-from gnnpipe.evaluation.trackml_score import hit_weights
 from tests.evaluation.toy import FIELD, toy_event, tracks_of
 
 

@@ -7,10 +7,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.evaluation.evaluate import evaluate
-from gnnpipe.io.csv_table import write_table
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.tables.csv import write_table
 from tests.evaluation.toy import toy_event
 
 

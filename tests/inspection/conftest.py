@@ -3,9 +3,8 @@
 import numpy as np
 import pytest
 
-from gnnpipe.io.dump import write_dump
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.run.dump import write_dump
 from tests.inspection.small_run import STAGES, gnnpipe, small_event, small_graph
 
 

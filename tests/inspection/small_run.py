@@ -4,9 +4,9 @@ from dataclasses import replace
 import numpy as np
 from click.testing import CliRunner
 
-from gnnpipe.canonical import FEATURE_NAMES
 from gnnpipe.cli import main
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.graph.hits import FEATURE_NAMES
+from gnnpipe.io.snapshot import Snapshot
 from tests.evaluation.toy import toy_event
 
 BIG = 2**60  # Hit i has the id BIG + i, which no float can hold.

@@ -5,8 +5,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gnnpipe.inspection.edge_diff import Edges, pair_edges
-from gnnpipe.io.dump import read_dump, write_dump
+from gnnpipe.inspection.diff.edges import Edges, pair_edges
+from gnnpipe.io.run.dump import read_dump, write_dump
 from tests.inspection.small_run import BIG, STAGES, dump, gnnpipe, report
 
 

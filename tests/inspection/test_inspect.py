@@ -8,9 +8,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.inspection.histograms import add_histograms, score_histogram
-from gnnpipe.inspection.load import load_dump
-from gnnpipe.io.dump import read_dump, write_dump
+from gnnpipe.inspection.describe.arrays import add_histograms, score_histogram
+from gnnpipe.inspection.target import load_dump
+from gnnpipe.io.run.dump import read_dump, write_dump
 from tests.inspection.small_run import BIG, SCORES, dump, gnnpipe, report
 
 

@@ -5,12 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gnnpipe.io.labelled import LabelledSource
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
-from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
+from gnnpipe.io.readers.labelled import LabelledSource
+from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.models.module_map import ModuleMapModel
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import DEFAULT_FEATURES, Design, Embedding
 from gnnpipe.truth import UNLABELLED
 from tests.inspection.small_run import BIG, SCORES, STAGES, gnnpipe, report, small_event
 

@@ -7,11 +7,10 @@ from click.testing import CliRunner
 
 from gnnpipe.cli import main
 from gnnpipe.event import SHAPE_COLUMNS, Event
-from gnnpipe.inspection.replay import graph_parts
-from gnnpipe.io.dump import dump_folder, read_dump
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
-from gnnpipe.models.gate import GateModel
+from gnnpipe.inspection.rerun import graph_parts
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.run.dump import dump_folder, read_dump
+from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.models.windows import WindowsModel
 from tests.evaluation.toy import toy_event
 

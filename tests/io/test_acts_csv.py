@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io.csv_table import read_table
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.origin import input_rows, measurement_ids
+from gnnpipe.io.acts_ids import input_rows, measurement_ids
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.tables.csv import read_table
 from tests.io.small_files import ACTS, NONE, SURFACES, lists, put
 
 POSITIONS = {"x": [30, 70, 0], "y": [1, 2, 110], "z": [5, 10, 15]}

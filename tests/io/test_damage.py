@@ -9,12 +9,12 @@ import pytest
 import torch
 
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.io import parquet_table
-from gnnpipe.io.dump import read_dump, write_dump
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.trackml import read_event
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.trackml import read_event
+from gnnpipe.io.run.dump import read_dump, write_dump
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tables import parquet as parquet_table
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
 TRIES = 30

@@ -6,10 +6,10 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
-from gnnpipe.io.dump import is_graph_folder, read_dump, write_dump
-from gnnpipe.io.validate import checked_event, checked_snapshot
+from gnnpipe.io.checks import checked_event, checked_snapshot
+from gnnpipe.io.run.dump import is_graph_folder, read_dump, write_dump
+from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.limits import Limits, applying_limits
-from gnnpipe.snapshot import Snapshot
 
 GRAPH = Snapshot(
     hits={

@@ -13,12 +13,12 @@ from torch_geometric.data import Batch
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event
-from gnnpipe.io.event_result import EventResult
-from gnnpipe.io.formats import FORMATS, check_formats, event_files, format_names, write_run_files
-from gnnpipe.io.graph_output import joined_passes
-from gnnpipe.io.spacepoints import track_hits, track_measurements
-from gnnpipe.io.tracks_csv import write_tracks
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.acts_ids import track_hits, track_measurements
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tracks.acts import joined_passes
+from gnnpipe.io.tracks.formats import FORMATS, check_formats, event_files, format_names, write_run_files
+from gnnpipe.io.tracks.result import EventResult
+from gnnpipe.io.tracks.tables import write_tracks
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, parameter_table
 
 BIG = 2**60 + 1

@@ -13,12 +13,11 @@ import uproot
 from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.errors import EventError
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.event import Event
-from gnnpipe.event_ranges import EventRanges
-from gnnpipe.io.event_result import EventResult
-from gnnpipe.io.formats import FORMATS, event_files
-from gnnpipe.io.found_tracks import find_tracks
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.event import Event, EventRanges
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tracks.find import find_tracks
+from gnnpipe.io.tracks.formats import FORMATS, event_files
+from gnnpipe.io.tracks.result import EventResult
 from gnnpipe.tracks import Tracks, parameter_table
 from tests.toy import members
 

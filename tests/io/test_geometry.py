@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 
 import gnnpipe
+from gnnpipe.detector import Geometry
 from gnnpipe.event import GEOMETRY_COLUMNS, SHAPE_COLUMNS, Cells, Event
-from gnnpipe.geometry import Geometry
-from gnnpipe.io.detectors import read_geometry, write_geometry
-from gnnpipe.io.trackml import write_event
-from gnnpipe.shapes import shape_columns
+from gnnpipe.graph.hits import shape_columns
+from gnnpipe.io.readers.modules import read_geometry, write_geometry
+from gnnpipe.io.readers.trackml import write_event
 from tests.toy import Project
 
 DEMO = Path(__file__).parents[2] / "data/demo"

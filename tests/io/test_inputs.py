@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io.dump import dump_folder, write_dump
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.run.dump import dump_folder, write_dump
+from gnnpipe.io.snapshot import Snapshot
 
 
 def touch(folder, *names):

@@ -8,7 +8,7 @@ import torch
 
 from gnnpipe.config.yaml_text import parse_yaml, read_yaml
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io.inputs import find_inputs
+from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.limits import Limits, applying_limits
 from tests.io.small_files import ACTS, FLAT, put, put_lists, put_table
 

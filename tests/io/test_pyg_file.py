@@ -10,9 +10,9 @@ import pytest
 import torch
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io.inert_pickle import describe_pickle
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.io.labelled import find_labelled
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.tables.torch_file import describe_pickle
 from tests.io.small_files import lists
 
 X = torch.tensor([[0.03125, 0, 0.5], [0.0625, 0, 1], [0.125, 0, -1]])
@@ -106,7 +106,7 @@ def test_the_samples(shared):
 
 def test_reading_imports_neither_torch_nor_truth(tmp_path):
     code = (
-        "import sys; from gnnpipe.io.inputs import find_inputs; find_inputs(sys.argv[1])[0].read(); "
+        "import sys; from gnnpipe.io.readers.find import find_inputs; find_inputs(sys.argv[1])[0].read(); "
         "print(sorted({'torch', 'pandas', 'gnnpipe.truth'} & set(sys.modules)))"
     )
     assert subprocess.check_output([sys.executable, "-c", code, saved(tmp_path / "a", x=X)], text=True) == "[]\n"

@@ -13,10 +13,10 @@ from pydantic import ValidationError
 
 import gnnpipe
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io import parquet_table
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.table_layout import TableLayout
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.tables import parquet as parquet_table
+from gnnpipe.io.tables.columns import TableLayout
 from tests.io.small_files import FLAT, SURFACES, lists, put_lists, put_table
 
 EVENT_5 = {"hit_id": [2**53 + 1, 2, 4], "x": [30, 70, 0], "y": [0, 0, 110], "z": [30, 70, 5.5]}

@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.io.inputs import find_inputs
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.trackml import write_event, write_truth
 
 BIG = 2**53 + 1
 HITS = f"hit_id,x,y,z,volume_id,layer_id,module_id\n12,1.5,-2,3,8,2,31\n{BIG},4,5,-6.25,8,4,42\n"
@@ -158,8 +157,9 @@ def test_broken_truth_does_not_affect_the_event(tmp_path):
 
 def test_reading_imports_neither_truth_nor_torch(tmp_path):
     code = (
-        "import sys, gnnpipe.io.inputs, gnnpipe.io.tracks_csv; gnnpipe.io.inputs.find_inputs(sys.argv[1])[0].read(); "
-        "print(sorted({'torch', 'pandas', 'gnnpipe.truth'} & set(sys.modules)))"
+        "import sys, gnnpipe.io.readers.find, gnnpipe.io.tracks.tables; "
+        "gnnpipe.io.readers.find.find_inputs(sys.argv[1])[0].read(); "
+        "print(sorted({'torch', 'pandas', 'gnnpipe.io.readers.labelled'} & set(sys.modules)))"
     )
     folder = write(tmp_path, hits=HITS, truth=TRUTH)
     assert subprocess.check_output([sys.executable, "-c", code, folder], text=True) == "[]\n"

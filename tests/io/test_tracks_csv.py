@@ -1,6 +1,6 @@
 import numpy as np
 
-from gnnpipe.io.tracks_csv import read_tracks, write_tracks
+from gnnpipe.io.tracks.tables import read_tracks, write_tracks
 from gnnpipe.tracks import Tracks
 
 

@@ -5,11 +5,10 @@ import pytest
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from gnnpipe.kernels import best_first as merging
-from gnnpipe.kernels.best_first import ROUNDS_PER_WAIT, best_first
-from gnnpipe.kernels.components import components
-from gnnpipe.kernels.track_labels import label_tracks
-from gnnpipe.kernels.track_order import track_order
+from gnnpipe.kernels.tracks import best_first as merging
+from gnnpipe.kernels.tracks.best_first import ROUNDS_PER_WAIT, best_first
+from gnnpipe.kernels.tracks.components import components, label_tracks
+from gnnpipe.kernels.tracks.order import track_order
 from gnnpipe.tensor import Columns
 from tests.support.barrel import SIZES, columns_of, positions
 

@@ -7,10 +7,10 @@ import sys
 import numba
 import pytest
 
-from gnnpipe.kernels import _compile
+from gnnpipe.kernels.runtime import compile as _compile
 
-HELPER = "from gnnpipe.kernels._launch import inline\n@inline\ndef step(x):\n    return x + {}\n"
-CALLER = """from gnnpipe.kernels._launch import serial
+HELPER = "from gnnpipe.kernels.runtime.launch import inline\n@inline\ndef step(x):\n    return x + {}\n"
+CALLER = """from gnnpipe.kernels.runtime.launch import serial
 from cached_helper import step
 @serial
 def run(x):

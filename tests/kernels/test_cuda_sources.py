@@ -6,8 +6,8 @@ from pathlib import Path
 import pytest
 
 import gnnpipe
-from gnnpipe.kernels._launch import Kernel
-from gnnpipe.kernels._twin import read_source, read_twins
+from gnnpipe.kernels.runtime.cuda import read_source, read_twins
+from gnnpipe.kernels.runtime.launch import Kernel
 from tests.support.nvrtc import compile_to_ptx
 
 ROOT = Path(gnnpipe.__file__).parents[1]
@@ -50,4 +50,4 @@ def test_every_kernel_has_a_twin_but_for_the_cpus_own():
     modules = [importlib.import_module(".".join(path.relative_to(ROOT).with_suffix("").parts)) for path in paths]
     kernels = [value for module in modules for value in vars(module).values() if isinstance(value, Kernel)]
     # On a GPU, torch gathers, and gives training its attention.
-    assert {each.path.name for each in kernels if each.twin is None} == {"_library.py", "attention.py"}
+    assert {each.path.name for each in kernels if each.twin is None} == {"arrays.py", "attention.py"}

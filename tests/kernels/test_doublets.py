@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import EventError
-from gnnpipe.kernels.balance import interleaved
-from gnnpipe.kernels.doublets import KEPT_VERDICTS, MAX_DPHI, doublets
-from gnnpipe.kernels.helix import helices
-from gnnpipe.kernels.simd import LANES
+from gnnpipe.kernels.edges.doublets import KEPT_VERDICTS, MAX_DPHI, doublets
+from gnnpipe.kernels.edges.helix import helices
+from gnnpipe.kernels.runtime.launch import interleaved
+from gnnpipe.kernels.runtime.simd import LANES
 from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (

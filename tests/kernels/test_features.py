@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gnnpipe.event import SHAPE_COLUMNS
-from gnnpipe.kernels.doublets import ShapeCheck, doublets
-from gnnpipe.kernels.shapes import SPREAD, packed_shapes, shape_residuals
+from gnnpipe.kernels.edges.doublets import ShapeCheck, doublets
+from gnnpipe.kernels.edges.shapes import SPREAD, packed_shapes, shape_residuals
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (
     SIZES,

@@ -7,8 +7,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gnnpipe.kernels._twin import BLOCK_SIZE, read_source
-from gnnpipe.notes import collect_notes
+from gnnpipe.errors import collect_notes
+from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE, read_source
 from gnnpipe.tensor import ExecutionContext, float64, int32
 from tests.support.host_cuda import HostCudaContext
 from tests.support.sample_kernels import add_without_twin, draw_tickets, transform

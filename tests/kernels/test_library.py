@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gnnpipe.kernels._library import argsort, group_by, offsets, take, true_rows
+from gnnpipe.kernels.runtime.arrays import argsort, group_by, offsets, take, true_rows
 from gnnpipe.tensor import ExecutionContext, bfloat16
 
 sizes = pytest.mark.parametrize("n", [0, 1, 2, 257, 5000])

@@ -4,8 +4,7 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import EventError
-from gnnpipe.kernels.neighbours import ROW_MASK, NeighbourSearch, build_tree
-from gnnpipe.kernels.radius_graph import radius_graph
+from gnnpipe.kernels.edges.radius_graph import ROW_MASK, NeighbourSearch, build_tree, radius_graph
 from gnnpipe.limits import Limits, applying_limits
 
 

@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from gnnpipe.kernels.radix import stable_order
+from gnnpipe.kernels.runtime.arrays import stable_order
 
 
 @pytest.mark.parametrize("bits", [0, 1, 11, 12, 33, 52, 53, 54, 62, 63])

@@ -4,9 +4,7 @@ import numpy as np
 import pytest
 from scipy.special import expit
 
-from gnnpipe.kernels.edge_limit import best_edges, first_edges
-from gnnpipe.kernels.score_cut import at_least
-from gnnpipe.kernels.sigmoid import sigmoid
+from gnnpipe.kernels.edges.select import at_least, best_edges, first_edges, sigmoid
 from tests.support.barrel import SIZES
 
 LARGEST = np.finfo(np.float32).max

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 
-from gnnpipe.kernels.links import line_graph_links
-from gnnpipe.kernels.triplets import SOURCE, TARGET, bearings_by_edge, continued
+from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge, continued
+from gnnpipe.kernels.network.triplet_links import line_graph_links
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (
     RADII,

@@ -9,7 +9,7 @@ import safetensors.numpy
 import torch
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.models.classifier import ClassifierModel
+from gnnpipe.models.line_graph.file import ClassifierModel
 from gnnpipe.models.windows import WindowsModel
 from tests.support.barrel import PAIRS, classifier_model, gate_model, windows_model
 

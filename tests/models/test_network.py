@@ -4,13 +4,11 @@ import numpy as np
 import pytest
 import torch
 
-from gnnpipe.kernels.triplets import KINK_COUNT, Links
-from gnnpipe.models.attention import BLOCK
-from gnnpipe.models.batched import batched_logits
-from gnnpipe.models.fused import fused_logits
-from gnnpipe.models.inference import prepared
-from gnnpipe.models.messages import mean_messages
-from gnnpipe.models.network import KINK_INPUTS, attend
+from gnnpipe.kernels.edges.triplets import KINK_COUNT, Links
+from gnnpipe.kernels.network.attention import BLOCK, mean_messages
+from gnnpipe.models.line_graph.fused import fused_logits
+from gnnpipe.models.line_graph.inference import batched_logits, prepared
+from gnnpipe.models.line_graph.network import KINK_INPUTS, attend
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.training.attention import compiled_attend
 from tests.support.barrel import SIZES, classifier_model, line_graph_of, random_edges, random_hits, transformed

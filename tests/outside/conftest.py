@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from gnnpipe.notes import collect_notes
-from gnnpipe.pipeline.models import load_models
+from gnnpipe.errors import collect_notes
+from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages import EdgeClassifier
 from gnnpipe.tensor import ExecutionContext

@@ -10,11 +10,11 @@ import torch
 
 from gnnpipe import Pipeline, read_events
 from gnnpipe.config import Config
+from gnnpipe.detector import Geometry
 from gnnpipe.event import Cells, Event
-from gnnpipe.geometry import Geometry
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.table_columns import CLUSTER_FEATURES
-from gnnpipe.shapes import with_cluster_features
+from gnnpipe.graph.hits import with_cluster_features
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.tables.columns import CLUSTER_FEATURES
 from gnnpipe.stages import InteractionNetwork, MetricLearning
 from gnnpipe.training.examples import Example
 from tests.support.outside_models import save_model

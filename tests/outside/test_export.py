@@ -13,7 +13,7 @@ from gnnpipe import ConfigError, Pipeline, load_config, read_events
 from gnnpipe.cli import main
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.models.export.program import Program
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import Design
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork
 from tests.support.barrel import RADII, classifier_model, graph_of, random_edges, random_hits, windows_model
 

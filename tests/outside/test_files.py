@@ -13,9 +13,8 @@ import yaml
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.models.outside.loading import load_outside
-from gnnpipe.notes import collect_notes
+from gnnpipe.errors import ConfigError, EventError, collect_notes
+from gnnpipe.models.outside.formats import load_outside
 from gnnpipe.stages import EdgeClassifier
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tensor.threads import bounded_threads

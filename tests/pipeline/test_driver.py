@@ -7,8 +7,8 @@ import pytest
 
 import gnnpipe
 from gnnpipe import ConfigError, Event, EventError, Graph, Pipeline, load_config, note, read_events
+from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.pipeline import driver
-from gnnpipe.snapshot import Snapshot
 from tests.toy import BIG, TRACKS, members, toy_event, toy_stages, write_bare_graph
 
 

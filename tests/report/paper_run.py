@@ -9,8 +9,7 @@ from click.testing import CliRunner
 
 from gnnpipe import Event
 from gnnpipe.cli import main
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.truth import NOISE, Particles, Truth
 from tests.toy import BIG, Project, toy_stages
 

@@ -1,7 +1,7 @@
 """The arithmetic and the set-up of the cluster benchmarks. No test here judges a time."""
 
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.output_records import Record
+from gnnpipe.io.run.folder import OutputFolder
+from gnnpipe.io.run.records import Record
 from scripts import batch_speed
 from tests.toy import Project
 

@@ -9,8 +9,8 @@ import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.shapes import cluster_sizes
+from gnnpipe.graph.hits import cluster_sizes
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation import detector
 
 built_once = functools.cache(detector.Detector)

@@ -8,8 +8,8 @@ import yaml
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.shapes import shape_columns
+from gnnpipe.graph.hits import shape_columns
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation import detector
 
 CHECKOUT = Path(__file__).parents[2]

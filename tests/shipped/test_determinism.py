@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 
 import gnnpipe
-from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.config.paths import shipped_configs
 from gnnpipe.event import Cells
 from tests.toy import members
 

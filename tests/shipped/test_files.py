@@ -10,7 +10,7 @@ import sys
 import pytest
 
 from gnnpipe import load_config, save_config
-from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.config.paths import shipped_configs
 from tests.support.required import require
 
 

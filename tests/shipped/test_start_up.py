@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.config.paths import shipped_configs
 
 SECOND_RUN = """
 import sys

@@ -1,6 +1,6 @@
 import pytest
 
-from gnnpipe.io.labelled import find_labelled
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation.detector import Detector
 from gnnpipe.simulation.events import simulate_event
 from gnnpipe.simulation.settings import Settings

@@ -5,10 +5,10 @@ import pytest
 
 from gnnpipe.simulation import detector as detector_module
 from gnnpipe.simulation.collisions import DECAYS, _daughters, collide
+from gnnpipe.simulation.detector import HALF_LENGTH, RADIUS, solenoid_field
 from gnnpipe.simulation.events import simulate_event
 from gnnpipe.simulation.particles import MUON, PION, charged, mass_of, momentum_from
 from gnnpipe.simulation.settings import Settings
-from gnnpipe.simulation.solenoid import HALF_LENGTH, RADIUS, solenoid_field
 
 CLEAN = Settings(particles=300, field="uniform", beam="wide", noise=0, inefficiency=0, secondaries=False)
 

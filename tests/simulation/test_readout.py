@@ -3,9 +3,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gnnpipe.simulation.clusters import cells_crossed
 from gnnpipe.simulation.detector import Crossings
-from gnnpipe.simulation.readout import Readout
+from gnnpipe.simulation.readout import Readout, cells_crossed
 
 
 def crossing(geometry, volume, uv, slope, count=2000):

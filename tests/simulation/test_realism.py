@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from scipy.spatial import KDTree
 
-from gnnpipe.shapes import cluster_sizes
+from gnnpipe.graph.hits import cluster_sizes
 
 
 def tables(event, truth, hits_of_particle):

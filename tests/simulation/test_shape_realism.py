@@ -10,7 +10,7 @@ import torch
 from scipy.stats import mannwhitneyu
 
 from gnnpipe.event import GEOMETRY_COLUMNS
-from gnnpipe.shapes import cluster_sizes
+from gnnpipe.graph.hits import cluster_sizes
 
 FEATURES = ["slope_u", "slope_v", "size_u", "size_v", "barrel"]
 PIXELS = "volume_id < 10"

@@ -1,6 +1,6 @@
 import pytest
 
-from gnnpipe.notes import collect_notes
+from gnnpipe.errors import collect_notes
 from gnnpipe.pipeline.step import apply_stage
 from tests.support.barrel import classifier_model, constant_model, windows_model
 

@@ -6,9 +6,8 @@ import safetensors.numpy
 import torch
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.models.embedding import DEFAULT_FEATURES, Embedding
 from gnnpipe.models.outside.inputs import acts_edge_features
-from gnnpipe.models.standard_network import Design
+from gnnpipe.models.standard import DEFAULT_FEATURES, Design, Embedding
 from gnnpipe.stages import InteractionNetwork, MetricLearning
 from gnnpipe.stages.interaction_network import CYLINDRICAL
 from gnnpipe.tensor import ExecutionContext

@@ -7,14 +7,14 @@ import numpy as np
 import pytest
 
 from gnnpipe import load_config
-from gnnpipe.config.shipped import shipped_configs
+from gnnpipe.config.paths import shipped_configs
+from gnnpipe.errors import collect_notes
 from gnnpipe.graph import Graph
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.kernels.layers import locate_hits
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.models.windows import WindowsModel
-from gnnpipe.notes import collect_notes
-from gnnpipe.stages.layer_extents import note_misplaced_hits
 from gnnpipe.stages.layer_graph import LayerGraph
+from gnnpipe.stages.misfit import note_misplaced_hits
 from gnnpipe.tensor import ExecutionContext
 
 DEMO = Path(__file__).resolve().parents[2] / "data/demo"

@@ -7,11 +7,11 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.kernels.layers import layer_keys
+from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.stages import ModuleMap
-from gnnpipe.stages.layer_extents import measure_extents
+from gnnpipe.stages.misfit import measure_extents
 from tests.support.barrel import RADII, VOLUME, columns_of, graph_of, random_hits
 
 MODULES = 3  # In each layer.

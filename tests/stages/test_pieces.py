@@ -4,9 +4,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.kernels import gated
-from gnnpipe.models import pieces
-from gnnpipe.models.fused import WIDEST_TWIN, FusedNetwork
+from gnnpipe.kernels.edges import gated
+from gnnpipe.models.line_graph import pieces
+from gnnpipe.models.line_graph.fused import WIDEST_TWIN, FusedNetwork
 from gnnpipe.stages import EdgeClassifier, LayerGraph
 from tests.support.barrel import classifier_model, graph_of, random_edges, random_hits
 

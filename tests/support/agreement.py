@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe import Graph, Pipeline
-from gnnpipe.config.names import stage_label
+from gnnpipe.config.stage_types import stage_label
 from gnnpipe.pipeline.notices import FALLBACK
 from gnnpipe.pipeline.step import apply_stage
 

@@ -5,14 +5,12 @@ import torch
 
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.graph import Graph
-from gnnpipe.kernels._twin import BLOCK_SIZE
-from gnnpipe.kernels.layers import layer_keys, locate_hits
-from gnnpipe.models.classifier import ClassifierModel
-from gnnpipe.models.gate import GateModel
-from gnnpipe.models.line_graph import LineGraph
-from gnnpipe.models.network import LineGraphNetwork
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.kernels.edges.layers import layer_keys, locate_hits
+from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE
+from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
+from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork
 from gnnpipe.models.windows import WindowsModel
-from gnnpipe.snapshot import Snapshot
 
 SIZES = [0, 1, BLOCK_SIZE - 1, BLOCK_SIZE, BLOCK_SIZE + 1, 1500]
 RADII = np.array([50.0, 90, 140, 200, 270])

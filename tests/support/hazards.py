@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 from gnnpipe import Stage
 from gnnpipe.cli import main
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
 from tests.support.waiting import wait_until
 from tests.toy import Project, toy_event, toy_stages
 

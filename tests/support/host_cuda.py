@@ -10,8 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
-from gnnpipe.kernels import _cuda
-from gnnpipe.kernels._twin import BLOCK_SIZE, parse_twins
+from gnnpipe.kernels.runtime import cuda as _cuda
+from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE, parse_twins
 from gnnpipe.tensor import ExecutionContext
 from tests.support.required import require
 

@@ -12,8 +12,8 @@ from itertools import count
 from pathlib import Path
 
 from gnnpipe.batch.status import status
-from gnnpipe.io.output import OutputFolder
-from gnnpipe.io.trackml import write_event
+from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.run.folder import OutputFolder
 from tests.toy import Project, toy_event
 
 EVENTS = 6

@@ -5,7 +5,7 @@ import importlib.util
 from functools import cache
 from pathlib import Path
 
-from gnnpipe.kernels._twin import NVRTC_OPTIONS
+from gnnpipe.kernels.runtime.cuda import NVRTC_OPTIONS
 from tests.support.required import require
 
 _CUPY_OPTIONS = ("-ftz=true", "--device-as-default-execution-space")

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from gnnpipe.graph import Graph
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.snapshot import Snapshot
 
 FORMATS = ["torchscript", "export", "onnx"]
 

@@ -10,8 +10,8 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves, tree_map
 
-from gnnpipe.kernels import _cuda
-from gnnpipe.kernels._twin import parse_twins
+from gnnpipe.kernels.runtime import cuda as _cuda
+from gnnpipe.kernels.runtime.cuda import parse_twins
 from gnnpipe.tensor import device as device_module
 from tests.support.host_cuda import run_on_host
 from tests.support.stream_model import Memory, Recording

@@ -1,6 +1,6 @@
 """Small kernels for testing the launcher."""
 
-from gnnpipe.kernels._launch import inline, kernel, prange
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange
 
 
 @inline

@@ -5,8 +5,8 @@ import pytest
 import torch
 
 from gnnpipe.graph import Graph
-from gnnpipe.kernels._library import argsort, group_by, offsets
-from gnnpipe.snapshot import Snapshot
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.kernels.runtime.arrays import argsort, group_by, offsets
 from gnnpipe.tensor import Columns, ExecutionContext, int32
 from tests.support.recording_cuda import recording_cuda
 from tests.support.sample_kernels import add_without_twin, transform

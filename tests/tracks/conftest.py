@@ -3,10 +3,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
-from gnnpipe.stages.refine_tracks import RefineTracks
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.stages.track_fit import RefineTracks
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job

@@ -10,9 +10,8 @@ from click.testing import CliRunner
 
 from gnnpipe import Pipeline, load_config, read_events
 from gnnpipe.cli import main
-from gnnpipe.io.parameters_csv import read_parameters, write_parameters
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.tracks.tables import read_parameters, write_parameters
 from tests.tracks.toy_tracker import FIELD, toy_event
 
 STAGES = [

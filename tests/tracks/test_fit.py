@@ -4,10 +4,9 @@ import numpy as np
 import pytest
 
 from gnnpipe import ConfigError, Graph
-from gnnpipe.kernels.propagation import BEND, KINK, SHAPE, SIGMA_RPHI, SIGMA_Z
+from gnnpipe.kernels.fit.propagation import BEND, KINK, SHAPE, SIGMA_RPHI, SIGMA_Z
 from gnnpipe.models.track_model import TrackModel
-from gnnpipe.stages.fit_tracks import FitTracks
-from gnnpipe.stages.refine_tracks import RefineTracks
+from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tracks import parameter_table
 from tests.tracks import toy_tracker as toy

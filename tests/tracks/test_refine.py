@@ -4,14 +4,14 @@ import numpy as np
 import pytest
 
 from gnnpipe import read_events
-from gnnpipe.kernels.layers import layer_keys
-from gnnpipe.kernels.link_inputs import INPUT_WIDTH
-from gnnpipe.kernels.perceptron import HIDDEN, perceptron, weight_rows
-from gnnpipe.kernels.propagation import IS_BARREL, LOSS, R_LOW, SHAPE, SLANT
-from gnnpipe.kernels.refinement import Refinement
-from gnnpipe.kernels.survey import FIT, HOLES, MISSED_AFTER, MISSED_BEFORE
+from gnnpipe.errors import collect_notes
+from gnnpipe.kernels.edges.layers import layer_keys
+from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH
+from gnnpipe.kernels.fit.candidates import FIT, HOLES, MISSED_AFTER, MISSED_BEFORE
+from gnnpipe.kernels.fit.mlp import HIDDEN, perceptron, weight_rows
+from gnnpipe.kernels.fit.propagation import IS_BARREL, LOSS, R_LOW, SHAPE, SLANT
+from gnnpipe.kernels.fit.refinement import Refinement
 from gnnpipe.models.track_model import DetectorModel
-from gnnpipe.notes import collect_notes
 from gnnpipe.tensor import ExecutionContext
 from tests.tracks.toy_tracker import FIELD, applied, event_of, exact_model, graph_of, labels_of, spoiled, toy_event
 

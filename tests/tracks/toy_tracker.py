@@ -5,9 +5,10 @@ from dataclasses import replace
 import numpy as np
 
 from gnnpipe import Event, Graph
-from gnnpipe.kernels.layers import layer_keys
-from gnnpipe.kernels.perceptron import HIDDEN, weight_rows
-from gnnpipe.kernels.propagation import (
+from gnnpipe.kernels.edges.layers import layer_keys
+from gnnpipe.kernels.fit.candidates import SUMMARY_WIDTH
+from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
+from gnnpipe.kernels.fit.propagation import (
     BEAM,
     IS_BARREL,
     KINK,
@@ -20,7 +21,6 @@ from gnnpipe.kernels.propagation import (
     R_LOW,
     SLANT,
 )  # fmt: skip
-from gnnpipe.kernels.survey import SUMMARY_WIDTH
 from gnnpipe.models.track_model import GEV_PER_TESLA_MM, DetectorModel, TrackModel
 from gnnpipe.truth import Particles, Truth
 

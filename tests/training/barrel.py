@@ -3,8 +3,7 @@
 import numpy as np
 
 from gnnpipe import Event
-from gnnpipe.io.trackml import write_event
-from gnnpipe.io.trackml_truth import write_truth
+from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.truth import NOISE, Particles, Truth
 
 RADII = np.array([50.0, 90, 140, 200, 270, 350])

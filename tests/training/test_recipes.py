@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 from gnnpipe import load_config
 from gnnpipe.cli import main
-from gnnpipe.config.shipped import shipped_configs, shipped_recipes
-from gnnpipe.models.embedding import Embedding
+from gnnpipe.config.paths import shipped_configs, shipped_recipes
 from gnnpipe.models.module_map import ModuleMapModel
+from gnnpipe.models.standard import Embedding
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training import driver
 from gnnpipe.training.embedding import hinge_loss

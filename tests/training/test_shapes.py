@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from gnnpipe import load_config
 from gnnpipe.cli import main
-from gnnpipe.io.labelled import find_labelled
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation.sensors import sensor_values
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example

@@ -11,16 +11,15 @@ import torch
 import yaml
 
 from gnnpipe import load_config
-from gnnpipe.io.labelled import find_labelled
-from gnnpipe.kernels.layers import locate_hits
-from gnnpipe.kernels.shapes import packed_shapes, shape_residuals
-from gnnpipe.models.classifier import ClassifierModel
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.kernels.edges.layers import locate_hits
+from gnnpipe.kernels.edges.shapes import packed_shapes, shape_residuals
+from gnnpipe.models.line_graph.file import ClassifierModel
 from gnnpipe.models.windows import WindowsModel
-from gnnpipe.stages.training_settings import TrainingRun
+from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented, copies_each
-from gnnpipe.training.circles import Circles, measured_field
-from gnnpipe.training.examples import Example
+from gnnpipe.training.examples import Circles, Example, measured_field
 from gnnpipe.training.gate import known_extents, known_layers
 from gnnpipe.training.perceptron import Cases, fit_perceptron
 from gnnpipe.training.warm_start import adapted_network, earlier_stages

@@ -10,7 +10,7 @@ from click.testing import CliRunner
 
 from gnnpipe import load_config
 from gnnpipe.cli import main
-from gnnpipe.io.labelled import find_labelled
+from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training import descent
 from gnnpipe.training.cuts import track_merit

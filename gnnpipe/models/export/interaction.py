@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from gnnpipe.models.export.program import Program
 from gnnpipe.models.interaction import Interaction, InteractionNet, _with_helix, _without_phi
-from gnnpipe.models.outside.carried import Carried
+from gnnpipe.models.outside.formats import Carried
 from gnnpipe.models.outside.inputs import acts_edge_features
 
 

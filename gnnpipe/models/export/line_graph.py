@@ -5,13 +5,13 @@ import torch
 from torch import Tensor, nn
 
 from gnnpipe.event import SHAPE_COLUMNS, Array
-from gnnpipe.kernels.layers import LOCATING_COLUMNS
-from gnnpipe.models.classifier import ClassifierModel
+from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
 from gnnpipe.models.export.edges import edge_inputs, packed_shapes
 from gnnpipe.models.export.program import Program
 from gnnpipe.models.export.triplets import bearings, best_triplets, kinks, occurrences
-from gnnpipe.models.network import Round, Side
-from gnnpipe.models.outside.carried import Carried
+from gnnpipe.models.line_graph.file import ClassifierModel
+from gnnpipe.models.line_graph.network import Round, Side
+from gnnpipe.models.outside.formats import Carried
 
 
 def line_graph_program(model: ClassifierModel, layer_places: tuple[Array, Array] | None = None) -> Program:

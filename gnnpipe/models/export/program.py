@@ -10,8 +10,7 @@ import torch
 
 from gnnpipe.errors import ConfigError, GnnpipeError, install_remedy
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.models.outside.carried import Carried
-from gnnpipe.models.outside.loading import load_outside
+from gnnpipe.models.outside.formats import Carried, load_outside
 from gnnpipe.models.outside.model import CARRIED_KEY
 from gnnpipe.models.outside.torch_models import quietly
 from gnnpipe.tensor import ExecutionContext

@@ -1,11 +1,24 @@
-"""Tell model files apart by their content."""
+"""Tell model files apart by their content.
+
+From a file to a model that can be called.
+
+The settings that `gnnpipe export` stores in a model's file, so that it runs with no options.
+"""
 
 import re
 import zipfile
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, ValidationError
 
 from gnnpipe.errors import ConfigError
+from gnnpipe.models.files import check_version
+from gnnpipe.models.outside.model import CARRIED_KEY, OutsideModel, cause_of
+from gnnpipe.models.outside.onnx_model import OnnxModel
+from gnnpipe.models.outside.scatter import register_scatter_operators
+from gnnpipe.models.outside.torch_models import ExportedModel, load_torchscript
+from gnnpipe.tensor import ExecutionContext
 
 Format = Literal["TorchScript", "torch.export", "ONNX", "checkpoint", "safetensors"]
 PROGRAMS = ("TorchScript", "torch.export", "ONNX")
@@ -57,3 +70,66 @@ def external_weights(path: Path) -> list[Path]:
     names = {content[found.end() : found.end() + found[1][0]] for found in _ONNX_LOCATION.finditer(content)}
     files = (path.parent / name.decode(errors="replace") for name in sorted(names) if b"\0" not in name)
     return [file for file in files if file.is_file() and file.resolve().is_relative_to(path.parent.resolve())]
+
+
+_LOADERS = {"TorchScript": load_torchscript, "torch.export": ExportedModel, "ONNX": OnnxModel}
+
+
+def load_outside(path: Path, context: ExecutionContext) -> OutsideModel:
+    """A TorchScript, torch.export or ONNX file, ready for the context's device. Raises ConfigError."""
+    kind = model_format(path)
+    if kind in ("checkpoint", "safetensors"):
+        raise ConfigError(
+            f"{path}: cannot be read as a model: it holds weights or a pickled object, not a program; save the model "
+            "as TorchScript, torch.export or ONNX, or give its class: {model: 'my_file:MyNet', weights: FILE}"
+        )
+    if kind is None:
+        raise ConfigError(f"{path}: cannot be read as a model: it is none of {', '.join(PROGRAMS)}")
+    try:
+        if kind != "ONNX" and _calls_scatter(path):
+            register_scatter_operators()
+        return _LOADERS[kind](path, context)
+    except ConfigError:
+        raise
+    except Exception as error:
+        if unknown := re.search(r"Unknown builtin op: (\w+::\w+)", str(error)):
+            raise ConfigError(
+                f"{path} calls the operator {unknown[1]}, which this torch lacks; save the model without it"
+            ) from error
+        raise ConfigError(f"{path}: cannot be read as {kind} ({cause_of(error)}); copy or save it anew") from error
+
+
+def _calls_scatter(path: Path) -> bool:
+    with zipfile.ZipFile(path) as archive:
+        # torch reads weights without their checksums, so this is also what finds a damaged file.
+        if damaged := archive.testzip():
+            raise ValueError(f"{damaged} in it is damaged")
+        programs = [name for name in archive.namelist() if name.endswith((".py", ".json"))]
+        return any(b"torch_scatter" in archive.read(name) for name in programs)
+
+
+VERSION = 1
+
+
+class _Versioned(BaseModel):
+    version: int = VERSION
+
+
+class Carried(_Versioned):
+    """`zero_if_missing` are the hit columns that the model can do without. The others are `edge_classifier`'s keys."""
+
+    features: tuple[str | int, ...] | None = None
+    scales: tuple[float, ...] | dict[str, float] | None = None
+    zero_if_missing: tuple[str, ...] = ()
+
+    @classmethod
+    def read(cls, model: OutsideModel) -> Self:
+        text = model.carried or "{}"
+        try:
+            check_version(model.source, _Versioned.model_validate_json(text).version, VERSION)
+            return cls.model_validate_json(text)
+        except ValidationError as error:
+            raise ConfigError(f"{model.source}: its {CARRIED_KEY} is damaged; export it anew") from error
+
+    def settings(self) -> dict[str, Any]:
+        return self.model_dump(exclude={"version", "zero_if_missing"}, exclude_none=True)

@@ -7,10 +7,9 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from gnnpipe.errors import EventError
+from gnnpipe.errors import EventError, note
 from gnnpipe.graph import Graph
-from gnnpipe.notes import note
-from gnnpipe.shapes import wants_cluster_features
+from gnnpipe.graph.hits import wants_cluster_features
 
 EDGE_FEATURE_NAMES = ("dr", "dphi", "dz", "deta", "phislope", "rphislope")
 _CYLINDRICAL = ("r", "phi", "z", "eta")

@@ -6,8 +6,7 @@ from dataclasses import dataclass
 
 import torch
 
-from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.notes import note
+from gnnpipe.errors import EventError, GnnpipeError, note
 from gnnpipe.tensor import ExecutionContext
 
 # The key under which `gnnpipe export` stores a model's settings: an extra file of an archive, or ONNX's metadata.

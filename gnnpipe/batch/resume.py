@@ -1,0 +1,192 @@
+"""Find what an output folder still lacks of a run, or why the run must be refused. Nothing is written here."""
+
+import logging
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+
+from gnnpipe.batch.identity import first_difference, identity_hash, is_same_input
+from gnnpipe.batch.jobs import Job
+from gnnpipe.batch.summary import Tally
+from gnnpipe.errors import ConfigError
+from gnnpipe.io.run.dump import STAGE_FOLDER
+from gnnpipe.io.run.folder import Listing, OutputFolder
+from gnnpipe.io.run.records import Identity, Record
+from gnnpipe.io.tracks.formats import run_files
+
+CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
+_REMEDY = "choose another --output, or pass --overwrite"
+_AT_A_TIME = 64  # Each step is taken for so many events in a row, which keeps its code in the core's cache.
+
+log = logging.getLogger("gnnpipe")
+
+
+@dataclass
+class Survey:
+    """
+    Attributes:
+        inputs: The dumps in the folder that the run reads, which must stay.
+        leftovers: The records of events to do, whose files must go first.
+        finished: The records of the events that need nothing more.
+    """
+
+    listing: Listing
+    inputs: set[str]
+    todo: list[Job] = field(default_factory=list)
+    leftovers: list[Record] = field(default_factory=list)
+    finished: Tally = field(default_factory=Tally)
+
+
+def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list[Job], overwrite: bool) -> Survey:
+    """Reads only the records of `mine`, this shard's share of `jobs`, and takes no lock. Raises ConfigError."""
+    found = Survey(folder.listing(), _dumps_read(folder, jobs))
+    if overwrite:
+        found.todo = mine
+        return found
+    check_same_run(folder, identity, found.listing)
+    config_hash, recorded, plan = identity_hash(identity), found.listing.recorded, folder.plan()
+    # Also for the other shards, so that whatever has a planned event's name later on is known for ours.
+    planned = plan.expected() if plan else set()
+    for job in jobs:
+        if job.source.number not in planned:
+            _check_nothing_foreign(folder, found.listing, job)
+    for job, record in _unfinished(folder, mine, recorded, config_hash, found.finished):
+        number = job.source.number
+        if record is None and number in planned and (number in recorded or job.tracks in found.listing.names):
+            record = Record(event=number, status="started", files=job.files)  # Its own was damaged or deleted.
+        else:
+            _check_nothing_foreign(folder, found.listing, job)
+        if record and not job.finished:
+            found.leftovers.append(record)
+            job = replace(job, tries=record.tries)
+        found.todo.append(job)
+    _warn_of_damage(folder, found.todo)
+    # An event that takes its process down each time must not keep the others from their turn.
+    found.todo.sort(key=lambda job: max(job.tries, 1))
+    return found
+
+
+def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -> None:
+    """`listing` is older than the identity read here, which a shard that starts meanwhile writes first of all."""
+    had_identity, old = folder.identity_path.exists(), folder.identity()
+    if old is None and (listing.recorded or had_identity):
+        raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
+    if old is not None and old != identity:
+        raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}")
+    for name in (folder.summary_path.name, *run_files(identity.formats)):
+        if old is None and name in listing.names:
+            raise ConfigError(f"{folder.path / name} is not from a run recorded here; {_REMEDY}")
+    if has_foreign_config(folder):
+        raise ConfigError(f"{folder.config_path} is not from a run recorded here, and would be replaced; {_REMEDY}")
+
+
+def has_foreign_config(folder: OutputFolder) -> bool:
+    if not folder.config_path.exists():
+        return False
+    return not (folder.identity_path.exists() and folder.config_path.read_bytes().startswith(CONFIG_HEADER.encode()))
+
+
+def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
+    """The tracks files that no recorded run made, and that this one will not replace."""
+    unrecorded = [
+        name
+        for name in listing.names
+        if name.endswith("-tracks.csv")
+        and (number := name[5:-11]).isdecimal()
+        and int(number) not in listing.recorded
+        and name.startswith("event")
+    ]
+    return sorted(set(unrecorded).difference(job.tracks for job in jobs)) if unrecorded else []
+
+
+def _unfinished(
+    folder: OutputFolder, jobs: list[Job], recorded: frozenset[int], config_hash: str, finished: Tally
+) -> Iterator[tuple[Job, Record | None]]:
+    """What is left to do of each job, with its record. The records of finished events go to `finished`."""
+    for start in range(0, len(jobs), _AT_A_TIME):
+        some = jobs[start : start + _AT_A_TIME]
+        records = [folder.record(job.source.number) if job.source.number in recorded else None for job in some]
+        left = [
+            _left_to_do(folder, job, record) if record and record.is_done_for(config_hash) else job
+            for job, record in zip(some, records, strict=True)
+        ]
+        for job, record in zip(left, records, strict=True):
+            if job:
+                yield job, record
+            elif record:
+                finished.add(record)
+
+
+def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
+    """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
+    is_same, wanted = is_same_input(record.input, job), job.files
+    present = folder.intact(record, record.files)
+    if is_same and wanted == present and not record.chosen_arrays:  # Nearly always.
+        return None
+    if is_same:
+        if record.tracks is None:
+            wanted = [*job.dumps, *(name for name, file in job.other_formats.items() if file.needs_graph)]
+        if record.chosen_arrays:
+            job, too_few = _with_earlier_arrays(job, record)
+            present = [name for name in present if name not in too_few]
+        return None if set(present).issuperset(wanted) else replace(job, existing=tuple(present), finished=record)
+    result = job.tracks if record.tracks is not None else (present or [job.tracks])[-1]
+    if result not in present:
+        return job
+    was = record.input.path if record.input else "another input"
+    change = "which has changed since" if was == str(job.source.path) else f"which differs from {job.source.path}"
+    if not job.source.is_graph:
+        change += " (in its hits, cells or detectors file)"
+    if record.input and was == str(job.source.path) and record.input.first_stage != job.first:
+        change = f"starting at stage {record.input.first_stage}"
+    raise ConfigError(
+        f"{folder.path} holds {job.source.name} made from {was}, {change}; "
+        f"{_REMEDY}, or delete {result} to make only this event again"
+    )
+
+
+def _warn_of_damage(folder: OutputFolder, todo: list[Job]) -> None:
+    lost = (name for job in todo if job.finished for name in job.finished.sizes if name not in job.existing)
+    if damaged := list(filter(folder.holds, lost)):
+        message = "%s holds results that are cut short or changed (%d in all, such as %s); a run makes them again"
+        log.warning(message, folder.path, len(damaged), damaged[0])
+
+
+def _with_earlier_arrays(job: Job, record: Record) -> tuple[Job, set[str]]:
+    """A dump with too few arrays is made again, with those that it had as well. Also gives the names of such dumps."""
+    dumps, too_few = job.dumps, set()
+    for name in dumps.keys() & record.chosen_arrays.keys():
+        had, wanted = frozenset(record.chosen_arrays[name]), dumps[name].arrays
+        if wanted is None or not wanted <= had:
+            too_few.add(name)
+            dumps[name] = replace(dumps[name], arrays=wanted and wanted | had)
+    return replace(job, work=replace(job.work, dumps=tuple(dumps.values()))), too_few
+
+
+def _check_nothing_foreign(folder: OutputFolder, listing: Listing, job: Job) -> None:
+    for name in job.files if listing.names else ():
+        if name.partition("/")[0] in listing.names and folder.holds(name):
+            # Read after the file was seen, since another run may be at work here, and its record comes first.
+            record = folder.record(job.source.number)
+            if (record is None or name not in record.files) and folder.holds(name):
+                raise ConfigError(f"{folder.path / name} is not from a run recorded here; move it, or {_REMEDY}")
+
+
+def _dumps_read(folder: OutputFolder, jobs: list[Job]) -> set[str]:
+    """The dumps in this folder that are the run's input, and those of the stages that led to them."""
+    root = (folder.path / "dump").resolve()
+    names = set()
+    for job in jobs if root.is_dir() else ():
+        if not job.source.is_graph or (path := job.source.path.resolve()).parent.parent != root:
+            continue
+        earlier = [
+            dump
+            for dump in path.parent.iterdir()
+            if (match := STAGE_FOLDER.fullmatch(dump.name)) and int(match["stage"]) < job.first
+        ]
+        names |= {f"dump/{dump.relative_to(root).as_posix()}" for dump in (path, *earlier)}
+    for job in jobs if names else ():
+        for name in names.intersection(job.files):
+            raise ConfigError(
+                f"{folder.path / name} is this run's input, and would be replaced; choose another --output"
+            )
+    return names

@@ -1,0 +1,22 @@
+"""An event's graph and tracks as a saved PyTorch Geometric `Data`. It is apart from `io`, which has no torch."""
+
+from pathlib import Path
+
+import torch
+
+from gnnpipe.graph import Graph
+from gnnpipe.io.atomic import atomic_file
+from gnnpipe.io.tracks.acts import joined_passes
+from gnnpipe.io.tracks.result import FORMAT_VERSION, VERSION_KEY, EventResult
+from gnnpipe.tensor import ExecutionContext
+
+
+def write_pyg(path: Path, result: EventResult) -> None:
+    """On the CPU, so that it loads anywhere."""
+    data = Graph.from_snapshot(joined_passes(result.graphs), ExecutionContext("cpu", threads=1)).to_data()
+    data.hit_id = data.hits["hit_id"]
+    data.event_id = result.number
+    data[VERSION_KEY] = FORMAT_VERSION
+    # Given a path, torch would store the temporary name in the archive.
+    with atomic_file(path) as temporary, temporary.open("wb") as file:
+        torch.save(data, file)

@@ -1,0 +1,1 @@
+"""Summaries of a run or a dump, for `gnnpipe inspect`."""

@@ -1,0 +1,1 @@
+"""Why a particle, a track or an edge ended as it did."""

@@ -1,0 +1,176 @@
+"""One event's graph after every stage: from the run's dumps or, where some are missing, from a replay."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.errors import ConfigError, EventError, GnnpipeError
+from gnnpipe.evaluation.stage_kinds import KEEP_EVERY_EDGE
+from gnnpipe.evaluation.steps import Step, StepReader
+from gnnpipe.event import Array
+from gnnpipe.inspection.diff.edges import compare_tracks
+from gnnpipe.inspection.run_input import find_source, first_stage, given_graph
+from gnnpipe.io.run.dump import read_dump
+from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.finished import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.tracks import Tracks
+
+
+@dataclass(frozen=True)
+class State:
+    """The graph as it left a stage. All states of an event share their hits, and so their rows."""
+
+    stage: StageInfo
+    graph: Snapshot
+
+    @cached_property
+    def track_id(self) -> Array:
+        return np.zeros_like(self.graph.hits["hit_id"]) if self.graph.track_id is None else self.graph.track_id
+
+    def score(self, edge: int) -> np.float32 | None:
+        return None if self.graph.scores is None else self.graph.scores[edge, 0]
+
+
+@dataclass(frozen=True)
+class Pass:
+    """From new edges to the tracks built of them. `taken` holds the tracks that there were before."""
+
+    states: list[State]
+    taken: Array
+    builder: State | None
+
+
+@dataclass
+class History:
+    run: RunFolder
+    number: int
+    final: Tracks | None
+    may_replay: bool
+    states: list[State] = field(default_factory=list)
+    replayed: bool = False
+    notes: list[str] = field(default_factory=list)
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """As the loss budget sees them: one for each state, and one more if only the tracks file shows the end."""
+        graphs = ((state.stage.position, state.stage.type, state.graph) for state in self.states)
+        steps = list(StepReader(self.run.path, None).steps_of(graphs, self.final))
+        if not steps and self.final is not None:
+            return [Step(None, "tracks", None, "not dumped", self.final, self.final.hit_id, None)]
+        return steps
+
+    @cached_property
+    def passes(self) -> list[Pass]:
+        passes, states = [], list[State]()
+        for at, (state, step) in enumerate(zip(self.states, self.steps, strict=False)):
+            if step.edges is not None:
+                states.append(state)
+            elif states or at == 0:
+                passes.append(Pass([*states, state], states[0].track_id if states else 0 * state.track_id, state))
+                states = []
+        return [*passes, Pass(states, states[0].track_id, None)] if states else passes
+
+    def unseen_before(self, state: State) -> list[StageInfo]:
+        """The stages since the previous state that may have dropped edges."""
+        position = state.stage.position
+        previous = max((each.stage.position for each in self.states if each.stage.position < position), default=-1)
+        skipped = map(self.run.stage_at, range(previous + 1, position))
+        return [stage for stage in skipped if stage.type not in KEEP_EVERY_EDGE]
+
+
+def read_history(
+    run: RunFolder, number: int, replay: bool = True, threads: int | None = None, events: Path | None = None
+) -> History:
+    """`events` is another place to look for the input. What cannot be found out is told in the `notes`."""
+    history = History(run, number, run.tracks(number), replay)
+    first, dumps = first_stage(run, number), run.dumps(number)
+    whole = {position for position, dump in dumps.items() if not dump.meta.omitted}
+    if not whole >= {stage.position for stage in run.stages[first:]}:
+        try:
+            if not replay:
+                raise GnnpipeError("--no-replay was given")
+            _replay(history, first, threads, events)
+        except GnnpipeError as error:
+            history.notes.append(f"Some stages have no dump, and the event was not replayed: {error}.")
+    if not history.replayed:
+        history.states = _dumped_states(run, dumps)
+    try:
+        history.states[:0] = _input_states(history, first)
+    except EventError as error:
+        history.notes.append(f"The graph that the run was given is left out: {error}.")
+    return history
+
+
+def _input_states(history: History, first: int) -> list[State]:
+    """The graph that a run started from, and the dumps that led up to it."""
+    if (source := given_graph(history.run, history.number)) is None:
+        return []
+    if source.kind == "dump":
+        before = stage_folders(source.path.parent) if EVENT_FOLDER.fullmatch(source.path.parent.name) else {}
+        folders = {at: folder for at, folder in before.items() if at < first} | {first - 1: source.path}
+        states = _dumped_states(history.run, {at: Dump.open(folder) for at, folder in folders.items()})
+    else:
+        graph = source.read()
+        assert isinstance(graph, Snapshot)
+        states = [State(_stage(history.run, first - 1), graph)]
+    if states and history.states and not _share_hits(states[0].graph, history.states[0].graph):
+        raise EventError(f"{source.path} has other hits than the run had")
+    return states
+
+
+def _stage(run: RunFolder, position: int, stage_type: str | None = None) -> StageInfo:
+    return run.stage_at(position, stage_type) if position >= 0 else StageInfo(position, "input")
+
+
+def _share_hits(a: Snapshot, b: Snapshot) -> bool:
+    return np.array_equal(a.hits["hit_id"], b.hits["hit_id"])
+
+
+def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
+    usable = {position: dump for position, dump in sorted(dumps.items()) if dump.has_topology}
+    if not usable:
+        return []
+    first = read_dump(next(iter(usable.values())).path, topology_suffices=True)
+    states = []
+    for position, dump in usable.items():
+        graph, scores = dump.topology(), dump.scores
+        if not _share_hits(graph, first):
+            raise EventError(f"{dump.path} has other hits than the dumps before it; run again with --overwrite")
+        scores = None if scores is None else scores.reshape(-1, 1)
+        stage = _stage(run, position, dump.meta.stage_type)
+        graph = replace(graph, hits=first.hits, feature_names=first.feature_names)
+        states.append(State(stage, replace(graph, scores=scores, score_kind=dump.meta.score_kind)))
+    return states
+
+
+def _replay(history: History, first: int, threads: int | None, events: Path | None) -> None:
+    from gnnpipe.inspection.rerun import as_in_the_run, pipeline_from, recorded_config
+
+    config = recorded_config(history.run, first)
+    source = find_source(history.run, history.number, config.stages[first].needs.edges, events)
+    if source is None:
+        raise ConfigError(f"event {history.number} is no longer in the run's input, {config.input}")
+
+    def keep(position: int, graph: Snapshot) -> None:
+        if history.states:
+            last = history.states[-1].graph
+            edges = last.edge_index if np.array_equal(last.edge_index, graph.edge_index) else graph.edge_index
+            graph = replace(graph, hits=last.hits, edge_index=edges)
+        history.states.append(State(history.run.stage_at(position), replace(graph, edge_features=None)))
+
+    with as_in_the_run(config):
+        dumps = {position: partial(keep, position) for position in range(first, len(config.stages))}
+        tracks = pipeline_from(config, first, "cpu", threads).process(source.read(), first, dumps=dumps).tracks
+    history.replayed = True
+    history.notes.append("Some stages have no dump, so the event was replayed on the CPU by the run's config.")
+    if tracks is not None and history.final is not None:
+        counts = compare_tracks(history.final, tracks, 0)[0]
+        if counts["only_a"] or counts["only_b"]:
+            history.notes.append(
+                f"The replay has only {counts['identical']:,} of the run's {counts['a']:,} tracks, so the stages' "
+                "story may not be the run's: was it made on another device, or has the input changed?"
+            )

@@ -1,0 +1,60 @@
+"""The text files of one event, `PREFIX-PART.csv[.gz]`, as TrackML and ACTS name them."""
+
+import re
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from gnnpipe.errors import EventError
+from gnnpipe.io.tables.csv import TEXT_EXTENSIONS, table_files, table_names
+
+TEXT_SUFFIX = re.compile(rf"\.(?P<extension>{'|'.join(TEXT_EXTENSIONS)})(\.gz)?$", re.IGNORECASE | re.ASCII)
+EVENT_NUMBER = re.compile(r"event[-_]?(\d+)", re.IGNORECASE)
+PART_NAME = re.compile(
+    r"(?P<prefix>|.*?[-_.])"
+    r"(?P<part>hits|simhits|cells|truth|particles(?:_[a-z_]+)?|tracks(?:_[a-z_]+)?|prototracks|parameters|seeds?"
+    r"|measurements|measurement-simhit-map|spacepoints?|(?:gnn-|exatrkx-)?graph|detectors)"
+    rf"(?ai:{TEXT_SUFFIX.pattern})"
+)
+
+_NUMBERED_PREFIX = re.compile(r".*?event[-_]?\d+[-_.]", re.IGNORECASE)
+
+
+def event_prefix(name: str) -> str:
+    """What the names of all of an event's parts start with."""
+    return _prefix_and_extension(name)[0]
+
+
+def _prefix_and_extension(name: str) -> tuple[str, str]:
+    if match := PART_NAME.fullmatch(name):
+        return match["prefix"], match["extension"].lower()
+    extension = match["extension"].lower() if (match := TEXT_SUFFIX.search(name)) else "csv"
+    stem = TEXT_SUFFIX.sub("", name) + "-"
+    return match[0] if (match := _NUMBERED_PREFIX.match(stem)) else stem, extension
+
+
+def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
+    """The existing files of these parts of the event that the file `name` belongs to."""
+    prefix, extension = _prefix_and_extension(name)
+    return [found for part in parts for found in table_names(prefix + part, exists, extension)]
+
+
+def part_files(path: Path, part: str) -> list[Path]:
+    """The existing files of one part of the event that `path` belongs to."""
+    prefix, extension = _prefix_and_extension(path.name)
+    return table_files(path.parent, prefix + part, extension)
+
+
+def find_part(path: Path, *parts: str) -> Path | None:
+    """The file of the first of `parts` that the event has."""
+    for part in parts:
+        files = part_files(path, part)
+        if len(files) > 1:
+            raise EventError(f"{files[0]} and {files[1].name} both hold the event's {part}; remove one")
+        if files:
+            return files[0]
+    return None
+
+
+def number_in_name(name: str, default: int) -> int:
+    match = EVENT_NUMBER.search(name)
+    return int(match[1]) if match else default

@@ -1,0 +1,1 @@
+"""A run's output folder: its records and dumps."""

@@ -1,0 +1,185 @@
+"""The layout of an output folder."""
+
+import errno
+import fcntl
+import os
+import re
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from gnnpipe.event import event_name
+from gnnpipe.io.atomic import PARTIAL, is_abandoned
+from gnnpipe.io.run.dump import dump_folder
+from gnnpipe.io.run.records import Identity, Plan, Record, read_stored, write_text
+
+_NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+
+
+def tracks_file(event: int) -> str:
+    return f"{event_name(event)}-tracks.csv"
+
+
+def parameters_file(event: int) -> str:
+    return f"{event_name(event)}-parameters.csv"
+
+
+def dump_name(event: int, position: int, stage_type: str) -> str:
+    return dump_folder(Path(), event, position, stage_type).as_posix()
+
+
+def names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)  # noqa: PTH208 (a Path for each of a million names is slow)
+    except (FileNotFoundError, NotADirectoryError):
+        return []
+
+
+def _events_of(records: list[str]) -> frozenset[int]:
+    return frozenset(map(int, re.findall(r"/event([0-9]+)\.json(?=/)", f"/{'/'.join(records)}/")))
+
+
+def _partial(names: list[str]) -> list[str]:
+    return [name for name in names if name[0] == "." and name.startswith(PARTIAL)]  # The first test is much faster.
+
+
+@dataclass(frozen=True)
+class Listing:
+    """What the folder held at one moment. A shared file system gives this far faster than it finds each file.
+
+    Attributes:
+        names: All at the top of the folder.
+        recorded: The events that have a record.
+        partial: The half-written files at the top and among the records.
+    """
+
+    names: frozenset[str]
+    recorded: frozenset[int]
+    partial: tuple[str, ...]
+
+
+class OutputFolder:
+    """Results are named by their paths inside the folder, so that it can be moved."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self.config_path = path / "config.yaml"
+        self.summary_path = path / "summary.json"
+        self.records_path = path / "records"
+        self.identity_path = self.records_path / "run.json"
+        self.plan_path = self.records_path / "plan.json"
+        self.shards_path = self.records_path / "shards"
+        self.jobs_path = path / "jobs"
+        self._before_names = f"{path}/"
+
+    @contextmanager
+    def locked(self, purpose: str = "run") -> Iterator[None]:
+        """Keep other shards out while the files that all of them share are changed.
+
+        Only the system's own lock ends with a killed holder. Where a cluster's file system has none, this goes without.
+        """
+        self.records_path.mkdir(parents=True, exist_ok=True)
+        with (self.records_path / f"{purpose}.lock").open("ab") as file:
+            try:
+                fcntl.flock(file, fcntl.LOCK_EX)
+            except OSError as error:
+                if error.errno not in _NO_LOCKS:
+                    raise
+            yield
+
+    def identity(self) -> Identity | None:
+        return read_stored(Identity, self.identity_path)
+
+    def write_identity(self, identity: Identity) -> None:
+        write_text(self.identity_path, identity.model_dump_json(indent=1) + "\n")
+
+    def plan(self) -> Plan | None:
+        return read_stored(Plan, self.plan_path)
+
+    def write_plan(self, plan: Plan) -> None:
+        write_text(self.plan_path, plan.model_dump_json(indent=1) + "\n")
+
+    def listing(self) -> Listing:
+        # The results first: a record is written before them, so none can seem to lack one.
+        names, records = names_in(self.path), names_in(self.records_path)
+        partial = [*_partial(names), *(f"records/{name}" for name in _partial(records))]
+        return Listing(frozenset(names), _events_of(records), tuple(partial))
+
+    def recorded(self) -> frozenset[int]:
+        return _events_of(names_in(self.records_path))
+
+    def record(self, event: int) -> Record | None:
+        record = read_stored(Record, self._record_path(event))
+        return record if record and record.event == event else None
+
+    def records(self) -> dict[int, Record]:
+        return {record.event: record for record in self.records_of(sorted(self.recorded()))}
+
+    def records_of(self, events: Iterable[int]) -> Iterator[Record]:
+        return filter(None, map(self.record, events))
+
+    def write_record(self, record: Record, *, lasting: bool = False) -> None:
+        """A claim must be `lasting`, or a crash could leave files with no record. Losing a commit only repeats work."""
+        text = record.model_dump_json(exclude_none=True) + "\n"
+        write_text(Path(self._record_path(record.event)), text, lasting=lasting)
+
+    def finished_at(self, event: int) -> float:
+        """When the event's record was last written, in seconds."""
+        return Path(self._record_path(event)).stat().st_mtime
+
+    def holds(self, name: str) -> bool:
+        return self.size(name) is not None
+
+    def size(self, name: str) -> int | None:
+        try:
+            return os.stat(self._before_names + name).st_size  # noqa: PTH116 (once a file of every event)
+        except OSError:
+            return None
+
+    def intact(self, record: Record, names: list[str]) -> list[str]:
+        """Those of an event's files that are there, and as long as when they were written."""
+        found, sizes = [], record.sizes
+        for name in names:
+            if (size := self.size(name)) is not None and sizes.get(name, size) == size:
+                found.append(name)
+        return found
+
+    def is_finished(self, record: Record, config_hash: str) -> bool:
+        """Whether the event is done and still has its results. Dumps may go, unless the last is all that it gave."""
+        results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
+        return record.is_done_for(config_hash) and self.intact(record, results) == results
+
+    def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
+        """Delete an event's files, and then its record. Those in `keep` stay, still known for ours."""
+        kept = [name for name in keep if name in record.files]
+        for name in record.files:
+            if name not in kept:
+                self.delete(name)
+        if kept:
+            self.write_record(Record(event=record.event, status="started", files=kept))
+        else:
+            Path(self._record_path(record.event)).unlink(missing_ok=True)
+
+    def sweep(self, listing: Listing, events: Iterable[int] = ()) -> None:
+        """Delete what killed runs left half written, but nothing of a run that may still be going."""
+        dumped = set(names_in(self.path / "dump"))
+        dumps = [f"dump/{name}" for name in map(event_name, events) if name in dumped] if dumped else []
+        in_dumps = [f"{at}/{name}" for at in dumps for name in _partial(names_in(self.path / at))]
+        for name in (*listing.partial, *in_dumps):
+            with suppress(FileNotFoundError):
+                if is_abandoned(self.path / name):
+                    self.delete(name)
+
+    def delete(self, name: str) -> None:
+        path = self.path / name
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+            with suppress(OSError):  # It may hold other dumps, or a user's files.
+                path.parent.rmdir()
+        else:
+            path.unlink(missing_ok=True)
+
+    def _record_path(self, event: int) -> str:
+        return f"{self._before_names}records/{event_name(event)}.json"

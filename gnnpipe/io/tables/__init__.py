@@ -1,0 +1,1 @@
+"""Reading named columns from CSV, Parquet and torch files."""

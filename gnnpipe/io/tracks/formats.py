@@ -1,0 +1,131 @@
+"""The output formats that a config's `formats` may name. A format's module is imported when it is first written."""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+from importlib import import_module
+from importlib.util import find_spec
+from pathlib import Path
+
+from gnnpipe.errors import ConfigError, install_remedy
+from gnnpipe.event import event_name
+from gnnpipe.io.tracks.result import EventResult
+
+
+@dataclass(frozen=True)
+class EventFile:
+    """A file that each event gets, named EVENT-`part`.
+
+    Attributes:
+        writer: MODULE.FUNCTION below gnnpipe, called with the path and the `EventResult`.
+        needs_graph: Whether the result must hold the graphs. Such a file needs no tracks; every other does.
+        needs_parameters: Whether it exists only after a track fit.
+    """
+
+    part: str
+    writer: str
+    needs_graph: bool = False
+    needs_parameters: bool = False
+
+    def write(self, path: Path, result: EventResult) -> None:
+        """Whole or not at all. Raises EventError if this event cannot be put in this format."""
+        module, _, function = self.writer.rpartition(".")
+        getattr(import_module(f"gnnpipe.{module}"), function)(path, result)
+
+
+@dataclass(frozen=True)
+class Format:
+    """`extra` is the name of the extra that installs what the format needs, and the module that it provides."""
+
+    files: tuple[EventFile, ...] = ()
+    aliases: tuple[str, ...] = ()
+    extra: tuple[str, str] | None = None
+
+
+SUBMISSION_FILE = "submission.csv"
+
+FORMATS: Mapping[str, Format] = {
+    # Every run writes the tracks and parameters as CSV, so they are not listed here.
+    "csv": Format(aliases=("tracks_csv",)),
+    "parquet": Format(
+        (
+            EventFile("tracks.parquet", "io.tracks.parquet.write_tracks"),
+            EventFile("parameters.parquet", "io.tracks.parquet.write_parameters", needs_parameters=True),
+        ),
+    ),
+    "root": Format((EventFile("tracks.root", "io.tracks.root.write_root"),), ("uproot",), ("root", "uproot")),
+    "prototracks": Format(
+        (EventFile("prototracks.csv", "io.tracks.acts.write_prototracks"),),
+        ("acts", "prototrack", "proto_tracks", "acts_prototracks", "acts_prototrack", "acts_tracks", "acts_csv"),
+    ),
+    "graph": Format(
+        (EventFile("gnn-graph.csv", "io.tracks.acts.write_graph_csv", needs_graph=True),),
+        ("acts_graph", "gnn_graph", "acts_gnn_graph"),
+    ),
+    "submission": Format(aliases=("trackml", "trackml_submission", "kaggle")),
+    "pyg": Format(
+        (EventFile("graph.pyg", "graph.pyg_output.write_pyg", needs_graph=True),),
+        ("pyg_data", "data", "pt", "torch_geometric"),
+    ),
+}
+
+_PARTS = "|".join(re.escape(file.part) for known in FORMATS.values() for file in known.files)
+FORMAT_FILE = rf"event\d+-(?:{_PARTS})"
+
+
+def format_names(asked: str | Iterable[str] | None) -> tuple[str, ...]:
+    """The formats' own names, each once and in one order, so that spelling is no part of a run's identity.
+
+    Raises ValueError.
+    """
+    if isinstance(asked, str):
+        asked = [word for word in re.split(r"[,\s]+", asked) if word]
+    if not isinstance(asked, list | tuple | set | None):
+        raise ValueError(f"must be a list such as [parquet, root], not {asked!r}")
+    chosen = {"csv", *map(_format_name, asked or ())}
+    return tuple(name for name in FORMATS if name in chosen)
+
+
+def _format_name(spelling: object) -> str:
+    plain = re.sub(r"[\s.-]+", "_", str(spelling).lower()).strip("_")
+    for name, known in FORMATS.items():
+        if {plain, plain.removesuffix("_csv")} & {name, *known.aliases}:
+            return name
+    raise ValueError(f"there is no output format {spelling!r}; choose from {', '.join(FORMATS)}")
+
+
+def check_formats(formats: Iterable[str], *, tracks: bool) -> None:
+    """Raises ConfigError if a format lacks its library, or needs tracks and the run makes none. Imports nothing."""
+    for name in formats:
+        known = FORMATS[name]
+        if known.extra and find_spec(known.extra[1]) is None:
+            extra, module = known.extra
+            raise ConfigError(f"formats: {name} needs {module}; {install_remedy(extra)}")
+        if not tracks and name != "csv" and not any(file.needs_graph for file in known.files):
+            raise ConfigError(
+                f"formats: {name} holds tracks, but no stage makes any; "
+                "add one such as connected_components, or choose graph or pyg"
+            )
+
+
+def event_files(formats: Iterable[str], event: int, *, parameters: bool) -> dict[str, EventFile]:
+    """An event's files besides the CSV tracks and parameters, by name. `parameters`: the tracks are fitted."""
+    return {
+        f"{event_name(event)}-{file.part}": file
+        for name in formats
+        for file in FORMATS[name].files
+        if parameters or not file.needs_parameters
+    }
+
+
+def run_files(formats: Iterable[str]) -> list[str]:
+    """The names of the files that cover all events in the folder."""
+    return [SUBMISSION_FILE] if "submission" in formats else []
+
+
+def write_run_files(formats: Iterable[str], folder: Path, tracks_files: Mapping[int, Path]) -> None:
+    """Derive them from the CSV tracks of all the folder's finished events, so that resumes and shards add up."""
+    if "submission" in formats:
+        from gnnpipe.io.tracks.tables import write_submission
+
+        write_submission(folder / SUBMISSION_FILE, tracks_files)

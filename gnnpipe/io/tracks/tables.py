@@ -1,0 +1,48 @@
+"""The tracks file: `hit_id,track_id,order`.
+
+The parameters file: a row for each fitted track.
+
+A TrackML submission: `event_id,hit_id,track_id`, for every hit of every event, in one file.
+"""
+
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+import pyarrow.csv as arrow_csv
+
+from gnnpipe.event import Array
+from gnnpipe.io.atomic import atomic_file
+from gnnpipe.io.tables.csv import arrow_table, read_table, write_table
+from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks
+
+
+def write_tracks(path: Path | str, tracks: Tracks) -> None:
+    """Whole or not at all, in the order of the rows."""
+    write_table(Path(path), {"hit_id": tracks.hit_id, "track_id": tracks.track_id, "order": tracks.order})
+
+
+def read_tracks(path: Path | str) -> Tracks:
+    """Other finders' files too, as `Tracks.from_columns` takes them. Raises EventError."""
+    return Tracks.from_columns(read_table(Path(path), TRACK_DTYPES, optional=("order",)))
+
+
+def write_parameters(path: Path | str, parameters: Mapping[str, Array]) -> None:
+    """Whole or not at all."""
+    write_table(Path(path), {name: parameters[name] for name in PARAMETER_DTYPES})
+
+
+def read_parameters(path: Path | str) -> dict[str, Array]:
+    """Raises EventError."""
+    return read_table(Path(path), PARAMETER_DTYPES)
+
+
+def write_submission(path: Path, tracks_files: Mapping[int, Path]) -> None:
+    """From each event's CSV tracks, one event in memory at a time. Raises EventError if one of them is damaged."""
+    with atomic_file(path) as temporary, temporary.open("wb") as file:
+        file.write(b"event_id,hit_id,track_id\n")
+        for number, tracks_file in sorted(tracks_files.items()):
+            tracks = read_tracks(tracks_file)
+            event_id = np.full_like(tracks.hit_id, number)
+            table = arrow_table({"event_id": event_id, "hit_id": tracks.hit_id, "track_id": tracks.track_id})
+            arrow_csv.write_csv(table, file, arrow_csv.WriteOptions(include_header=False))

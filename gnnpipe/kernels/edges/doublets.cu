@@ -1,0 +1,149 @@
+// Neighbouring threads hold neighbours in phi, so a warp searches the same windows and reads nearly the same hits.
+// `verdicts` is for the CPU.
+#include "../runtime/launch.cuh"
+#include "shapes.cuh"
+#include "../runtime/arrays.cuh"
+
+constexpr double LAYER_SPAN = 8.0;
+constexpr int CELLS_PER_LAYER = 1024;
+constexpr double CELLS_PER_RADIAN = CELLS_PER_LAYER / LAYER_SPAN;
+constexpr int SHAPE_ROW = 4;
+constexpr double PI = 3.141592653589793;
+constexpr double PHI_END = PI + 1e-6;
+
+// A row of `bounds`.
+struct Window {
+    float max_dphi, max_curvature, min_z0, max_z0, min_r, max_r, min_z, max_z;
+};
+
+struct Tables {
+    const int *first_pair, *outer_layer;
+    const float *bounds, *limits;
+};
+
+struct SortedHits {
+    long long count;
+    const double* keys;
+    const int* cells;
+    const float* columns;
+    long long stride, shape_width;
+
+    __device__ float at(int row, long long slot) const { return columns[row * stride + slot]; }
+
+    __device__ Point point(long long slot) const { return {at(0, slot), at(1, slot), at(2, slot), at(3, slot)}; }
+
+    __device__ Shape shape(long long slot) const {
+        const auto value = [&](int column) { return at(SHAPE_ROW + column, slot); };
+        return {{value(0), value(1), value(2)}, {value(3), value(4), value(5)}, {value(6), value(7)},
+                {value(8), value(9), value(10)}};
+    }
+
+    __device__ long long first_slot(double key) const {
+        const int* cell = cells + (int)floor(key * CELLS_PER_RADIAN) + CELLS_PER_LAYER / 2;
+        return cell[0] + search_sorted(keys + cell[0], cell[1] - cell[0], key);
+    }
+};
+
+// `limits` are those of the hit's layer, and `residuals` its two.
+__device__ inline bool fits(const Shape& shape, const float* residuals, const float* limits) {
+    return shape.size[0] <= 0.0f || (limits[0] <= residuals[0] && residuals[0] <= limits[1] &&
+                                     limits[2] <= residuals[1] && residuals[1] <= limits[3]);
+}
+
+__device__ inline bool accepts(const SortedHits& hits, long long from, long long to, const Window& window,
+                               const float* limits, int layer, int outer_layer) {
+    const Point inner = hits.point(from), outer = hits.point(to);
+    if (outer.r <= inner.r) return false;
+    const Helix path = helix(inner, outer);
+    if (!(fabsf(path.curvature) <= window.max_curvature && window.min_z0 <= path.z0 && path.z0 <= window.max_z0)) {
+        return false;
+    }
+    if (hits.shape_width == 0) return true;
+    const Shape source = hits.shape(from), target = hits.shape(to);
+    const Residuals found = edge_residuals(inner, outer, source, target, path);
+    return fits(source, found.values, limits + 4 * layer) && fits(target, found.values + 2, limits + 4 * outer_layer);
+}
+
+// Calls `visit` with the slot of each hit that the one in `slot` has an edge to, if either is in the piece.
+template <class Visit>
+__device__ inline void search(SortedHits hits, long long slot, Tables tables, long long piece_start,
+                              long long piece_stop, Visit visit) {
+    const int layer = (int)(hits.keys[slot] / LAYER_SPAN + 0.5);
+    const double phi = hits.keys[slot] - layer * LAYER_SPAN;
+    const Point inner = hits.point(slot);
+    const bool is_inside = piece_start <= slot && slot < piece_stop;
+    const long long lowest = is_inside ? 0 : piece_start, highest = is_inside ? hits.count : piece_stop;
+    for (int pair = tables.first_pair[layer]; pair < tables.first_pair[layer + 1]; ++pair) {
+        const Window window = reinterpret_cast<const Window*>(tables.bounds)[pair];
+        if (!(window.min_r <= inner.r && inner.r <= window.max_r)) continue;
+        if (!(window.min_z <= inner.z && inner.z <= window.max_z)) continue;
+        const int outer_layer = tables.outer_layer[pair];
+        const double centre = outer_layer * LAYER_SPAN, reach = window.max_dphi;
+        for (int turn = -1; turn <= 1; ++turn) {
+            const double low = fmax(phi - reach + turn * 2 * PI, -PHI_END);
+            const double high = fmin(phi + reach + turn * 2 * PI, PHI_END);
+            if (low >= high) continue;
+            const long long stop = min(hits.first_slot(centre + high), highest);
+            for (long long outer = max(hits.first_slot(centre + low), lowest); outer < stop; ++outer) {
+                if (accepts(hits, slot, outer, window, tables.limits, layer, outer_layer)) visit(outer);
+            }
+        }
+    }
+}
+
+__device__ inline double wrapped(double phi) {
+    if (fabs(phi) < PHI_END) return phi;
+    phi -= 2 * PI * floor(phi / (2 * PI) + 0.5);
+    return fabs(phi) < PHI_END ? phi : 0.0;
+}
+
+extern "C" __global__ void search_keys(long long n, const int* layer, const float* phi, const long long* track_id,
+                                       long long known_count, double* keys) {
+    const long long hit = thread_item();
+    if (hit < n) keys[hit] = (track_id[hit] == 0 ? layer[hit] : known_count) * LAYER_SPAN + wrapped(phi[hit]);
+}
+
+extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, const float* shapes,
+                                         long long shape_width, long long stride, float* columns) {
+    const long long slot = thread_item();
+    if (slot >= n) return;
+    for (int axis = 0; axis < SHAPE_ROW; ++axis) columns[axis * stride + slot] = points[order[slot] * SHAPE_ROW + axis];
+    for (int column = 0; column < shape_width; ++column) {
+        columns[(SHAPE_ROW + column) * stride + slot] = shapes[order[slot] * shape_width + column];
+    }
+}
+
+extern "C" __global__ void start_cells(long long n, const double* keys, long long key_count, int* cells) {
+    const long long cell = thread_item();
+    if (cell < n) cells[cell] = (int)search_sorted(keys, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2);
+}
+
+extern "C" __global__ void count_doublets(long long n, const double* keys, const int* cells, const long long* order,
+                                          const float* columns, long long stride, long long shape_width,
+                                          const int* first_pair, const int* outer_layer, const float* bounds,
+                                          const float* limits, long long piece_start, long long piece_stop,
+                                          const short* verdicts, int* counts) {
+    const long long inner = thread_item();
+    if (inner >= n) return;
+    int found = 0;
+    search({n, keys, cells, columns, stride, shape_width}, inner, {first_pair, outer_layer, bounds, limits},
+           piece_start, piece_stop, [&](long long) { ++found; });
+    counts[inner] = found;
+}
+
+extern "C" __global__ void fill_doublets(long long n, const double* keys, const int* cells, const long long* order,
+                                         const float* columns, long long stride, long long shape_width,
+                                         const int* first_pair, const int* outer_layer, const float* bounds,
+                                         const float* limits, long long piece_start, long long piece_stop,
+                                         const short* verdicts, const long long* starts, long long* sources,
+                                         long long* targets) {
+    const long long inner = thread_item();
+    if (inner >= n || starts[inner] == starts[inner + 1]) return;
+    const long long source = order[inner];
+    long long edge = starts[inner];
+    search({n, keys, cells, columns, stride, shape_width}, inner, {first_pair, outer_layer, bounds, limits},
+           piece_start, piece_stop, [&](long long outer) {
+               sources[edge] = source;
+               targets[edge++] = order[outer];
+           });
+}

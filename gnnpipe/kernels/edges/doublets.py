@@ -1,0 +1,241 @@
+"""Every outward pair of hits that lies inside the window of its pair of layers, and fits their shapes."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.helix import helix
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.shapes import directions, fitting_lanes
+from gnnpipe.kernels.runtime.arrays import argsort, lower_bound, offsets
+from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
+from gnnpipe.kernels.runtime.simd import LANES, at_most, count_bits, load, lowest_bit
+from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.limits import check_edges
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int16, int32, int64
+
+# A window's columns. The last four bound the inner hit, which spares most hits most searches.
+WINDOW_COLUMNS = MAX_DPHI, MAX_CURVATURE, MIN_Z0, MAX_Z0, MIN_R, MAX_R, MIN_Z, MAX_Z = range(8)
+LAYER_SPAN = 8.0  # A sort key is layer * LAYER_SPAN + phi, so layers cannot overlap.
+CELLS_PER_LAYER = 1024  # A power of two, so that a key's cell is found without rounding.
+CELLS_PER_RADIAN = CELLS_PER_LAYER / LAYER_SPAN
+KEPT_VERDICTS = 96
+SHAPE_ROW = 4  # The sorted columns are x, y, z, r and then, if they are checked, the packed shapes.
+PI = np.pi
+PHI_END = PI + 1e-6  # The margin takes in float32's pi, which is the larger.
+
+
+@dataclass(frozen=True)
+class Windows:
+    """Layer pairs sorted by inner layer: those of layer l are rows `first_pair[l]` to `first_pair[l + 1]`.
+
+    `first_pair` (int32) ends with an empty range for unknown layers. `bounds` is [P,8] float32.
+    """
+
+    first_pair: Tensor
+    outer_layer: Tensor
+    bounds: Tensor
+
+
+@dataclass(frozen=True)
+class ShapeCheck:
+    """`packed_shapes`, and in `limits[layer, axis]` the lowest and the highest residual, either side of zero."""
+
+    shapes: Tensor
+    limits: Tensor
+
+
+@inline
+def wrapped(phi: float) -> float:
+    """A ready graph may hold any phi, which must not carry its key into another layer."""
+    if abs(phi) < PHI_END:
+        return phi
+    phi -= 2 * PI * np.floor(phi / (2 * PI) + 0.5)
+    return phi if abs(phi) < PHI_END else 0.0
+
+
+@kernel
+def search_keys(n: int, layer: Array, phi: Array, track_id: Array, known_count: int, keys: Array) -> None:
+    for hit in prange(n):
+        keys[hit] = (layer[hit] if track_id[hit] == 0 else known_count) * LAYER_SPAN + wrapped(np.float64(phi[hit]))
+
+
+@kernel
+def gather_sorted(
+    n: int, order: Array, points: Array, shapes: Array, shape_width: int, stride: int, columns: Array
+) -> None:
+    for slot in prange(n):
+        for axis in range(SHAPE_ROW):
+            columns[axis, slot] = points[order[slot], axis]
+        for column in range(shape_width):
+            columns[SHAPE_ROW + column, slot] = shapes[order[slot], column]
+
+
+@kernel
+def start_cells(n: int, keys: Array, key_count: int, cells: Array) -> None:
+    for cell in prange(n):
+        cells[cell] = lower_bound(keys, 0, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2)
+
+
+@inline
+def first_slot(keys: Array, cells: Array, key: float) -> int:
+    """`lower_bound`, among the few keys of one cell."""
+    cell = int(np.floor(key * CELLS_PER_RADIAN)) + CELLS_PER_LAYER // 2
+    return lower_bound(keys, cells[cell], cells[cell + 1], key)
+
+
+@inline
+def passing(
+    columns: Array, inner: int, start: int, stop: int, bounds: Array, pair: int, limits: Array, layer: int, outer: int
+) -> int:
+    """A bit for each of the next LANES hits before `stop` that the window and the shapes accept."""
+    x1, y1, z1, r1 = columns[0, inner], columns[1, inner], columns[2, inner], columns[3, inner]
+    x2, y2, z2, r2 = load(columns, 0, start), load(columns, 1, start), load(columns, 2, start), load(columns, 3, start)
+    curvature, arc, z0 = helix(x1, y1, z1, r1, x2, y2, z2, r2)
+    bits: int = at_most(abs(curvature), bounds[pair, MAX_CURVATURE]) & ~at_most(r2, r1)
+    bits &= at_most(bounds[pair, MIN_Z0], z0) & at_most(z0, bounds[pair, MAX_Z0])
+    bits &= (1 << min(stop - start, LANES)) - 1
+    if len(columns) > SHAPE_ROW and bits:
+        leaving, arriving = directions(x2 - x1, y2 - y1, z2 - z1, curvature, arc)
+        bits &= fitting_lanes(columns, SHAPE_ROW, inner, True, leaving, limits, layer)
+        bits &= fitting_lanes(columns, SHAPE_ROW, start, False, arriving, limits, outer)
+    return int(bits)
+
+
+@inline
+def search(
+    inner: int, keys: Array, cells: Array, order: Array, columns: Array, first_pair: Array, outer_layer: Array,
+    bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array, targets: Array,
+    first: int,
+) -> int:  # fmt: skip
+    """Count the edges from one sorted hit and, unless `first` is negative, write their targets from there on.
+
+    Counting notes what `passing` said in the hit's `verdicts`, as far as they reach, and writing reads them.
+    """
+    layer = int(keys[inner] / LAYER_SPAN + 0.5)
+    phi, z, r = keys[inner] - layer * LAYER_SPAN, columns[2, inner], columns[3, inner]
+    lowest, highest = (0, len(keys)) if piece_start <= inner < piece_stop else (piece_start, piece_stop)
+    found, group = 0, 0
+    for pair in range(first_pair[layer], first_pair[layer + 1]):
+        outer = outer_layer[pair]
+        if cells[outer * CELLS_PER_LAYER] >= highest or cells[(outer + 1) * CELLS_PER_LAYER] <= lowest:
+            continue
+        if not (bounds[pair, MIN_R] <= r <= bounds[pair, MAX_R] and bounds[pair, MIN_Z] <= z <= bounds[pair, MAX_Z]):
+            continue
+        centre, reach = outer * LAYER_SPAN, np.float64(bounds[pair, MAX_DPHI])
+        for turn in range(-1, 2):
+            low = max(phi - reach + turn * 2 * PI, -PHI_END)
+            high = min(phi + reach + turn * 2 * PI, PHI_END)
+            if low >= high:
+                continue
+            stop = min(first_slot(keys, cells, centre + high), highest)
+            for start in range(max(first_slot(keys, cells, centre + low), lowest), stop, LANES):
+                if first >= 0 and group < KEPT_VERDICTS:
+                    bits = signed(verdicts[inner, group]) & 0xFFFF
+                else:
+                    bits = passing(columns, inner, start, stop, bounds, pair, limits, layer, outer)
+                    if group < KEPT_VERDICTS:
+                        verdicts[inner, group] = bits
+                group += 1
+                if first < 0:
+                    found += count_bits(bits)
+                    continue
+                while bits:
+                    targets[unsigned(first + found)] = order[unsigned(start + lowest_bit(bits))]
+                    found += 1
+                    bits &= bits - 1
+    return found
+
+
+@kernel
+def count_doublets(
+    n: int, keys: Array, cells: Array, order: Array, columns: Array, stride: int, shape_width: int, first_pair: Array,
+    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array,
+    counts: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        inner = interleaved(signed(item), n, 64)
+        counts[inner] = search(
+            inner, keys, cells, order, columns, first_pair, outer_layer, bounds, limits, piece_start, piece_stop,
+            verdicts, order, -1,
+        )  # fmt: skip
+
+
+@kernel
+def fill_doublets(
+    n: int, keys: Array, cells: Array, order: Array, columns: Array, stride: int, shape_width: int, first_pair: Array,
+    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array,
+    starts: Array, sources: Array, targets: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        inner = interleaved(signed(item), n, 64)
+        if starts[inner] < starts[inner + 1]:
+            search(
+                inner, keys, cells, order, columns, first_pair, outer_layer, bounds, limits, piece_start, piece_stop,
+                verdicts, targets, starts[inner],
+            )  # fmt: skip
+            for edge in range(starts[inner], starts[inner + 1]):
+                sources[unsigned(edge)] = order[inner]
+
+
+@dataclass(frozen=True)
+class Census:
+    """A piece's doublets, counted. `starts`, [N+1] int64, says how many come before each slot's."""
+
+    piece: range
+    starts: Tensor
+    total: int
+    verdicts: Tensor
+
+
+class DoubletSearch:
+    """The hits in *slots*, sorted by layer and phi; `order` holds each slot's hit. Those with a track get no edges.
+
+    A *piece* is a range of slots, and has the doublets that start or end in it.
+    """
+
+    def __init__(
+        self, context: ExecutionContext, hits: LocatedHits, phi: Tensor, windows: Windows,
+        track_id: Tensor | None = None, check: ShapeCheck | None = None,
+    ) -> None:  # fmt: skip
+        n, layer_count = len(phi), len(windows.first_pair) - 2
+        taken = context.zeros((n,), int64) if track_id is None else track_id
+        check = check or ShapeCheck(context.empty((n, 0)), context.empty((0, 2, 2)))
+        with context.arena.borrow(((n,), float64)) as (unsorted,):
+            search_keys(context, n, hits.layer, phi.to(context, float32), taken, layer_count, unsorted)
+            keys, self.order = argsort(context, unsorted)
+        cells = context.empty((layer_count * CELLS_PER_LAYER + 1,), int32)
+        start_cells(context, len(cells), keys, n, cells)
+        stride, width = n + LANES, check.shapes.shape[1]  # The last lanes read past the hits, and are masked.
+        columns = context.empty((SHAPE_ROW + width, stride), float32)
+        gather_sorted(context, n, self.order, hits.points, check.shapes, width, stride, columns)
+        tables = (windows.first_pair, windows.outer_layer, windows.bounds, check.limits)
+        self._context, self._inputs = context, (keys, cells, self.order, columns, stride, width, *tables)
+        self.whole = range(n)
+
+    def count(self, piece: range) -> Census:
+        context, n = self._context, len(self.order)
+        verdicts = context.empty((0 if context.uses_twins else n, KEPT_VERDICTS), int16)
+        with context.arena.borrow(((n,), int32)) as (counts,):
+            count_doublets(context, n, *self._inputs, piece.start, piece.stop, verdicts, counts)
+            starts = offsets(context, counts)
+        total = int(starts[n].item())
+        check_edges(total, "the graph of candidate pairs")
+        return Census(piece, starts, total, verdicts)
+
+    def edges(self, census: Census) -> Tensor:
+        """[2,E] int64, ascending in the source's slot and then in the target's."""
+        edge_index = self._context.empty((2, census.total), int64)
+        counted = (census.piece.start, census.piece.stop, census.verdicts, census.starts)
+        fill_doublets(self._context, len(self.order), *self._inputs, *counted, *edge_index)
+        return edge_index
+
+
+def doublets(
+    context: ExecutionContext, hits: LocatedHits, phi: Tensor, windows: Windows, track_id: Tensor | None = None,
+    check: ShapeCheck | None = None,
+) -> Tensor:  # fmt: skip
+    """All the edges of a `DoubletSearch`."""
+    search = DoubletSearch(context, hits, phi, windows, track_id, check)
+    return search.edges(search.count(search.whole))

@@ -1,0 +1,74 @@
+"""The doublets that pass the triplet gate, found in pieces where they are too many to hold at once.
+
+A piece has all the doublets at its hits, and so all the triplets that have their middle hit there. Together, the
+pieces' survivors are exactly those of the whole.
+"""
+
+from collections.abc import Iterator
+from itertools import pairwise
+
+import numpy as np
+import torch
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.doublets import Census, DoubletSearch
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.triplets import Gate, continued
+from gnnpipe.kernels.runtime.arrays import take, true_rows
+from gnnpipe.tensor import ExecutionContext, Tensor, int64
+from gnnpipe.tensor.heap import release_freed_memory
+
+PIECE_DOUBLETS = 6_000_000  # About 60 bytes each.
+MOST_PIECES = 256  # Each costs a look at every hit.
+_SLOT_BITS = 32
+
+
+def gated_doublets(context: ExecutionContext, search: DoubletSearch, hits: LocatedHits, gate: Gate) -> Tensor:
+    """[2,E] int64, in the search's order."""
+
+    def survivors(census: Census) -> Tensor:
+        edge_index = search.edges(census)
+        return take(context, edge_index, true_rows(context, continued(context, hits, edge_index, gate)), axis=1)
+
+    whole = search.count(search.whole)
+    limit = max(context.batch_rows or PIECE_DOUBLETS, whole.total // MOST_PIECES)
+    if whole.total <= limit:
+        return survivors(whole)
+    with context:
+        slot_of = search.order.torch(read_only=True).argsort()
+        found = []
+        for census in _pieces(search, context.download(whole.starts), limit):
+            sources, targets = slot_of[survivors(census).torch()]
+            found.append((sources << _SLOT_BITS) | targets)
+        context.arena.release()
+        release_freed_memory()
+        return _merged(context, found, search.order)
+
+
+def _pieces(search: DoubletSearch, starts: Array, limit: int) -> Iterator[Census]:
+    """Only the doublets that leave a range are known beforehand; where too many arrive, it is halved."""
+    cuts = np.searchsorted(starts, np.arange(0, starts[-1], max(limit // 3, 1)))
+    pending = [range(*ends) for ends in pairwise(sorted({*cuts.tolist(), search.whole.stop}))]
+    while pending:
+        piece = pending.pop()
+        census = search.count(piece)
+        if census.total > limit and (half := len(piece) // 2):
+            pending += [piece[:half], piece[half:]]
+        else:
+            yield census
+
+
+def _merged(context: ExecutionContext, found: list[torch.Tensor], order: Tensor) -> Tensor:
+    """The edges of all the pieces' keys, once each and ascending. It empties `found`, to save memory."""
+    keys = torch.cat(found)
+    found.clear()
+    if context.uses_twins:
+        keys = keys.sort().values
+    else:
+        keys.numpy().sort()
+    keys = keys.unique_consecutive()
+    edge_index = context.empty((2, len(keys)), int64)
+    hit_of = order.torch(read_only=True)
+    for part, out in zip(keys.split(PIECE_DOUBLETS), edge_index.torch().split(PIECE_DOUBLETS, dim=1), strict=True):
+        out[0], out[1] = hit_of[part >> _SLOT_BITS], hit_of[part & ((1 << _SLOT_BITS) - 1)]
+    return edge_index

@@ -1,0 +1,136 @@
+"""Cluster shapes against edges: a track that crosses a module at a slant lights a longer row of cells."""
+
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.event import SHAPE_COLUMNS, Array
+from gnnpipe.kernels.edges.helix import HALF, ONE, TINY, edge_helix
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.simd import at_most, choose, load, spread, sqrt, where_positive
+from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32
+
+# A packed shape: two axes whose slopes give the extents in u and v, the sizes in cells (0: no shape), the unit normal.
+U, V, SIZE_U, SIZE_V, NORMAL, SHAPE_WIDTH = 0, 3, 6, 7, 8, 11
+SPREAD = np.float32(0.1)  # Long clusters are measured less well, in cells.
+LONGEST = np.float32(1e4)
+
+
+@kernel
+def pack_shapes(
+    n: int, u_x: Array, u_y: Array, u_z: Array, v_x: Array, v_y: Array, v_z: Array, size_u: Array, size_v: Array,
+    layer: Array, response: Array, shapes: Array,
+) -> None:  # fmt: skip
+    for hit in prange(n):
+        ux, uy, uz, vx, vy, vz = u_x[hit], u_y[hit], u_z[hit], v_x[hit], v_y[hit], v_z[hit]
+        wx, wy, wz = uy * vz - uz * vy, uz * vx - ux * vz, ux * vy - uy * vx
+        norm = sqrt(wx * wx + wy * wy + wz * wz) + TINY
+        wx, wy, wz = wx / norm, wy / norm, wz / norm
+        depth, drift = response[layer[hit], 0], response[layer[hit], 1]
+        packed = (
+            depth * ux - drift * wx, depth * uy - drift * wy, depth * uz - drift * wz,
+            depth * vx, depth * vy, depth * vz, size_u[hit], size_v[hit], wx, wy, wz,
+        )  # fmt: skip
+        for column in range(SHAPE_WIDTH):
+            shapes[hit, column] = packed[column]
+
+
+@inline
+def along(shapes: Array, hit: int, axis: int, dx: Any, dy: Any, dz: Any) -> Any:
+    return abs(shapes[hit, axis] * dx + shapes[hit, axis + 1] * dy + shapes[hit, axis + 2] * dz)
+
+
+@inline
+def hit_residuals(shapes: Array, hit: int, dx: Any, dy: Any, dz: Any) -> tuple[Any, Any]:
+    """How much longer the cluster is, in u and in v, than a track in this direction would make it. 0 with no shape."""
+    if shapes[hit, SIZE_U] <= 0:
+        return np.float32(0), np.float32(0)
+    depth = along(shapes, hit, NORMAL, dx, dy, dz) + TINY
+    u, v = (
+        min(along(shapes, hit, U, dx, dy, dz) / depth, LONGEST),
+        min(along(shapes, hit, V, dx, dy, dz) / depth, LONGEST),
+    )
+    return (shapes[hit, SIZE_U] - ONE - u) / (ONE + SPREAD * u), (shapes[hit, SIZE_V] - ONE - v) / (ONE + SPREAD * v)
+
+
+@inline
+def directions(dx: Any, dy: Any, dz: Any, curvature: Any, arc: Any) -> tuple[Any, Any]:
+    """Of the helix over this step, where it leaves and where it arrives."""
+    chord = sqrt(dx * dx + dy * dy) + TINY
+    dz = dz * chord / arc
+    sine = HALF * curvature * chord
+    cosine = sqrt(where_positive(ONE - sine * sine, ONE - sine * sine))
+    leaving = cosine * dx + sine * dy, cosine * dy - sine * dx, dz
+    return leaving, (cosine * dx - sine * dy, cosine * dy + sine * dx, dz)
+
+
+@inline
+def edge_residuals(points: Array, shapes: Array, source: int, target: int, curvature: Any, arc: Any) -> tuple[Any, ...]:
+    """`hit_residuals` at the source and then at the target, for the helix's direction at each."""
+    dx, dy = points[target, 0] - points[source, 0], points[target, 1] - points[source, 1]
+    leaving, arriving = directions(dx, dy, points[target, 2] - points[source, 2], curvature, arc)
+    return hit_residuals(shapes, source, *leaving) + hit_residuals(shapes, target, *arriving)
+
+
+@inline
+def lanes_at(columns: Array, row: int, slot: int, is_one_hit: bool) -> Any:
+    return spread(columns, row, slot) if is_one_hit else load(columns, row, slot)
+
+
+@inline
+def along_lanes(columns: Array, row: int, slot: int, is_one_hit: bool, direction: Any) -> Any:
+    x, y = lanes_at(columns, row, slot, is_one_hit), lanes_at(columns, row + 1, slot, is_one_hit)
+    return abs(x * direction[0] + y * direction[1] + lanes_at(columns, row + 2, slot, is_one_hit) * direction[2])
+
+
+@inline
+def fitting_lanes(
+    columns: Array, first_row: int, slot: int, is_one_hit: bool, direction: Any, limits: Array, layer: int
+) -> int:
+    """A bit for each lane whose `hit_residuals` lie within `limits[layer]`, or whose hit has no shape.
+
+    The packed shapes stand in `columns` from `first_row` down. The lanes hold the hits from `slot` on, or all that one.
+    """
+    depth = along_lanes(columns, first_row + NORMAL, slot, is_one_hit, direction) + TINY
+    bits = -1
+    for axis in range(2):
+        slant = along_lanes(columns, first_row + (V if axis else U), slot, is_one_hit, direction) / depth
+        extent = choose(at_most(LONGEST, slant), LONGEST, slant)
+        size = lanes_at(columns, first_row + SIZE_U + axis, slot, is_one_hit)
+        residual = (size - ONE - extent) / (ONE + SPREAD * extent)
+        bits &= at_most(limits[layer, axis, 0], residual) & at_most(residual, limits[layer, axis, 1])
+    return int(bits | at_most(lanes_at(columns, first_row + SIZE_U, slot, is_one_hit), 0.0))
+
+
+@kernel
+def measure_residuals(n: int, sources: Array, targets: Array, points: Array, shapes: Array, residuals: Array) -> None:
+    for edge in prange(n):
+        curvature, arc, _ = edge_helix(points, sources[edge], targets[edge])
+        values = edge_residuals(points, shapes, sources[edge], targets[edge], curvature, arc)
+        for column in range(4):
+            residuals[edge, column] = values[column]
+
+
+def has_shapes(hits: Columns) -> bool:
+    return all(name in hits for name in SHAPE_COLUMNS)
+
+
+def packed_shapes(context: ExecutionContext, hits: Columns, layer: Tensor, response: Tensor) -> Tensor:
+    """[N,SHAPE_WIDTH] float32; all zero for an event without shapes.
+
+    `response[layer]` holds the share of the thickness that yields charge, and the charge's drift along u in cells.
+    """
+    shapes = context.zeros((hits.rows, SHAPE_WIDTH), float32)
+    if has_shapes(hits):
+        columns = (hits[name].to(context, float32) for name in SHAPE_COLUMNS)
+        pack_shapes(context, hits.rows, *columns, layer, response, shapes)
+    return shapes
+
+
+def shape_residuals(context: ExecutionContext, hits: LocatedHits, shapes: Tensor, edge_index: Tensor) -> Tensor:
+    """[E,4]: u and v at the source, then at the target."""
+    residuals = context.empty((edge_index.shape[1], 4), float32)
+    measure_residuals(context, len(residuals), edge_index[0], edge_index[1], hits.points, shapes, residuals)
+    return residuals

@@ -1,0 +1,1 @@
+"""Kernels that fit tracks and move hits between them."""

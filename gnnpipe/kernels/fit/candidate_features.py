@@ -1,0 +1,118 @@
+"""What the network is told about each link of a survey: the link, its rivals, its track, and the hit's present one."""
+
+from math import sqrt
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.shapes import SIZE_U
+from gnnpipe.kernels.fit.algebra import Floats, log
+from gnnpipe.kernels.fit.candidates import (
+    AREA,
+    FIT,
+    LINK_WIDTH,
+    MISSED_AFTER,
+    MOST_CANDIDATES,
+    OTHER_FIT,
+    SIZE,
+    TRACK_FIT,
+)
+from gnnpipe.kernels.fit.propagation import IS_BARREL
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.uncounted import inline, store
+
+TRACK_INPUTS = MISSED_AFTER + 1
+INPUT_WIDTH = LINK_WIDTH + TRACK_INPUTS + 24
+NO_RIVAL = 5.0  # A fit worse than any candidate's.
+
+
+@kernel
+def count_links(n: int, chosen: Array, starts: Array, counts: Array, summaries: Array, totals: Array) -> None:
+    for item in prange(n):
+        track = chosen[item]
+        totals[item] = starts[track + 1] - starts[track] + counts[track] if summaries[track, SIZE] > 0 else 0
+
+
+@inline
+def beside(
+    hit: int, first: int, count: int, members: Array, points: Array, layer: Array, module: Array, is_barrel: bool,
+    links: Array,
+) -> Floats:  # fmt: skip
+    """Of the track's other hits in this layer: their number, whether one shares the module, the worst fit, and how far
+    the nearest is in depth and in all."""
+    mates, shares_module, worst, depth, distance2 = 0.0, 0.0, 0.0, 0.0, 0.0
+    for slot in range(first, first + count):
+        mate = members[slot]
+        if mate == hit or layer[mate] != layer[hit]:
+            continue
+        dx, dy = np.float64(points[mate, 0] - points[hit, 0]), np.float64(points[mate, 1] - points[hit, 1])
+        dz = np.float64(points[mate, 2] - points[hit, 2])
+        if mates == 0.0 or dx * dx + dy * dy + dz * dz < distance2:
+            distance2 = dx * dx + dy * dy + dz * dz
+            depth = abs(np.float64(points[mate, 3] - points[hit, 3]) if is_barrel else dz)
+        mates, worst = mates + 1.0, max(worst, np.float64(links[mate, FIT]))
+        shares_module = 1.0 if module[mate] == module[hit] else shares_module
+    if mates == 0.0:
+        return 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    return 1.0, mates, shares_module, worst, log(1.0 + 4.0 * depth), log(1.0 + sqrt(distance2))
+
+
+@inline
+def against_owner(
+    hit: int, track: int, starts: Array, members: Array, track_id: Array, layer: Array, links: Array, summaries: Array,
+    counts: Array, candidates: Array,
+) -> Floats:  # fmt: skip
+    """Of the other track that has the hit: its size and fit, the hit's fit there, and what the two have in common."""
+    owner = track_id[hit]
+    if owner == 0 or owner == track:
+        return 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
+    size, own_size = starts[owner + 1] - starts[owner], starts[track + 1] - starts[track]
+    wanted, doubled = 0.0, 0.0
+    for place in range(counts[track]):
+        wanted += 1.0 if track_id[candidates[track, place]] == owner else 0.0
+    for slot in range(starts[owner], starts[owner + 1]):
+        shared = False
+        for own in range(starts[track], starts[track + 1]):
+            shared |= layer[members[own]] == layer[members[slot]]
+        doubled += 1.0 if shared else 0.0
+    outranks = own_size > size or (own_size == size and track < owner)
+    return (
+        1.0, 1.0 if outranks else -1.0, np.float64(summaries[owner, SIZE]), np.float64(summaries[owner, TRACK_FIT]),
+        np.float64(links[hit, FIT]), np.float64(links[hit, AREA]), wanted, wanted / size, doubled / size,
+    )  # fmt: skip
+
+
+@kernel
+def link_inputs(
+    n: int, chosen: Array, offsets: Array, starts: Array, members: Array, track_id: Array, points: Array, layer: Array,
+    module: Array, shapes: Array, hit_count: int, layers: Array, links: Array, summaries: Array, counts: Array,
+    candidates: Array, hits: Array, inputs: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        track = chosen[item]
+        first, count, base = starts[track], starts[track + 1] - starts[track], hit_count + track * MOST_CANDIDATES
+        for place in range(offsets[item + 1] - offsets[item]):
+            row = offsets[item] + place
+            hit = int(members[first + place] if place < count else candidates[track, place - count])
+            link = hit if place < count else base + place - count
+            hits[row] = hit
+            for each in range(LINK_WIDTH):
+                inputs[row, each] = links[link, each]
+            for each in range(TRACK_INPUTS):
+                inputs[row, LINK_WIDTH + each] = summaries[track, each]
+            rival, free_rival = NO_RIVAL, NO_RIVAL
+            for each in range(counts[track]):
+                other = candidates[track, each]
+                if other != hit and layer[other] == layer[hit]:
+                    fit = np.float64(links[base + each, OTHER_FIT])
+                    rival, free_rival = min(rival, fit), min(free_rival, fit if track_id[other] == 0 else NO_RIVAL)
+            is_barrel = layers[layer[hit], IS_BARREL] > 0.0
+            own = (
+                1.0 if place < count else 0.0, rival, free_rival, log(np.float64(points[hit, 3])),
+                log(100.0 + abs(np.float64(points[hit, 2]))), 1.0 if is_barrel else 0.0,
+                1.0 if shapes[hit, SIZE_U] > 0 else 0.0, log(1.0 + np.float64(shapes[hit, SIZE_U])),
+                log(1.0 + np.float64(shapes[hit, SIZE_U + 1])),
+            )  # fmt: skip
+            mates = beside(hit, first, count, members, points, layer, module, is_barrel, links)
+            owner = against_owner(hit, track, starts, members, track_id, layer, links, summaries, counts, candidates)
+            store(inputs, row, LINK_WIDTH + TRACK_INPUTS, own + mates + owner)

@@ -1,0 +1,139 @@
+#include "crossings.cuh"
+#include "../runtime/launch.cuh"
+#include "hit_search.cuh"
+#include "../edges/shapes.cuh"
+#include "candidates.cuh"
+
+using namespace fit;
+
+constexpr double MOST_SKIPPED = 2;
+
+struct Members {
+    double worst, mean_fit, area, layers, shaped, misshapen, worst_shape;
+};
+
+__device__ inline Pair shape_fit(const float* shapes, int hit, const State& state) {
+    const Vector direction = {(float)state.cx, (float)state.cy, (float)state.t};
+    const Shape& shape = shape_at(shapes, hit);
+    return {signed_log(residual(shape, 0, direction)), signed_log(residual(shape, 1, direction))};
+}
+
+__device__ inline Members describe_members(const Track& track, const float* shapes, float* links) {
+    Members all = {};
+    for (int row = 0; row < track.count; ++row) {
+        const int hit = track.hits[row], layer = track.layer_of(row);
+        const auto [u, w, spread] = track.nodes[row].apart;
+        const double misfit = plain_log(1.0 + quadratic(inverse(spread), u, w));
+        const double area = plain_log(determinant(spread));
+        const auto [shape_u, shape_v] = shape_fit(shapes, hit, track.nodes[row].state);
+        const double place = layer == track.layer_of(track.count - 1) ? 1.0 : layer == track.layer_of(0) ? -1.0 : 0.0;
+        store(links + (long long)hit * LINK_WIDTH,
+              {misfit, plain_log(1.0 + u * u / spread.uu), area, misfit, shape_u, shape_v, 0.0, place});
+        all.worst = greater(all.worst, misfit), all.mean_fit += misfit, all.area += area;
+        all.layers += row == 0 || layer != track.layer_of(row - 1) ? 1.0 : 0.0;
+        all.shaped += shape_at(shapes, hit).size[0] > 0.0f ? 1.0 : 0.0;
+        all.misshapen += shape_u * shape_u + shape_v * shape_v;
+        all.worst_shape = greater(all.worst_shape, shape_u * shape_u + shape_v * shape_v);
+    }
+    all.mean_fit /= track.count, all.area /= track.count, all.shaped /= track.count, all.misshapen /= track.count;
+    return all;
+}
+
+__device__ inline bool is_worst_of_layer(const Track& track, const float* links, int row) {
+    const float own = links[(long long)track.hits[row] * LINK_WIDTH + FIT];
+    for (int other = 0; other < track.count; ++other) {
+        const float mate = links[(long long)track.hits[other] * LINK_WIDTH + FIT];
+        if (track.layer_of(other) == track.layer_of(row) && (mate > own || (mate == own && other < row))) return false;
+    }
+    return true;
+}
+
+__device__ inline Prediction without_own_hit(const Track& track, int row) {
+    const Node& node = track.nodes[row];
+    const Position point = track.position(track.hits[row]);
+    State s = node.state;
+    s.x = point.x + node.apart.u * s.cy, s.y = point.y - node.apart.u * s.cx, s.z = point.z - node.apart.w;
+    return {s, node.apart.spread};
+}
+
+__device__ inline Prediction at_crossing(const Track& track, const Crossing& crossing, double skipped) {
+    const Node& node = track.nodes[crossing.node];
+    const Step moved = step(track.physics, node.state, crossing.point);
+    const Matrix errors = carried(moved.jacobian, node.covariance.get());
+    const Spread spread = added(hit_covariance(track.layers[crossing.layer], moved.state), corner(errors));
+    const double path = moved.jacobian[5], unknown = 0.3 * skipped + (crossing.node < track.count - 1 ? 0.25 : 0.0);
+    return {moved.state, widened(spread, moved.state.t, unknown * node.kink2 * path * path)};
+}
+
+extern "C" __global__ void survey_tracks(long long n, const long long* chosen, const long long* starts,
+                                         const int* members, const long long* track_id, const float* points,
+                                         const int* layer, const float* shapes, long long hit_count,
+                                         const long long* bin_starts, const int* binned, const double* layers,
+                                         long long known, const double* physics, bool search, double* scratch,
+                                         float* links, float* summaries, int* counts, int* candidates) {
+    if (thread_item() >= n) return;
+    const long long number = chosen[thread_item()];
+    const Track track = track_at(number, starts, members, points, layer, layers, physics, scratch);
+    const int count = track.count;
+    float* summary = summaries + number * SUMMARY_WIDTH;
+    counts[number] = 0;
+    if (!fittable(count)) {
+        for (int place = 0; place < SUMMARY_WIDTH; ++place) summary[place] = 0.0f;
+        return;
+    }
+    const double chi2 = filter_track(track);
+    const Beam beam = beam_measurement(track);
+    const double beam_chi2 = beam.residual * beam.residual / beam.variance;
+    const double k_variance = track.nodes[count].covariance.at[14];
+    smooth_track(track, beam, beam_chi2 < CORE ? 1.0 / beam.variance : 0.0);
+    const Members own = describe_members(track, shapes, links);
+    Crossing crossings[MOST_CROSSINGS];
+    const int found = find_crossings(track, (int)known, crossings);
+    double holes = 0.0, before = 0.0, after = 0.0;
+    for (int which = 0; which < found; ++which) {
+        const int row = crossings[which].node;
+        (row == count ? before : row == count - 1 ? after : holes) += crossings[which].within;
+    }
+    const double t = track.nodes[count].state.t, k = track.nodes[count].state.k;
+    store(summary, {plain_log(1.0 * count), plain_log(1.0 + chi2 / (2.0 * count - 5.0)), own.worst,
+                    plain_log(1.0 + beam_chi2), plain_log(track.physics.bend / sqrt(k * k + k_variance)),
+                    plain_log(1.0 + fabs(t)), holes, plain_log(1.0 + before), plain_log(1.0 + after), own.mean_fit,
+                    own.area, plain_log(own.layers), own.layers < 3.0 ? 1.0 : 0.0, own.shaped, own.misshapen,
+                    own.worst_shape, plain_log(1.0 + fabs(beam.residual)), plain_log(beam.variance),
+                    plain_log(10.0 + fabs(beam.z)), plain_log(points[4LL * track.hits[0] + 3]),
+                    plain_log(points[4LL * track.hits[count - 1] + 3]),
+                    plain_log(k_variance / (k * k + k_variance))});
+
+    int taken = 0;
+    for (int visit = 0; search && visit < count + found; ++visit) {
+        int row = visit, there;
+        double skipped = 0.0, side = 0.0;
+        Prediction expected, rival;
+        if (visit < count) {
+            there = track.layer_of(row);
+            if (there == known || !is_worst_of_layer(track, links, row)) continue;
+            const Node& node = track.nodes[row];
+            expected = {node.state, added(node.noise, corner(node.covariance.get()))};
+            rival = without_own_hit(track, row);
+        } else {
+            const Crossing& crossing = crossings[visit - count];
+            row = crossing.node, there = crossing.layer, skipped = layers_skipped(crossings, found, crossing);
+            if (skipped > MOST_SKIPPED) continue;
+            rival = expected = at_crossing(track, crossing, skipped);
+            side = row == count ? -1.0 : row == count - 1 ? 1.0 : 0.0;
+        }
+        const double kink2 = track.nodes[row].kink2;
+        const TwoHits nearest = nearest_two(track, number, track_id, bin_starts, binned, there, expected, rival, kink2);
+        for (const int candidate : nearest.hits) {
+            if (candidate == NONE || taken == MOST_CANDIDATES) continue;
+            const Position point = track.position(candidate);
+            const auto [both, in_u] = chi2_of(expected, point, kink2);
+            const auto [shape_u, shape_v] = shape_fit(shapes, candidate, expected.state);
+            store(links + (hit_count + number * MOST_CANDIDATES + taken) * LINK_WIDTH,
+                  {plain_log(1.0 + both), plain_log(1.0 + in_u), plain_log(determinant(expected.spread)),
+                   plain_log(1.0 + chi2_of(rival, point, kink2).first), shape_u, shape_v, skipped, side});
+            candidates[number * MOST_CANDIDATES + taken++] = candidate;
+        }
+    }
+    counts[number] = taken;
+}

@@ -1,0 +1,109 @@
+"""The hits of one layer that lie close to where a track crosses it."""
+
+from dataclasses import dataclass
+from math import pi, sqrt
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.fit.algebra import SMALL, Floats, azimuth, clip, inverse, quadratic
+from gnnpipe.kernels.fit.kalman import position
+from gnnpipe.kernels.fit.propagation import IS_BARREL, R_HIGH, R_LOW, Z_HIGH, Z_LOW, incidence
+from gnnpipe.kernels.runtime.arrays import group_by
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.tensor import ExecutionContext, Tensor, int32
+
+BINS = 1024  # In φ, for each layer.
+WIDEST = 0.15  # Half a window in φ.
+GATE = 32.0  # In χ².
+TAKEN = 10.0  # What a hit's χ² counts more in the search if another track has it.
+NONE = -1
+
+
+@dataclass(frozen=True)
+class BinnedHits:
+    """The hits of bin b of layer l are at `starts[l * BINS + b]` in `hits`."""
+
+    starts: Tensor
+    hits: Tensor
+
+
+@inline
+def bin_of(phi: Any) -> int:
+    """Counted from -3π, so that windows may run past ±π."""
+    return int((phi + 3.0 * pi) * (BINS / (2.0 * pi)))
+
+
+@kernel
+def hit_bins(n: int, points: Array, layer: Array, bins: Array) -> None:
+    for hit in prange(n):
+        bins[hit] = layer[hit] * BINS + bin_of(azimuth(np.float64(points[hit, 0]), np.float64(points[hit, 1]))) % BINS
+
+
+def bin_hits(context: ExecutionContext, hits: LocatedHits, known: int) -> BinnedHits:
+    bins = context.empty((len(hits.layer),), int32)
+    hit_bins(context, len(bins), hits.points, hits.layer, bins)
+    return BinnedHits(*group_by(context, bins, (known + 1) * BINS))
+
+
+@inline
+def offsets_from(state: Floats, point: Floats) -> Floats:
+    """In u, in z, and along the path, for a point nearby."""
+    x, y, z, cx, cy, t, k = state
+    dx, dy = point[0] - x, point[1] - y
+    ahead = dx * cx + dy * cy
+    return dy * cx - dx * cy - 0.5 * k * ahead * ahead, point[2] - z - t * ahead, ahead
+
+
+@inline
+def widened(spread: Floats, t: Any, variance: Any) -> Floats:
+    """With an uncertainty of this variance in either direction across the path, per transverse share."""
+    secant2 = 1.0 + t * t
+    return spread[0] + variance * secant2, spread[1], spread[2] + variance * secant2 * secant2
+
+
+@inline
+def chi2_of(state: Floats, point: Floats, spread: Floats, kink2: Any) -> tuple[Any, Any]:
+    """In both directions, and in u alone."""
+    u, w, ahead = offsets_from(state, point)
+    total = widened(spread, state[5], kink2 * ahead * ahead)
+    return quadratic(inverse(total), u, w), u * u / total[0]
+
+
+@inline
+def nearest_two(
+    points: Array, track_id: Array, bin_starts: Array, binned: Array, layers: Array, layer: int, track: int,
+    state: Floats, spread: Floats, rival_state: Floats, rival_spread: Floats, kink2: Any,
+) -> tuple[int, int]:  # fmt: skip
+    """The two best hits that the track lacks, by the better of two predictions. The rival one must be the wider."""
+    x, y, z, _, _, t, k = rival_state
+    r, cosine, sine = incidence(rival_state)
+    reach_u, reach_w = sqrt(GATE * rival_spread[0]), sqrt(GATE * rival_spread[2])
+    cosine = clip(abs(cosine), 0.2, 1.0)
+    if layers[layer, IS_BARREL] > 0.0:
+        depth = max(layers[layer, R_HIGH] - r, r - layers[layer, R_LOW]) / cosine
+    else:
+        depth = (max(layers[layer, Z_HIGH] - z, z - layers[layer, Z_LOW]) + reach_w) / (abs(t) + SMALL)
+    allowance = widened(rival_spread, t, kink2 * depth * depth)
+    half = clip((reach_u / cosine + depth * (abs(sine) + 0.5 * abs(k) * depth)) / r, 0.0, WIDEST)
+    phi = azimuth(x, y)
+
+    best, second, best_chi2, second_chi2 = NONE, NONE, GATE, GATE
+    for each in range(bin_of(phi - half), bin_of(phi + half) + 1):
+        at = layer * BINS + each % BINS
+        for slot in range(bin_starts[at], bin_starts[at + 1]):
+            hit = binned[slot]
+            point = position(points, hit)
+            u, w, _ = offsets_from(rival_state, point)
+            if not (w * w < GATE * allowance[2] and u * u < GATE * allowance[0]) or track_id[hit] == track:
+                continue
+            chi2 = min(chi2_of(state, point, spread, kink2)[0], chi2_of(rival_state, point, rival_spread, kink2)[0])
+            chi2 += TAKEN if track_id[hit] != 0 else 0.0
+            if chi2 < best_chi2:
+                best, second, best_chi2, second_chi2 = hit, best, chi2, best_chi2
+            elif chi2 < second_chi2:
+                second, second_chi2 = hit, chi2
+    return best, second

@@ -1,0 +1,166 @@
+"""Each track's parameters at the perigee, and how well a description of the detector fits the tracks."""
+
+from dataclasses import dataclass
+from math import sqrt
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.fit.algebra import added, load3, load_matrix
+from gnnpipe.kernels.fit.kalman import (
+    CORE,
+    COVARIANCE,
+    NODE_WIDTH,
+    NOISE,
+    RESIDUAL,
+    beam_measurement,
+    filter_track,
+    fittable,
+    node_state,
+    pipe_variance,
+)  # fmt: skip
+from gnnpipe.kernels.fit.propagation import BEND, carried, to_perigee
+from gnnpipe.kernels.runtime.arrays import group_by
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.uncounted import store
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64
+from gnnpipe.tracks import PARAMETER_COLUMNS
+
+_HOPELESS = 100.0
+
+
+@dataclass(frozen=True)
+class Conditions:
+    """`layers` [L+1,LAYER_WIDTH] and `physics`, both float64. Layer L is any unknown one."""
+
+    layers: Tensor
+    physics: Tensor
+
+
+@dataclass(frozen=True)
+class TrackHits:
+    """Track i has `members[starts[i] : starts[i + 1]]`, in the order of flight. Track 0 is the unused hits."""
+
+    starts: Tensor
+    members: Tensor
+
+    def __len__(self) -> int:
+        return len(self.starts) - 2
+
+    def scratch(self, context: ExecutionContext) -> Tensor:
+        """Room for the twins' nodes. A CPU thread has its own, which stay in its cache."""
+        return context.empty((len(self.members) + len(self.starts) if context.uses_twins else 0, NODE_WIDTH), float64)
+
+
+@kernel
+def sort_members(n: int, starts: Array, points: Array, distances: Array, members: Array) -> None:
+    for item in prange(n):
+        first, last = starts[item + 1], starts[item + 2]
+        if not fittable(last - first):
+            continue
+        innermost = members[first]
+        for slot in range(first + 1, last):
+            if points[members[slot], 3] < points[innermost, 3]:
+                innermost = members[slot]
+        for slot in range(first, last):
+            hit = members[slot]
+            dx, dy = points[hit, 0] - points[innermost, 0], points[hit, 1] - points[innermost, 1]
+            dz = points[hit, 2] - points[innermost, 2]
+            distances[hit] = dx * dx + dy * dy + dz * dz
+            place = slot
+            while place > first and distances[members[place - 1]] > distances[hit]:
+                members[place] = members[place - 1]
+                place -= 1
+            members[place] = hit
+
+
+@kernel
+def measure_innovations(
+    n: int, chosen: Array, offsets: Array, starts: Array, members: Array, points: Array, layer: Array, layers: Array,
+    physics: Array, scratch: Array, innovations: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        first, at = starts[chosen[item]], offsets[item]
+        count = starts[chosen[item] + 1] - first
+        nodes = np.empty((count + 1, NODE_WIDTH))
+        filter_track(points, layer, members, first, count, layers, physics, nodes)
+        for row in range(count):
+            errors, u, w = load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
+            uu, uw, ww = added(load3(nodes, row, NOISE), (errors[0][0], errors[0][1], errors[1][1]))
+            store(innovations, at + row, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
+        _, u, variance, _ = beam_measurement(physics, nodes, count)
+        store(innovations, at + count, 0, (u, 0.0, variance, 1.0))
+
+
+@kernel
+def fit_parameters(
+    n: int, starts: Array, members: Array, points: Array, layer: Array, layers: Array, physics: Array,
+    field_sign: float, scratch: Array, parameters: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        first = starts[item + 1]
+        count = starts[item + 2] - first
+        if not fittable(count):
+            continue
+        nodes = np.empty((count + 1, NODE_WIDTH))
+        chi2 = filter_track(points, layer, members, first, count, layers, physics, nodes)
+        state, jacobian, u = to_perigee(physics, node_state(nodes, count))
+        errors = carried(jacobian, load_matrix(nodes, count, COVARIANCE))
+        _, _, z, cx, cy, t, k = state
+        curvature, secant2, pipe = abs(k) + 1e-12, 1.0 + t * t, pipe_variance(physics, state)
+        pt = physics[BEND] / curvature
+        values = (
+            1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), -u, z,
+            pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]),
+            sqrt(errors[0][0] + pipe), sqrt(errors[1][1] + pipe * secant2), chi2, 2.0 * count - 5.0,
+        )  # fmt: skip
+        total = 0.0
+        for value in values:
+            total += abs(value)
+        if total < 1e30:
+            store(parameters, item, 0, values)
+
+
+def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, tracks: int) -> TrackHits:
+    """`tracks` is at least the highest track number."""
+    starts, members = group_by(context, track_id, tracks + 1)
+    sort_members(context, tracks, starts, hits.points, context.empty((len(track_id),), float32), members)
+    return TrackHits(starts, members)
+
+
+def innovations(
+    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, chosen: Array, sizes: Array, conditions: Conditions
+) -> Array:
+    """On the host, for the `chosen` fittable track numbers of these sizes: a row for each hit and for the beam line.
+
+    A row holds two independent residuals from the hits further out, and then their variances.
+    """
+    offsets = np.concatenate([[0], np.cumsum(sizes + 1)])
+    result = context.empty((int(offsets[-1]), 4), float64)
+    measure_innovations(
+        context, len(chosen), context.upload(chosen), context.upload(offsets), tracks.starts, tracks.members,
+        hits.points, hits.layer, conditions.layers, conditions.physics, tracks.scratch(context), result,
+    )  # fmt: skip
+    return context.download(result)
+
+
+def misfits(rows: Array, sizes: Array) -> Array:
+    """Each track's -2 log likelihood from its `innovations`, with long tails."""
+    with np.errstate(all="ignore"):
+        chi2 = rows[:, :2] ** 2 / rows[:, 2:]
+        terms = chi2.clip(max=CORE) + CORE * np.log(chi2.clip(min=CORE) / CORE) + np.log(rows[:, 2:])
+    terms = np.nan_to_num(terms[:, 0] + terms[:, 1], nan=_HOPELESS, posinf=_HOPELESS, neginf=_HOPELESS)
+    return np.bincount(np.repeat(np.arange(len(sizes)), sizes + 1), terms, len(sizes))
+
+
+def perigee_parameters(
+    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, conditions: Conditions, field: float
+) -> Tensor:
+    """[T,PARAMETER_COLUMNS] float32, with a quality of 0. A track that cannot be fitted has zeros."""
+    parameters = context.zeros((len(tracks), len(PARAMETER_COLUMNS)), float32)
+    fit_parameters(
+        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer,
+        conditions.layers, conditions.physics, float(np.sign(field)), tracks.scratch(context), parameters,
+    )  # fmt: skip
+    return parameters

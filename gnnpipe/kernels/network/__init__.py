@@ -1,0 +1,1 @@
+"""Kernels that compute the line-graph network's inputs and messages."""

@@ -1,0 +1,193 @@
+"""Matrix products and attention over one block of rows, on the CPU. Widths are multiples of LANES.
+
+Every sum runs in one fixed order, so no result depends on how rows fall into blocks, or blocks to threads.
+"""
+
+from typing import Any, cast
+
+import numba
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.helix import HALF, ONE
+from gnnpipe.kernels.edges.triplets import KINK_COUNT
+from gnnpipe.kernels.runtime.compile import Function
+from gnnpipe.kernels.runtime.launch import unsigned
+from gnnpipe.kernels.runtime.simd import (
+    LANES,
+    fma,
+    load,
+    prefetch,
+    splat,
+    spread,
+    sqrt,
+    store,
+    tile,
+    total,
+    where_positive,
+)
+
+ROWS = 64  # A block's temporaries stay in the core's nearest cache.
+LINKS = 64  # Taken at a time, whichever rows they belong to: a loop for each row would mostly wait for its own end.
+FOUR = np.float32(4)
+
+
+def inline(function: Function) -> Function:
+    """Like `_uncounted.inline`, but Python cannot call it: the wrappers for that would each be another large copy."""
+    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    return cast(Function, numba.njit(function, error_model="numpy", forceinline=True, _nrt=False, **unwrapped))
+
+
+@inline
+def _four_rows(matrix: Array, row: int, step: int, column: int) -> Any:
+    first, second = load(matrix, row, column), load(matrix, row + step, column)
+    return first, second, load(matrix, row + 2 * step, column), load(matrix, row + 3 * step, column)
+
+
+@inline
+def _add_terms(sums: Any, rows: Array, row: int, k: int, weights: Any) -> Any:
+    return (
+        fma(spread(rows, row, k), weights, sums[0]), fma(spread(rows, row + 1, k), weights, sums[1]),
+        fma(spread(rows, row + 2, k), weights, sums[2]), fma(spread(rows, row + 3, k), weights, sums[3]),
+    )  # fmt: skip
+
+
+@inline
+def _store_rows(out: Array, row: int, column: int, sums: Any, rectify: bool) -> None:
+    for offset in range(4):
+        store(out, row + offset, column, where_positive(sums[offset], sums[offset]) if rectify else sums[offset])
+
+
+@inline
+def _fetch(table: Array, picks: Array, first_row: int, rows: int) -> None:
+    """These rows' share of the picks."""
+    for pick in range(len(picks) * first_row // ROWS, len(picks) * (first_row + rows) // ROWS):
+        for column in range(0, table.shape[1], LANES):
+            prefetch(table, picks[unsigned(pick)], column)
+
+
+@inline
+def product(out: Array, base: Array, rows: Array, weights: Array, rectify: bool, wanted: Any = None) -> None:
+    """out = base + rows @ weights, for the first ROWS rows. `base` may be `out`, or a single row.
+
+    Eight sums are under way at once, to keep the multipliers busy. Meanwhile, the rows `wanted` next, a table and
+    picks from it, come from memory.
+    """
+    depth, width = weights.shape
+    step = 1 if len(base) > 1 else 0
+    paired = width - width % (2 * LANES)
+    for row in range(0, ROWS if paired else 0, 4):
+        if wanted is not None:
+            _fetch(wanted[0], wanted[1], row, 4)
+        for column in range(0, paired, 2 * LANES):
+            a, b = _four_rows(base, row * step, step, column), _four_rows(base, row * step, step, column + LANES)
+            for k in range(depth):
+                a = _add_terms(a, rows, row, k, load(weights, k, column))
+                b = _add_terms(b, rows, row, k, load(weights, k, column + LANES))
+            _store_rows(out, row, column, a, rectify)
+            _store_rows(out, row, column + LANES, b, rectify)
+    for row in range(0, ROWS if paired < width else 0, 8):
+        if wanted is not None and not paired:
+            _fetch(wanted[0], wanted[1], row, 8)
+        a, b = _four_rows(base, row * step, step, paired), _four_rows(base, (row + 4) * step, step, paired)
+        for k in range(depth):
+            a = _add_terms(a, rows, row, k, load(weights, k, paired))
+            b = _add_terms(b, rows, row + 4, k, load(weights, k, paired))
+        _store_rows(out, row, paired, a, rectify)
+        _store_rows(out, row + 4, paired, b, rectify)
+
+
+@inline
+def linked_rows(table: Array, starts: Array, partners: Array, at: int) -> Any:
+    """As `wanted`, those that the block at row `at` is linked to; none past the end."""
+    last = len(starts) - 1
+    return table, partners[starts[min(at, last)] : starts[min(at + ROWS, last)]]
+
+
+@inline
+def clear(block: Array) -> None:
+    for column in range(0, block.shape[1], LANES):
+        for row in range(ROWS):
+            store(block, row, column, splat(0.0))
+
+
+@inline
+def add_gathered(out: Array, table: Array, picks: Array) -> None:
+    for column in range(0, out.shape[1], LANES):
+        for row in range(min(ROWS, len(picks))):
+            store(out, row, column, load(out, row, column) + load(table, picks[row], column))
+
+
+@inline
+def _kink_rows(kink_weights: Array, row: int, column: int) -> Any:
+    return load(kink_weights, row, column), load(kink_weights, row + 1, column), load(kink_weights, row + 2, column)
+
+
+@inline
+def _write_messages(
+    own: Array, owners: Array, partner: Array, partners: Array, kinks: Array, kink_weights: Array, focus: Array,
+    has_kinks: bool, messages: Array, weights: Array,
+) -> None:  # fmt: skip
+    """Of up to LINKS links. Links without kinks carry only their partner's row."""
+    attention = tile(LINKS, LANES, np.float32)
+    for column in range(0, messages.shape[1], LANES):
+        focused = load(focus, 0, column)
+        plain = absolute = focused, focused, focused
+        if has_kinks:
+            plain, absolute = _kink_rows(kink_weights, 0, column), _kink_rows(kink_weights, KINK_COUNT, column)
+        for link in range(len(partners)):
+            value = load(partner, partners[link], column)
+            if has_kinks:
+                value = load(own, owners[0, link], column) + value
+                for k in range(KINK_COUNT):
+                    value = fma(spread(kinks, link, k), plain[k], value)
+                    value = fma(abs(spread(kinks, link, k)), absolute[k], value)
+            value = where_positive(value, value)
+            store(messages, link, column, value)
+            store(attention, link, 0, fma(value, focused, load(attention, link, 0) if column else splat(0.0)))
+    for link in range(len(partners)):
+        weights[0, link] = total(load(attention, link, 0))
+    for link in range(0, len(partners), LANES):
+        score = load(weights, 0, link)
+        base = HALF * (score + sqrt(score * score + FOUR))
+        store(weights, 0, link, (base * base) * (base * base))
+
+
+@inline
+def attend_block(
+    own: Array, partner: Array, starts: Array, partners: Array, kinks: Array, kink_weights: Array, focus: Array,
+    has_kinks: bool, messages: Array, heard: Array,
+) -> None:  # fmt: skip
+    """`network.attend` for the first ROWS rows of `starts`; those that it lacks hear nothing."""
+    owners, weights, norms = tile(1, LINKS, np.int32), tile(1, LINKS, np.float32), tile(1, ROWS, np.float32)
+    clear(heard)
+    for at in range(0, LINKS, LANES):
+        store(weights, 0, at, splat(0.0))
+    for at in range(0, ROWS, LANES):
+        store(norms, 0, at, splat(1.0))
+    row, owner, last = 0, 0, starts[min(ROWS, len(starts) - 1)]
+    for first in range(starts[0], last, LINKS):
+        count = min(LINKS, last - first)
+        # Each row marks its first link, and the marks are carried forward.
+        for link in range(LINKS):
+            owners[0, link] = 0
+        while starts[row] < first + count:
+            owners[0, unsigned(starts[row] - first)] = row
+            row += 1
+        for link in range(count):
+            owners[0, link] = owner = max(owner, owners[0, link])
+        chosen = partners[first : first + count]
+        _write_messages(own, owners, partner, chosen, kinks[first:], kink_weights, focus, has_kinks, messages, weights)
+        for link in range(count):
+            norms[0, unsigned(owners[0, link])] += weights[0, link]
+        for column in range(0, heard.shape[1], LANES):
+            for link in range(count):
+                before = load(heard, owners[0, link], column)
+                store(
+                    heard, owners[0, link], column, fma(spread(weights, 0, link), load(messages, link, column), before)
+                )
+    for at in range(0, ROWS, LANES):
+        store(norms, 0, at, ONE / load(norms, 0, at))
+    for column in range(0, heard.shape[1], LANES):
+        for at in range(ROWS):
+            store(heard, at, column, load(heard, at, column) * spread(norms, 0, at))

@@ -1,0 +1,1 @@
+"""Compiling and launching kernels, and the array operations that they share. There is no physics here."""

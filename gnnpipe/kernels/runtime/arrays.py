@@ -1,0 +1,242 @@
+"""Scans, sorts and gathers: torch's on CUDA, and NumPy's or a plain loop on the CPU, where torch's are slow.
+
+A stable sort of integers on the host. NumPy's take up to eight times as long on an event's hits or edges.
+
+Searching an ascending array inside a kernel.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed, unsigned
+from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.tensor import DType, ExecutionContext, Tensor, boolean, float32, float64, int16, int32, int64, uint8
+from gnnpipe.tensor.dtypes import dtype_name
+
+DIGIT_BITS = 11  # A digit's counters stay in the core's nearest cache.
+
+
+def stable_order(keys: NDArray[Any]) -> NDArray[np.int64]:
+    """The rows of signed integer keys, ascending. Ties go to the earlier row."""
+    if len(keys) == 0:
+        return np.zeros(0, np.int64)
+    lowest = int(keys.min())
+    key_bits, row_bits = (int(keys.max()) - lowest).bit_length(), len(keys).bit_length()
+    if key_bits + row_bits > 63:
+        return np.argsort(keys, kind="stable")
+    words = np.subtract(keys, lowest, dtype=np.int64)
+    return _sorted_rows(words, np.empty_like(words), key_bits, row_bits)
+
+
+@serial
+def _sorted_rows(words: NDArray[np.int64], spare: NDArray[np.int64], key_bits: int, row_bits: int) -> NDArray[np.int64]:
+    """Each key carries its row in its lowest bits. The result is one of the two arrays."""
+    for row in range(len(words)):
+        words[row] = words[row] << row_bits | row
+    cursors, mask = np.empty(1 << DIGIT_BITS, np.int64), (1 << DIGIT_BITS) - 1
+    for shift in range(row_bits, row_bits + key_bits, DIGIT_BITS):
+        for digit in range(len(cursors)):
+            cursors[digit] = 0
+        for word in words:
+            cursors[unsigned(word >> shift & mask)] += 1
+        before = 0
+        for digit in range(len(cursors)):
+            cursors[digit], before = before, before + cursors[digit]
+        for word in words:
+            place = unsigned(word >> shift & mask)
+            spare[unsigned(cursors[place])] = word
+            cursors[place] += 1
+        words, spare = spare, words
+    for row in range(len(words)):
+        words[row] &= (1 << row_bits) - 1
+    return words
+
+
+_INTEGER_OF_SIZE = {1: uint8, 2: int16, 4: int32, 8: int64}
+_MOST_INT32 = 2**31 - 1
+_RUN = 4096  # A loop that cannot end early is vectorised.
+
+
+def offsets(context: ExecutionContext, counts: Tensor) -> Tensor:
+    """The exclusive scan of [n] counts: int64 [n+1], ending in their sum."""
+    _check_vector(context, counts, "offsets: `counts`", int32, int64)
+    with context:
+        result = context.empty(len(counts) + 1, int64)
+        if context.uses_twins:
+            result[:1].fill(context, 0)
+            torch.cumsum(counts.torch(read_only=True), 0, dtype=int64, out=result[1:].torch())
+        else:
+            _scan(counts.numpy(), result.numpy())
+    return result
+
+
+def argsort(context: ExecutionContext, keys: Tensor, descending: bool = False) -> tuple[Tensor, Tensor]:
+    """The sorted keys and their int64 rows. Ties go to the earlier row; -0.0 equals 0.0, and NaN is the largest."""
+    _check_vector(context, keys, "argsort: `keys`")
+    with context:
+        order = None if context.uses_twins else _sort_on_host(keys, descending)
+        if order is None:
+            values = keys.torch(read_only=True)
+            if values.is_floating_point():
+                # CUDA's radix sort orders by bits, so zeros and NaNs each get one pattern.
+                values = torch.where(values.isnan(), math.nan, values + 0.0)
+            order = Tensor(torch.sort(values, stable=True, descending=descending).indices)
+        return take(context, keys, order), order
+
+
+def group_by(context: ExecutionContext, keys: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    """`starts` (int64 [groups+1]) and `members` (int32): the rows with key g, in order, are at starts[g]:starts[g+1].
+
+    Keys lie in [0, groups). Only the CPU checks that, since a check on CUDA would be a wait.
+    """
+    _check_vector(context, keys, "group_by: `keys`", int32, int64)
+    if max(len(keys), groups) > _MOST_INT32:
+        raise ValueError(
+            f"group_by: {len(keys)} rows in {groups} groups do not fit int32, which ends at {_MOST_INT32}."
+        )
+    with context:
+        if context.uses_twins:
+            ordered, order = torch.sort(keys.torch(read_only=True).to(int32), stable=True)
+            bounds = torch.arange(groups + 1, dtype=int32, device=context.device.torch)
+            return Tensor(torch.searchsorted(ordered, bounds)), Tensor(order.to(int32))
+        starts, members = context.zeros(groups + 2, int64), context.empty(len(keys), int32)
+        if keys.is_contiguous and _ascends_within(keys.numpy(), groups):  # As edges' sources usually do.
+            _group_ascending(context, len(keys), keys, starts[:-1], members)
+            return starts[:-1], members
+        if (row := _counting_sort(keys.numpy(), starts.numpy(), members.numpy())) >= 0:
+            raise ValueError(f"group_by: row {row} has key {keys[row].item()}, but there are {groups} groups.")
+        return starts[:-1], members
+
+
+def true_rows(context: ExecutionContext, mask: Tensor) -> Tensor:
+    """The int64 rows where a bool mask is true, in order. On CUDA this waits for their count."""
+    _check_vector(context, mask, "true_rows: `mask`", boolean)
+    with context:
+        if context.uses_twins:
+            return Tensor(mask.torch(read_only=True).nonzero().view(-1))
+        return Tensor(torch.from_numpy(np.flatnonzero(mask.numpy())))
+
+
+def take(context: ExecutionContext, tensor: Tensor, rows: Tensor, axis: int = 0) -> Tensor:
+    """A contiguous copy of the given entries along `axis`."""
+    context.check_device(tensor, "take: `tensor`")
+    _check_vector(context, rows, "take: `rows`", int32, int64)
+    axis = range(len(tensor.shape))[axis]
+    before, length, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
+    # Moving bits needs one routine a size, and serves types that NumPy or torch cannot index.
+    bits = tensor.reinterpret(_INTEGER_OF_SIZE[tensor.dtype.itemsize])
+    with context:
+        result = context.empty((*before, len(rows), *after), bits.dtype)
+        if context.uses_twins:
+            torch.index_select(bits.torch(read_only=True), axis, rows.torch(read_only=True), out=result.torch())
+        elif len(rows):
+            lowest, highest = rows.numpy().min(), rows.numpy().max()
+            if lowest < 0 or highest >= length:
+                raise IndexError(f"take: rows {lowest} to {highest} are not all within axis {axis} of {tensor!r}.")
+            planes, width = math.prod(before), math.prod(after)
+            source = bits.contiguous(context).reshape(planes, length * width)
+            target = result.reshape(planes, len(rows) * width)
+            for plane in range(planes):
+                _gather(context, len(rows), source[plane], rows.contiguous(context), width, target[plane])
+    return result.reinterpret(tensor.dtype)
+
+
+def _sort_on_host(keys: Tensor, descending: bool) -> Tensor | None:
+    if keys.dtype == float64 and not descending:  # Timsort, which is quick on hits that are nearly in order.
+        return Tensor(torch.from_numpy(np.argsort(keys.numpy(), kind="stable")))
+    if keys.dtype not in (float32, int32, int64):
+        return None
+    values = _as_ordered_integers(keys.numpy().view(np.int32)) if keys.dtype == float32 else keys.numpy()
+    return Tensor(torch.from_numpy(stable_order(~values if descending else values)))
+
+
+def _check_vector(context: ExecutionContext, tensor: Tensor, role: str, *dtypes: DType) -> None:
+    context.check_device(tensor, role)
+    if len(tensor.shape) != 1 or (dtypes and tensor.dtype not in dtypes):
+        kinds = " or ".join(map(dtype_name, dtypes)) or "numbers"
+        raise ValueError(f"{role} is {tensor!r}, but must be one axis of {kinds}.")
+
+
+@serial
+def _scan(counts: NDArray[Any], result: NDArray[np.int64]) -> None:
+    total = 0
+    result[0] = 0
+    for row in range(len(counts)):
+        total += counts[row]
+        result[row + 1] = total
+
+
+@serial
+def _as_ordered_integers(bits: NDArray[np.int32]) -> NDArray[np.int32]:
+    """Of float32 values: both zeros are equal, and every NaN is the largest."""
+    keys = np.empty(len(bits), np.int32)
+    for row in range(len(bits)):
+        magnitude = bits[row] & 0x7FFFFFFF
+        keys[row] = 0x7FFFFFFF if magnitude > 0x7F800000 else magnitude if bits[row] >= 0 else -magnitude
+    return keys
+
+
+@serial
+def _ascends_within(keys: NDArray[Any], groups: int) -> bool:
+    for first in range(0, len(keys), _RUN):
+        run, ascends = keys[first : first + _RUN + 1], True
+        for row in range(len(run) - 1):
+            ascends &= run[row] <= run[row + 1]
+        if not ascends:
+            return False
+    return bool(len(keys) == 0 or (keys[0] >= 0 and keys[-1] < groups))
+
+
+@kernel
+def _group_ascending(n: int, keys: NDArray[Any], starts: NDArray[np.int64], members: NDArray[np.int32]) -> None:
+    for item in prange(n):
+        row = signed(item)
+        members[row] = row
+        for key in range(keys[row] + 1, (keys[row + 1] if row + 1 < n else len(starts) - 1) + 1):
+            starts[key] = row + 1
+
+
+@serial
+def _counting_sort(keys: NDArray[Any], starts: NDArray[np.int64], members: NDArray[np.int32]) -> int:
+    """Returns the first row with a bad key, or -1. Counting two places ahead lets `starts` be the cursors too."""
+    for row in range(len(keys)):
+        if keys[row] < 0 or keys[row] >= len(starts) - 2:
+            return row
+        starts[keys[row] + 2] += 1
+    for place in range(2, len(starts)):
+        starts[place] += starts[place - 1]
+    for row in range(len(keys)):
+        cursor = keys[row] + 1
+        members[starts[cursor]] = row
+        starts[cursor] += 1
+    return -1
+
+
+@kernel
+def _gather(n: int, source: NDArray[Any], rows: NDArray[Any], width: int, target: NDArray[Any]) -> None:
+    if width == 1:
+        for i in prange(n):
+            target[i] = source[rows[i]]
+    else:
+        for i in prange(n):
+            for column in range(width):
+                target[i * width + column] = source[rows[i] * width + column]
+
+
+@inline
+def lower_bound(keys: Array, start: int, stop: int, key: Any) -> int:
+    """The first place from `start` to `stop` whose key is not below `key`.
+
+    With np.searchsorted, Numba would import SciPy whenever the kernel is loaded.
+    """
+    slot, length = signed(start), signed(stop - start)
+    while length > 0:
+        half = length >> 1
+        is_below = signed(keys[unsigned(slot + half)] < key)
+        slot, length = slot + is_below * (length - half), half
+    return slot

@@ -1,0 +1,1 @@
+"""Kernels that build tracks from scored edges."""

@@ -1,0 +1,88 @@
+// A cluster's thread is that of its lowest hit, and writes to its own hits only, or to those of the partner it takes in.
+#include "../runtime/launch.cuh"
+
+constexpr int NONE = -1;
+
+struct Hits {
+    const int *volume_id, *layer_id, *module_id;
+    const float *x, *y, *z;
+    float overlap;
+
+    __device__ float squared_norm(int hit) const { return x[hit] * x[hit] + y[hit] * y[hit] + z[hit] * z[hit]; }
+
+    // A particle leaves two hits in a layer only where two modules overlap.
+    __device__ bool clash(int a, int b) const {
+        if (layer_id[a] != layer_id[b] || volume_id[a] != volume_id[b]) return false;
+        if (module_id[a] == module_id[b]) return true;
+        const float dx = x[a] - x[b], dy = y[a] - y[b], dz = z[a] - z[b];
+        return dx * dx + dy * dy + dz * dz >= overlap * overlap * fmaxf(squared_norm(a), squared_norm(b));
+    }
+};
+
+__device__ inline bool conflict(int first, int second, const int* following, const Hits& hits) {
+    int a = first;
+    do {
+        int b = second;
+        do {
+            if (hits.clash(a, b)) return true;
+            b = following[b];
+        } while (b != second);
+        a = following[a];
+    } while (a != first);
+    return false;
+}
+
+extern "C" __global__ void ranked_ends(long long n, const long long* ranking, const long long* sources,
+                                       const long long* targets, long long* ends) {
+    const long long rank = thread_item();
+    if (rank >= n) return;
+    ends[2 * rank] = sources[ranking[rank]];
+    ends[2 * rank + 1] = targets[ranking[rank]];
+}
+
+extern "C" __global__ void start_clusters(long long n, const long long* starts, const long long* track_id, int* roots,
+                                          int* following, long long* cursor) {
+    const long long hit = thread_item();
+    if (hit >= n) return;
+    roots[hit] = following[hit] = (int)hit;
+    cursor[hit] = track_id[hit] == 0 ? starts[hit] : starts[hit + 1];
+}
+
+extern "C" __global__ void choose_partners(long long n, const long long* starts, const int* slots,
+                                           const long long* ends, const long long* track_id, const int* roots,
+                                           const int* following, const int* volume_id, const int* layer_id,
+                                           const int* module_id, const float* x, const float* y, const float* z,
+                                           float overlap, long long* cursor, int* partners) {
+    if (thread_item() >= n) return;
+    const int root = (int)thread_item();
+    partners[root] = NONE;
+    if (roots[root] != root) return;
+    const Hits hits = {volume_id, layer_id, module_id, x, y, z, overlap};
+    long long best = starts[n];
+    int hit = root;
+    do {
+        // A hit's slots ascend in rank, and its cursor never returns to those that were refused.
+        long long at = cursor[hit];
+        for (; at < starts[hit + 1] && slots[at] < best; ++at) {
+            const int other = roots[ends[slots[at] ^ 1]];
+            if (other == root || track_id[other] != 0 || conflict(root, other, following, hits)) continue;
+            best = slots[at];
+            partners[root] = other;
+            break;
+        }
+        cursor[hit] = at;
+        hit = following[hit];
+    } while (hit != root);
+}
+
+extern "C" __global__ void merge_partners(long long n, const int* partners, long long round_number, int* roots,
+                                          int* following, int* last) {
+    if (thread_item() >= n) return;
+    const int root = (int)thread_item(), other = partners[root];
+    if (other <= root || partners[other] != root) return;
+    for (int hit = other; roots[hit] != root; hit = following[hit]) roots[hit] = root;
+    const int after_root = following[root];
+    following[root] = following[other];
+    following[other] = after_root;
+    *last = (int)round_number;
+}

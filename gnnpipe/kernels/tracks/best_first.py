@@ -1,0 +1,177 @@
+"""Merge edges into clusters from the best down, refusing merges whose hits conflict on a layer.
+
+A CPU takes the edges one by one, which is several times less work than rounds. On a GPU, in each round every cluster
+chooses its best edge that is still possible, and clusters that chose each other merge. A refusal is final, so the
+result is the same. A cluster is a ring of hits, linked by `following`, and goes by its lowest hit.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.select import rank_edges
+from gnnpipe.kernels.runtime.arrays import group_by
+from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed
+from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32, int64
+
+ROUNDS_PER_WAIT = 8  # Asking a GPU whether anything merged means waiting for it.
+NONE = -1
+
+
+@kernel
+def ranked_ends(n: int, ranking: Array, sources: Array, targets: Array, ends: Array) -> None:
+    for rank in prange(n):
+        ends[2 * rank], ends[2 * rank + 1] = sources[ranking[rank]], targets[ranking[rank]]
+
+
+@kernel
+def start_clusters(n: int, starts: Array, track_id: Array, roots: Array, following: Array, cursor: Array) -> None:
+    for hit in prange(n):
+        roots[hit] = hit
+        following[hit] = hit
+        cursor[hit] = starts[hit] if track_id[hit] == 0 else starts[hit + 1]
+
+
+@inline
+def far_apart(x: Array, y: Array, z: Array, a: int, b: int, overlap: float) -> bool:
+    dx, dy, dz = x[a] - x[b], y[a] - y[b], z[a] - z[b]
+    reach = max(x[a] * x[a] + y[a] * y[a] + z[a] * z[a], x[b] * x[b] + y[b] * y[b] + z[b] * z[b])
+    return bool(dx * dx + dy * dy + dz * dz >= overlap * overlap * reach)
+
+
+@inline
+def conflict(
+    first: int, second: int, following: Array, volume_id: Array, layer_id: Array, module_id: Array,
+    x: Array, y: Array, z: Array, overlap: float,
+) -> bool:  # fmt: skip
+    """A particle leaves two hits in a layer only where two modules overlap."""
+    a = first
+    while True:
+        b = second
+        while True:
+            same_layer = layer_id[a] == layer_id[b] and volume_id[a] == volume_id[b]
+            if same_layer and (module_id[a] == module_id[b] or far_apart(x, y, z, a, b, overlap)):
+                return True
+            b = following[b]
+            if b == second:
+                break
+        a = following[a]
+        if a == first:
+            return False
+
+
+@inline
+def absorb(root: int, other: int, roots: Array, following: Array) -> None:
+    hit = other
+    while roots[hit] != root:
+        roots[hit] = root
+        hit = following[hit]
+    following[root], following[other] = following[other], following[root]
+
+
+@serial
+def merge_in_order(
+    ends: Array, track_id: Array, roots: Array, overlap: Any, volume_id: Array, layer_id: Array, module_id: Array,
+    x: Array, y: Array, z: Array,
+) -> None:  # fmt: skip
+    """Clusters that share none of their `layer_bits` share no layer."""
+    following, layer_bits = np.empty_like(roots), np.empty(len(roots), np.int64)
+    for hit in range(len(roots)):
+        roots[hit] = following[hit] = hit
+        layer_bits[hit] = 1 << ((19 * volume_id[hit] + layer_id[hit]) & 63)
+    for end in range(0, len(ends), 2):
+        a, b = roots[ends[end]], roots[ends[end + 1]]
+        root, other = min(a, b), max(a, b)
+        if root == other or track_id[root] != 0 or track_id[other] != 0:
+            continue
+        may_conflict = layer_bits[root] & layer_bits[other]
+        if not (may_conflict and conflict(root, other, following, volume_id, layer_id, module_id, x, y, z, overlap)):
+            absorb(root, other, roots, following)
+            layer_bits[root] |= layer_bits[other]
+
+
+@kernel
+def choose_partners(
+    n: int, starts: Array, slots: Array, ends: Array, track_id: Array, roots: Array, following: Array,
+    volume_id: Array, layer_id: Array, module_id: Array, x: Array, y: Array, z: Array, overlap: float,
+    cursor: Array, partners: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        root = signed(item)
+        partners[root] = NONE
+        best, hit = starts[n], root
+        while roots[root] == root:
+            # A hit's slots ascend in rank, and its cursor never returns to those that were refused.
+            while cursor[hit] < starts[hit + 1] and slots[cursor[hit]] < best:
+                other = signed(roots[ends[slots[cursor[hit]] ^ 1]])
+                if (
+                    other == root
+                    or track_id[other] != 0
+                    or conflict(root, other, following, volume_id, layer_id, module_id, x, y, z, overlap)
+                ):
+                    cursor[hit] += 1
+                else:
+                    best = slots[cursor[hit]]
+                    partners[root] = other
+            hit = following[hit]
+            if hit == root:
+                break
+
+
+@kernel
+def merge_partners(n: int, partners: Array, round_number: int, roots: Array, following: Array, last: Array) -> None:
+    for item in prange(n):
+        root = signed(item)
+        other = partners[root]
+        if other > root and partners[other] == root:
+            absorb(root, other, roots, following)
+            last[0] = round_number
+
+
+def best_first(
+    context: ExecutionContext, hits: Columns, edge_index: Tensor, scores: Tensor, track_id: Tensor, overlap: float
+) -> Tensor:
+    """[N] int32: the lowest hit of each hit's cluster. Edges to hits that have a track do not count.
+
+    Two hits of a layer conflict unless they are on different modules, and closer together than `overlap` times their
+    distance from the origin.
+    """
+    n, edges = hits.rows, edge_index.shape[1]
+    # Without module numbers, every hit counts as on a module of its own.
+    modules = (
+        hits["module_id"].to(context, int32) if "module_id" in hits else context.upload(np.arange(n, dtype=np.int32))
+    )
+    places = [*(hits[name].to(context, int32) for name in ("volume_id", "layer_id")), modules]
+    places += [hits[name].to(context, float32) for name in "xyz"]
+    with context.arena.borrow(((2 * edges,), int64)) as (ends,):
+        ranked_ends(context, edges, rank_edges(context, scores), edge_index[0], edge_index[1], ends)
+        return (in_rounds if context.uses_twins else in_order)(context, ends, track_id, places, float(overlap))
+
+
+def in_order(context: ExecutionContext, ends: Tensor, track_id: Tensor, places: list[Tensor], overlap: float) -> Tensor:
+    roots = context.empty((len(track_id),), int32)
+    merge_in_order(
+        ends.numpy(), track_id.numpy(), roots.numpy(), np.float32(overlap), *(each.numpy() for each in places)
+    )
+    return roots
+
+
+def in_rounds(
+    context: ExecutionContext, ends: Tensor, track_id: Tensor, places: list[Tensor], overlap: float
+) -> Tensor:
+    n = len(track_id)
+    roots, last = context.empty((n,), int32), context.zeros((1,), int32)
+    with context.arena.borrow(((n,), int32), ((n,), int64), ((n,), int32)) as (following, cursor, partners):
+        starts, slots = group_by(context, ends, n)
+        start_clusters(context, n, starts, track_id, roots, following, cursor)
+        rounds = 0
+        while rounds == 0 or last[0].item() == rounds:
+            for _ in range(ROUNDS_PER_WAIT):
+                rounds += 1
+                choose_partners(
+                    context, n, starts, slots, ends, track_id, roots, following, *places, overlap, cursor, partners
+                )
+                merge_partners(context, n, partners, rounds, roots, following, last)
+    return roots

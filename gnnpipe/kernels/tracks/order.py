@@ -1,0 +1,44 @@
+"""Each hit's position along its track."""
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.runtime.arrays import argsort, group_by, take
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, int64
+
+
+@kernel
+def distances_along(n: int, starts: Array, members: Array, x: Array, y: Array, z: Array, distances: Array) -> None:
+    for item in prange(n):
+        track = item + 1
+        innermost, smallest = 0, np.float32(0)
+        for slot in range(starts[track], starts[track + 1]):
+            hit = members[slot]
+            radius = x[hit] * x[hit] + y[hit] * y[hit]
+            if slot == starts[track] or radius < smallest:
+                innermost, smallest = hit, radius
+        for slot in range(starts[track], starts[track + 1]):
+            hit = members[slot]
+            dx, dy, dz = x[hit] - x[innermost], y[hit] - y[innermost], z[hit] - z[innermost]
+            distances[hit] = dx * dx + dy * dy + dz * dz
+
+
+@kernel
+def write_order(n: int, nearest: Array, members: Array, starts: Array, track_id: Array, order: Array) -> None:
+    for slot in prange(n):
+        hit = nearest[members[slot]]
+        order[hit] = np.int64(slot) - starts[track_id[hit]] if track_id[hit] != 0 else 0
+
+
+def track_order(context: ExecutionContext, track_id: Tensor, positions: tuple[Tensor, Tensor, Tensor] | None) -> Tensor:
+    """[N] int64, by distance from the track's innermost hit, or by node number without positions. 0 off tracks."""
+    n = len(track_id)
+    distances, order = context.zeros((n,), float32), context.empty((n,), int64)
+    if positions is not None:
+        coordinates = [column.to(context, float32) for column in positions]
+        distances_along(context, n, *group_by(context, track_id, n + 1), *coordinates, distances)
+    nearest = argsort(context, distances)[1]
+    starts, members = group_by(context, take(context, track_id, nearest), n + 1)
+    write_order(context, n, nearest, members, starts, track_id, order)
+    return order

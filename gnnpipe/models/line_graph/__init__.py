@@ -1,0 +1,1 @@
+"""gnnpipe's own edge classifier, a network on the line graph."""

@@ -1,0 +1,121 @@
+from dataclasses import replace
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from gnnpipe.errors import note
+from gnnpipe.graph import Graph
+from gnnpipe.io.snapshot import ScoreKind
+from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
+from gnnpipe.kernels.edges.select import at_least, best_edges, first_edges, junction_winners, sigmoid
+from gnnpipe.stages.base import Gives, Needs, Settings, Stage
+from gnnpipe.tensor import ExecutionContext
+
+
+class Sigmoid(Stage):
+    """Turns logits into probabilities, in place, without overflow at any logit."""
+
+    type = "sigmoid"
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(scores="logits")
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(scores="probabilities")
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        assert graph.scores is not None
+        sigmoid(context, graph.scores)
+        return replace(graph, score_kind="probabilities")
+
+
+class CutTraining(Settings):
+    efficiency: float | None = Field(default=None, gt=0, le=1)
+    """The share of true edges to keep. Without it, the cut that gives the next track builder its best tracks."""
+
+
+class ScoreCut(Stage):
+    """Keeps the edges whose score is at least `cut`, in order, with their scores and features."""
+
+    type = "score_cut"
+
+    cut: float = 0.5
+    """Edges with a score of at least this stay."""
+    scores: ScoreKind = "probabilities"
+    """The kind of score that `cut` is meant for."""
+    train: CutTraining | None = None
+    """How `gnnpipe train` picks the cut."""
+
+    @model_validator(mode="after")
+    def _cut_is_a_probability(self) -> Self:
+        if self.scores == "probabilities" and not 0 <= self.cut <= 1:
+            raise ValueError(f"cut {self.cut} is not a probability: choose 0 to 1, or cut logits with `scores: logits`")
+        return self
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(scores=self.scores)
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        assert graph.scores is not None
+        return graph.select_edges(at_least(context, graph.scores, self.cut), context)
+
+
+class EdgeLimit(Stage):
+    """Keeps at most `max_edges` edges, the first or the best by score, in order, with their scores and features."""
+
+    type = "edge_limit"
+
+    max_edges: int = Field(ge=0)
+    """The stage warns of how many edges it dropped."""
+    keep: Literal["first", "best"] = "first"
+    """`first` needs no scores. `best` goes by score, and ties go to the earlier edge."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(scores="any" if self.keep == "best" else None)
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        dropped = graph.num_edges - self.max_edges
+        if dropped <= 0:
+            return graph
+        note("dropped_edges", dropped, f"dropped {dropped} of {graph.num_edges} edges; raise max_edges to keep them")
+        if self.keep == "first":
+            return graph.select_edges(first_edges(context, graph.num_edges, self.max_edges), context)
+        assert graph.scores is not None
+        return graph.select_edges(best_edges(context, graph.scores, self.max_edges), context)
+
+
+_FEW = 0.2  # With more than this share of the edges pointing either way, their directions mean nothing.
+
+
+class JunctionRemoval(Stage):
+    """Keeps only the best-scored of each hit's incoming edges, and of its outgoing ones.
+
+    Both ends are judged on the graph as it came, as in ACTS, and ties go to the earlier edge. What is left are
+    unbranched chains, for `connected_components`.
+    """
+
+    type = "junction_removal"
+
+    direction: Literal["given", "outward"] = "given"
+    """`given` takes the edges' own directions, as ACTS does. `outward` judges each as pointing away from the origin,
+    for graphs whose directions mean nothing; it needs r and z, and turns no edge round."""
+
+    @property
+    def needs(self) -> Needs:
+        return Needs(columns=OUTWARD_COLUMNS if self.direction == "outward" else (), scores="any")
+
+    def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
+        assert graph.scores is not None
+        judged = graph.edge_index
+        if all(name in graph.hits for name in OUTWARD_COLUMNS):
+            outward, turned = pointed_outward(context, squared_reach(context, graph.hits), judged)
+            if self.direction == "outward":
+                judged = outward
+            elif _FEW * graph.num_edges < (inward := turned.item()) < (1 - _FEW) * graph.num_edges:
+                finding = f"{inward:,} of {graph.num_edges:,} edges point inward, so tracks will be cut apart"
+                note("inward_edges", inward, f"{finding}; set `direction: outward`")
+        return graph.select_edges(junction_winners(context, graph.num_nodes, judged, graph.scores), context)
