@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from gnnpipe.graph import Graph
 from gnnpipe.io.snapshot import ScoreKind
+from gnnpipe.roles import Kind, Role
 from gnnpipe.tensor import ExecutionContext
 
 
@@ -33,12 +34,22 @@ class Gives:
     """What a stage changes. New edges come without scores; all else passes through.
 
     The tracks' parameters end with new edges or tracks, unless the stage gives `parameters` too.
+
+    Attributes:
+        columns: The hit columns that the stage adds.
+        drops_edges: False promises that every edge is kept, so that the loss budget needs no dump of this stage.
+        loss: What the loss budget calls the true edges that a selecting stage drops.
+        threshold: The key that decides how many edges are kept. `gnnpipe scan` varies it by default.
     """
 
     edges: bool = False
     scores: ScoreKind | None = None
     tracks: bool = False
     parameters: bool = False
+    columns: tuple[str, ...] = ()
+    drops_edges: bool = True
+    loss: str = "cut"
+    threshold: str | None = None
 
     def leaves_parameters(self, had_them: bool) -> bool:
         return self.parameters or (had_them and not self.edges and not self.tracks)
@@ -86,3 +97,24 @@ class Stage(Settings, ABC):
     @abstractmethod
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         """The next graph. The one passed in may be overwritten, and must not be used again."""
+
+
+def role_of(stage: Stage) -> Role:
+    """What follows from a stage's needs and gives. It is no attribute, since a plugin may have a key named `role`."""
+    gives = stage.gives
+    built_ins = (cls for cls in type(stage).__mro__ if cls.__module__.startswith("gnnpipe.stages."))
+    built_in = next((vars(cls)["type"] for cls in built_ins if "type" in vars(cls)), None)
+    loss = "graph" if gives.edges else gives.loss
+    return Role(_kind(stage.needs, gives), gives.drops_edges, loss, gives.threshold, gives.columns, built_in)
+
+
+def _kind(needs: Needs, gives: Gives) -> Kind:
+    if gives.parameters:
+        return "fit"
+    if gives.tracks:
+        return "refine" if needs.tracks else "tracks"
+    if gives.edges:
+        return "graph"
+    if gives.scores:
+        return "sigmoid" if (needs.scores, gives.scores) == ("logits", "probabilities") else "score"
+    return "select" if needs.edges and gives.drops_edges else "other"

@@ -64,7 +64,7 @@ class InteractionNetwork(Stage):
 
     @property
     def gives(self) -> Gives:
-        return Gives(scores="logits")
+        return Gives(scores="logits", drops_edges=False)
 
     @property
     def columns_read(self) -> tuple[str, ...]:

@@ -56,7 +56,7 @@ class GraphClassifier(ReadsFeatures):
 
     @property
     def gives(self) -> Gives:
-        return Gives(scores=self.output)
+        return Gives(scores=self.output, drops_edges=False)
 
     def check_inputs(self, model: OutsideModel) -> None:
         """Raise ConfigError for what would fail on every event."""

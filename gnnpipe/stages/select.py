@@ -23,7 +23,7 @@ class Sigmoid(Stage):
 
     @property
     def gives(self) -> Gives:
-        return Gives(scores="probabilities")
+        return Gives(scores="probabilities", drops_edges=False)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None
@@ -58,6 +58,10 @@ class ScoreCut(Stage):
     def needs(self) -> Needs:
         return Needs(scores=self.scores)
 
+    @property
+    def gives(self) -> Gives:
+        return Gives(threshold="cut")
+
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None
         return graph.select_edges(at_least(context, graph.scores, self.cut), context)
@@ -76,6 +80,10 @@ class EdgeLimit(Stage):
     @property
     def needs(self) -> Needs:
         return Needs(scores="any" if self.keep == "best" else None)
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(loss="limit", threshold="max_edges")
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         dropped = graph.num_edges - self.max_edges
@@ -107,6 +115,10 @@ class JunctionRemoval(Stage):
     @property
     def needs(self) -> Needs:
         return Needs(columns=OUTWARD_COLUMNS if self.direction == "outward" else (), scores="any")
+
+    @property
+    def gives(self) -> Gives:
+        return Gives(loss="junction")
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None
