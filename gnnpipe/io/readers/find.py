@@ -99,6 +99,11 @@ def find_dumps(run: Path, number: int) -> list[Source]:
     return sorted((dump for dump in dumps if dump.stage is not None), key=lambda dump: dump.stage or 0)
 
 
+def dump_source(folder: Path, number: int) -> Source:
+    """The graph in a dump's folder, as the input of event `number`."""
+    return Source(number, folder, is_graph=True, kind="dump")
+
+
 @contextmanager
 def _reading(path: Path | str) -> Iterator[None]:
     try:
