@@ -1,17 +1,21 @@
-"""A graph as a folder of .npy files, described by meta.json."""
+"""Write and read dumps. A dump is a graph stored as a folder of .npy files, which meta.json describes."""
 
 import json
 import logging
 import re
-from collections.abc import Collection
-from dataclasses import asdict, dataclass, fields, replace
+from collections.abc import Collection, Iterator, Mapping
+from dataclasses import asdict, replace
+from functools import cached_property
 from pathlib import Path
 from tokenize import TokenError
+from typing import Annotated, Self
 
 import numpy as np
+from pydantic import Field, TypeAdapter, ValidationError
+from pydantic.dataclasses import dataclass
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import SHAPE_COLUMNS, Array, event_name
+from gnnpipe.event import SHAPE_COLUMNS, Array, Event, event_name
 from gnnpipe.io.atomic import atomic_folder
 from gnnpipe.io.checks import NODE_DTYPES, as_floats, blaming, checked_snapshot, require_shape
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
@@ -28,44 +32,48 @@ DUMP_ARRAYS = (*GRAPH_ARRAYS, *NODE_DTYPES, *SHAPE_COLUMNS)
 TOPOLOGY = ("edge_index", "hit_id", "track_id")
 # Without its ids or its earlier tracks, a restart would succeed with wrong results.
 _FOR_A_RESTART = ("node_features", *TOPOLOGY)
-_PLAIN_NAME = re.compile(r"[^./\\:\0][^/\\:\0]*")
+_PLAIN_NAME = r"^[^./\\:\x00][^/\\:\x00]*$"
+_Count = Annotated[int, Field(ge=0, strict=True)]
 
 _log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class DumpMeta:
-    """meta.json. Every key may be absent. `arrays` lists the .npy files, so that a lost one is noticed.
+    """The contents of meta.json, in which every key is optional.
 
-    `omitted` lists those that the graph had, but that were not asked for.
+    `arrays` lists the .npy files, so that a lost one is noticed. `omitted` lists the arrays that were not asked for.
     """
 
-    version: int = VERSION
-    event: int | None = None
-    stage: int | None = None
+    version: _Count = VERSION
+    event: _Count | None = None
+    stage: _Count | None = None
     stage_type: str | None = None
     feature_names: tuple[str, ...] | None = None
     edge_feature_names: tuple[str, ...] = ()
     score_kind: ScoreKind | None = None
-    arrays: tuple[str, ...] = ()
+    arrays: tuple[Annotated[str, Field(pattern=_PLAIN_NAME)], ...] = ()
     omitted: tuple[str, ...] = ()
-    nodes: int | None = None
-    edges: int | None = None
+    nodes: _Count | None = None
+    edges: _Count | None = None
+
+
+_META = TypeAdapter(DumpMeta)
 
 
 def dump_folder(output: Path, event: int, stage: int, stage_type: str) -> Path:
-    """OUT/dump/EVENT/NN-TYPE."""
+    """The path OUT/dump/EVENT/NN-TYPE."""
     plain_type = re.sub(r"[^\w.-]", "_", stage_type)
     return output / "dump" / event_name(event) / f"{stage:02d}-{plain_type}"
 
 
 def is_graph_folder(folder: Path) -> bool:
-    """One of the two files is enough: the lack of the other is then reported, not passed over."""
+    """One of the two required files is enough, so that the reader can report that the other is missing."""
     return any((folder / f"{name}.npy").exists() for name in _REQUIRED_ARRAYS) or bool(omitted_arrays(folder))
 
 
 def omitted_arrays(folder: Path) -> tuple[str, ...]:
-    """What a dump of chosen arrays leaves out. A damaged meta.json is left for the reader to report."""
+    """The arrays that a partial dump leaves out. A damaged meta.json is left for the reader to report."""
     try:
         return read_meta(folder).omitted
     except EventError:
@@ -73,14 +81,14 @@ def omitted_arrays(folder: Path) -> tuple[str, ...]:
 
 
 def snapshot_arrays(snapshot: Snapshot) -> dict[str, Array]:
-    """A dump's files, by name."""
+    """The arrays of a graph's dump, by file name."""
     features = np.empty((len(snapshot.hits["hit_id"]), len(snapshot.feature_names)), np.float32)
     for i, name in enumerate(snapshot.feature_names):
         features[:, i] = snapshot.hits[name]
     arrays: dict[str, Array] = {"node_features": features, "edge_index": snapshot.edge_index}
     for name, column in snapshot.hits.items():
         if name not in snapshot.feature_names:
-            if name in GRAPH_ARRAYS or not _PLAIN_NAME.fullmatch(name):
+            if name in GRAPH_ARRAYS or not re.fullmatch(_PLAIN_NAME, name):
                 raise EventError(f"a hit column named {name!r} cannot be dumped; rename it")
             arrays[name] = column
     return arrays | {name: getattr(snapshot, name) for name in _OPTIONAL_ARRAYS if getattr(snapshot, name) is not None}
@@ -95,10 +103,10 @@ def write_dump(
     stage_type: str,
     arrays: Collection[str] | None = None,
 ) -> None:
-    """Write the stage's own folder (see `dump_folder`), whole or not at all, replacing any that is there.
+    """Write a dump atomically, replacing any that is there.
 
-    `arrays` chooses the files, by default all. A feature's name stands for `node_features`, and a name that this
-    graph lacks is passed over: scores, say, exist at some stages only.
+    `arrays` chooses the files, by default all. A feature's name stands for `node_features`. A name that this graph
+    lacks is skipped, since some arrays, such as the scores, exist only at some stages.
     """
     with blaming(folder):
         available = snapshot_arrays(snapshot)
@@ -124,39 +132,170 @@ def write_dump(
 
 
 def read_meta(folder: Path) -> DumpMeta:
-    path = folder / "meta.json"
-    if not path.exists():
+    """Raises EventError if meta.json is damaged or too new. A missing file gives the defaults."""
+    if not (path := folder / "meta.json").exists():
         return DumpMeta()
     with blaming(path):
         try:
-            content = json.loads(path.read_bytes())
+            content = TypeAdapter(dict[str, object]).validate_python(json.loads(path.read_bytes()))
+            if type(version := content.get("version")) is int and version > VERSION:
+                raise EventError(f"format version {version} is newer than this gnnpipe's {VERSION}; upgrade gnnpipe")
+            return _META.validate_python({key: value for key, value in content.items() if value is not None})
+        except ValidationError as error:
+            fault = error.errors()[0]
+            raise EventError(": ".join([*map(str, fault["loc"][:1]), fault["msg"]])) from error
         except (ValueError, RecursionError) as error:
             raise EventError(f"truncated or not JSON ({error})") from error
-        if not isinstance(content, dict):
-            raise EventError("must hold a JSON object")
-        present = [field.name for field in fields(DumpMeta) if content.get(field.name) is not None]
-        for key in present:
-            _check_meta_value(key, content[key])
-        values = {key: tuple(value) if isinstance(value := content[key], list) else value for key in present}
-        return DumpMeta(**values)  # type: ignore[arg-type]
 
 
-def array_names(folder: Path, meta: DumpMeta) -> list[str]:
-    """Those that meta.json promises, and any others that are there."""
-    with blaming(folder):
-        found = sorted(file.stem for file in folder.iterdir() if file.suffix == ".npy" and file.name[0] != ".")
-    return list(dict.fromkeys((*meta.arrays, *found)))
+def as_vector(array: Array) -> Array:
+    """ACTS's tensors always have two dimensions, so it writes a column with the shape [N,1]."""
+    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
+
+
+def map_array(path: Path) -> Array:
+    """A read-only view of a .npy file, which costs no memory until it is read. Raises EventError."""
+    with blaming(path):
+        try:
+            # Mapping never unpickles, and refuses a header that promises more than the file holds.
+            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
+        except FileNotFoundError as error:
+            raise EventError("the file is missing") from error
+        except (ValueError, TypeError, SyntaxError, OverflowError, TokenError) as error:
+            if "Python objects" in str(error):
+                raise EventError("holds pickled objects, which are never loaded; save plain numbers") from error
+            raise EventError(f"truncated or not a .npy file ({str(error)[:100]!r})") from error
+
+
+class Dump(Mapping[str, Array]):
+    """A dump's arrays by name, each mapped into memory when it is used. A feature's name gives its column.
+
+    Only what is asked for is checked, so a damaged dump can be inspected. A property is None if its array is absent,
+    and raises EventError if the array does not fit the others.
+    """
+
+    def __init__(self, path: Path, meta: DumpMeta, arrays: Mapping[str, Array | Path]) -> None:
+        self.path, self.meta, self._arrays = path, meta, arrays
+
+    @classmethod
+    def open(cls, folder: Path, meta: DumpMeta | None = None) -> Self:
+        meta = meta or read_meta(folder)
+        if meta.stage is None and (named := STAGE_FOLDER.fullmatch(folder.absolute().name)):
+            meta = replace(meta, stage=int(named["stage"]), stage_type=meta.stage_type or named["type"])
+        with blaming(folder):
+            found = sorted(file.stem for file in folder.iterdir() if file.suffix == ".npy" and file.name[0] != ".")
+        return cls(folder, meta, {name: folder / f"{name}.npy" for name in (*meta.arrays, *found)})
+
+    @classmethod
+    def of(cls, path: Path, content: Event | Snapshot) -> Self:
+        """The same view of an input that was read from `path`."""
+        if isinstance(content, Event):
+            return cls(path, DumpMeta(), content.hits)
+        meta = DumpMeta(
+            feature_names=content.feature_names,
+            edge_feature_names=content.edge_feature_names,
+            score_kind=content.score_kind,
+        )
+        return cls(path, meta, snapshot_arrays(content))
+
+    def __getitem__(self, name: str) -> Array:
+        if (array := self._arrays.get(name)) is not None:
+            return map_array(array) if isinstance(array, Path) else array
+        if name not in self:
+            raise KeyError(name)
+        features, names = self["node_features"], self.meta.feature_names or ()
+        require_shape(features, ("N", len(names)), str(self.path / "node_features.npy"))
+        return features[:, names.index(name)]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._arrays or ("node_features" in self._arrays and name in (self.meta.feature_names or ()))
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._arrays)
+
+    def __len__(self) -> int:
+        return len(self._arrays)
+
+    def __repr__(self) -> str:
+        return f"Dump({str(self.path)!r}: {', '.join(self)})"
+
+    @cached_property
+    def nodes(self) -> int | None:
+        for name in ("node_features", "hit_id"):
+            if name in self and (array := self[name]).ndim:
+                return len(array)
+        return self.meta.nodes
+
+    @cached_property
+    def edges(self) -> int | None:
+        if "edge_index" in self and (edges := self["edge_index"]).ndim == 2:
+            return int(edges.shape[1])
+        return self.meta.edges
+
+    @property
+    def has_topology(self) -> bool:
+        return "edge_index" in self and not set(self.meta.omitted) & set(TOPOLOGY)
+
+    @property
+    def hit_id(self) -> Array | None:
+        """In a folder that never had ids, the row numbers stand for them."""
+        if "hit_id" not in self and "hit_id" not in self.meta.omitted and self.nodes is not None:
+            return np.arange(self.nodes)
+        return self._vector("hit_id", self.nodes, "iu")
+
+    @property
+    def track_id(self) -> Array | None:
+        return self._vector("track_id", self.nodes, "iu")
+
+    @property
+    def scores(self) -> Array | None:
+        return self._vector("scores", self.edges, "biuf")
+
+    @property
+    def edge_index(self) -> Array | None:
+        if "edge_index" not in self:
+            return None
+        edges, what = self["edge_index"], str(self.path / "edge_index.npy")
+        require_shape(edges, (2, "E"), what)
+        check_edges(edges.shape[1], what)
+        if edges.size and edges.dtype.kind not in "iu":
+            raise EventError(f"{what} holds {edges.dtype}, but node numbers are integers")
+        if self._points_outside:
+            raise EventError(f"{what} names nodes outside 0 to {(self.nodes or 0) - 1}")
+        return edges.astype(np.int64, copy=False)
+
+    def topology(self, default_ids: Array | None = None) -> Snapshot:
+        """Only the ids, edges and tracks. `default_ids` name the rows of a folder that has no ids."""
+        hit_id = default_ids if "hit_id" not in self and default_ids is not None else self.hit_id
+        edges = self.edge_index
+        if not self.has_topology or hit_id is None or edges is None:
+            raise EventError(f"{self.path}: lacks {', '.join(name for name in TOPOLOGY if name not in self)}")
+        if edges.size and (edges.min() < 0 or edges.max() >= len(hit_id)):
+            raise EventError(f"{self.path}: its edges name nodes outside the event's {len(hit_id):,} hits")
+        return Snapshot({"hit_id": hit_id}, (), edges, track_id=self.track_id)
+
+    @cached_property
+    def _points_outside(self) -> bool:
+        edges = self["edge_index"]
+        return bool(self.nodes is not None and edges.size and (edges.min() < 0 or edges.max() >= self.nodes))
+
+    def _vector(self, name: str, length: int | None, kinds: str) -> Array | None:
+        if name not in self:
+            return None
+        array, what = as_vector(self[name]), str(self.path / f"{name}.npy")
+        require_shape(array, ("N" if length is None else length,), what)
+        if array.size and array.dtype.kind not in kinds:
+            raise EventError(f"{what} holds {array.dtype}, but needs {'numbers' if 'f' in kinds else 'integers'}")
+        return array if "f" in kinds else array.astype(np.int64, copy=False)
 
 
 def read_dump(folder: Path | str, *, topology_suffices: bool = False) -> Snapshot:
-    """A dump, or any folder with node_features.npy and edge_index.npy. Raises EventError.
+    """Load and check a dump, or any folder with node_features.npy and edge_index.npy. Raises EventError.
 
-    A dump of chosen arrays must have what a restart needs or, if `topology_suffices`, only its TOPOLOGY.
+    A partial dump must have the arrays that a restart needs or, if `topology_suffices`, only those in TOPOLOGY.
     """
-    folder = Path(folder)
-    meta = read_meta(folder)
-    present = array_names(folder, meta)
-    omitted = [name for name in meta.omitted if name not in present]
+    dump = Dump.open(folder := Path(folder))
+    meta, omitted = dump.meta, [name for name in dump.meta.omitted if name not in list(dump)]
     if lacking := [name for name in (TOPOLOGY if topology_suffices else _FOR_A_RESTART) if name in omitted]:
         raise EventError(
             f"{folder}: this dump of chosen arrays lacks {', '.join(lacking)}; dump all arrays to go on from it"
@@ -164,7 +303,7 @@ def read_dump(folder: Path | str, *, topology_suffices: bool = False) -> Snapsho
     if omitted and not topology_suffices:
         _log.warning("%s: this dump of chosen arrays lacks %s, so the tracks may differ", folder, ", ".join(omitted))
     required = [name for name in _REQUIRED_ARRAYS if name not in omitted]
-    arrays = {name: _load(folder / f"{name}.npy") for name in dict.fromkeys((*required, *present))}
+    arrays = {name: _load(folder / f"{name}.npy") for name in dict.fromkeys((*required, *dump))}
     if "node_features" in omitted:
         arrays["node_features"] = np.empty((*arrays.get("hit_id", np.empty(0)).shape[:1], 0))
         meta = replace(meta, feature_names=())
@@ -185,56 +324,11 @@ def read_dump(folder: Path | str, *, topology_suffices: bool = False) -> Snapsho
                 raise EventError(f"{name} is also a column of node_features.npy; remove one")
             require_shape(array, (len(features),), name)
         hits[name] = array
+    optional = {name: arrays.get(name) for name in ("edge_features", "scores", "track_parameters")}
+    optional["track_id"] = as_vector(arrays["track_id"]) if "track_id" in arrays else None
+    described = {"edge_feature_names": meta.edge_feature_names, "score_kind": meta.score_kind}
     with blaming(folder):
-        return checked_snapshot(
-            Snapshot(
-                hits=hits,
-                feature_names=names,
-                edge_index=arrays["edge_index"],
-                edge_features=arrays.get("edge_features"),
-                edge_feature_names=meta.edge_feature_names,
-                scores=arrays.get("scores"),
-                score_kind=meta.score_kind,
-                track_id=as_vector(arrays["track_id"]) if "track_id" in arrays else None,
-                track_parameters=arrays.get("track_parameters"),
-            )
-        )
-
-
-def _check_meta_value(key: str, value: object) -> None:
-    if key in ("version", "event", "stage", "nodes", "edges"):
-        if type(value) is not int or value < 0:
-            raise EventError(f"{key} must be a whole number from 0, not {value!r}")
-        if key == "version" and value > VERSION:
-            raise EventError(f"format version {value} is newer than {VERSION}, the last known here; upgrade gnnpipe")
-    elif key in ("stage_type", "score_kind"):
-        if not isinstance(value, str):
-            raise EventError(f"{key} must be text, not {value!r}")
-    elif not isinstance(value, list) or not all(isinstance(name, str) for name in value):
-        raise EventError(f"{key} must be a list of names, not {value!r}")
-    elif key == "arrays":
-        for name in value:
-            if not _PLAIN_NAME.fullmatch(name):
-                raise EventError(f"arrays must name files inside the folder, not {name!r}")
-
-
-def as_vector(array: Array) -> Array:
-    """ACTS's tensors always have two dimensions, so its columns are [N,1]."""
-    return array[:, 0] if array.ndim == 2 and array.shape[1] == 1 else array
-
-
-def map_array(path: Path) -> Array:
-    """A read-only view of a .npy file, which costs no memory until it is read. Raises EventError."""
-    with blaming(path):
-        try:
-            # Mapping never unpickles, and refuses a header that promises more than the file holds.
-            return np.asarray(np.lib.format.open_memmap(path, mode="r"))
-        except FileNotFoundError as error:
-            raise EventError("the file is missing") from error
-        except (ValueError, TypeError, SyntaxError, OverflowError, TokenError) as error:
-            if "Python objects" in str(error):
-                raise EventError("holds pickled objects, which are never loaded; save plain numbers") from error
-            raise EventError(f"truncated or not a .npy file ({str(error)[:100]!r})") from error
+        return checked_snapshot(Snapshot(hits, names, arrays["edge_index"], **optional, **described))  # type: ignore[arg-type]
 
 
 def _load(path: Path) -> Array:

@@ -10,8 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import event_name
-from gnnpipe.io.run.dump import STAGE_FOLDER
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.dump import STAGE_FOLDER, Dump
 from gnnpipe.tracks import Tracks
 
 if TYPE_CHECKING:
