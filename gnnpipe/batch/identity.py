@@ -1,7 +1,6 @@
 """Hashes that tell whether a run, or an event's input, is the one that an output folder holds."""
 
 import hashlib
-import json
 import os
 from collections.abc import Iterable
 from functools import lru_cache
@@ -12,6 +11,7 @@ from gnnpipe.batch.jobs import Job
 from gnnpipe.config import Config
 from gnnpipe.config.save import stage_data
 from gnnpipe.io.run.records import Identity, InputRecord
+from gnnpipe.stages.base import role_of
 
 _WITHOUT_EFFECT_ON_RESULTS = {"name", "dump", "train"}
 
@@ -26,7 +26,8 @@ def run_identity(config: Config) -> Identity:
         for stage in config.stages
     ]
     table = config.table.model_dump(mode="json", exclude_defaults=True) if config.table else None
-    return Identity(stages=stages, formats=list(config.formats), table=table or None)
+    roles = list(map(role_of, config.stages))
+    return Identity(stages=stages, formats=list(config.formats), table=table or None, roles=roles)
 
 
 def first_difference(old: Identity, new: Identity) -> str:
@@ -45,8 +46,7 @@ def first_difference(old: Identity, new: Identity) -> str:
 
 
 def identity_hash(identity: Identity) -> str:
-    content = identity.model_dump(exclude=None if identity.table else {"table"})
-    return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
+    return identity.config_hash
 
 
 def path_hash(path: Path) -> str:
@@ -58,17 +58,17 @@ def path_hash(path: Path) -> str:
 
 
 def input_stamp(job: Job) -> str:
-    """Changes when one of the event's files does, and when one is only moved or touched."""
+    """A cheap hash that changes whenever one of the event's files is changed, moved or touched."""
     return _joint_hash(map(ascii, map(_state, job.source.file_names())))
 
 
 def describe_input(job: Job) -> InputRecord:
-    contents = _contents(job)  # Before the stamp, which then tells whether a file changed meanwhile.
+    contents = _contents(job)  # The stamp is taken afterwards, so that it shows any change during hashing.
     return InputRecord(path=str(job.source.path), stamp=input_stamp(job), sha256=contents, first_stage=job.first)
 
 
 def is_same_input(recorded: InputRecord | None, job: Job) -> bool:
-    """An input that was only moved, copied or touched is the same."""
+    """An input that was only moved, copied or touched counts as the same."""
     if recorded is None or recorded.first_stage != job.first:
         return False
     try:

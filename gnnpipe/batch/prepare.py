@@ -123,7 +123,7 @@ def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
     """Gives the files that were kept, by event."""
     folder, old, listing = batch.folder, batch.folder.identity(), batch.folder.listing()
     stale, kept = set(listing.recorded), {}
-    if old == batch.identity:
+    if old and old.config_hash == batch.identity.config_hash:
         # Other shards of this same run clear their own events, and may already have made them again.
         stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
     for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old.formats if old else ())):

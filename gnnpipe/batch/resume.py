@@ -70,7 +70,7 @@ def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -
     had_identity, old = folder.identity_path.exists(), folder.identity()
     if old is None and (listing.recorded or had_identity):
         raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
-    if old is not None and old != identity:
+    if old is not None and old.config_hash != identity.config_hash:
         raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}")
     for name in (folder.summary_path.name, *run_files(identity.formats)):
         if old is None and name in listing.names:

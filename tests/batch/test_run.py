@@ -13,6 +13,8 @@ from gnnpipe.batch.summary import Tally
 from gnnpipe.config import load_config
 from gnnpipe.event import Event
 from gnnpipe.io.readers.trackml import write_event
+from gnnpipe.io.run.finished import RunFolder
+from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
 from tests.toy import TRACKS, toy_event, toy_stages
 
@@ -156,3 +158,18 @@ def test_an_output_folder_can_be_moved(project):
     project.run("--dump")
     shutil.move(project.out, project.folder / "moved")
     assert "3 skipped" in project.run("--dump", "--output", "moved").stdout
+
+
+def test_roles_are_recorded_but_a_folder_without_them_is_the_same_run(project):
+    project.run()
+    assert [stage.role.kind for stage in RunFolder(project.out).stages] == [
+        "graph",
+        "score",
+        "sigmoid",
+        "select",
+        "tracks",
+    ]
+    folder = OutputFolder(project.out)
+    folder.identity_path.write_text(folder.identity().model_dump_json(exclude={"roles"}))
+    assert [stage.role.kind for stage in RunFolder(project.out).stages][:3] == ["other", "other", "sigmoid"]
+    assert "3 skipped" in project.run().stdout

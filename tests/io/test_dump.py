@@ -112,11 +112,11 @@ def test_a_broken_array_is_named(tmp_path, name, values, cause):
     ("change", "cause"),
     [
         ({"version": 2}, "version 2 is newer"),
-        ({"event": "7"}, "event must be a whole number"),
-        ({"arrays": ["../outside"]}, "inside the folder"),
-        ({"feature_names": "rz"}, "list of names"),
+        ({"event": "7"}, "event: .* integer"),
+        ({"arrays": ["../outside"]}, "arrays: .* pattern"),
+        ({"feature_names": "rz"}, "feature_names: .* tuple"),
         ({"feature_names": ["r", "r"]}, "'r' is taken"),
-        ({"score_kind": "odds"}, "logits or probabilities"),
+        ({"score_kind": "odds"}, "'logits' or 'probabilities'"),
     ],
 )
 def test_broken_meta_is_named(tmp_path, change, cause):

@@ -1,4 +1,4 @@
-"""What an output folder says of its run, read without torch and from whichever of its files are there."""
+"""Read a run's output folder without torch, making do with whichever of its files are there."""
 
 import json
 import re
@@ -6,15 +6,16 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.event import event_name
+from gnnpipe.event import EventRanges, event_name
 from gnnpipe.io.run.dump import STAGE_FOLDER, Dump
+from gnnpipe.io.run.folder import OutputFolder
+from gnnpipe.io.run.records import Record
+from gnnpipe.io.tracks.tables import read_parameters, read_tracks
+from gnnpipe.roles import Role, released_role
 from gnnpipe.tracks import Tracks
-
-if TYPE_CHECKING:
-    from gnnpipe.io.run.records import Record
 
 EVENT_FOLDER = re.compile(r"event(\d+)")
 _TRACKS_FILE = re.compile(r"event(\d+)-tracks\.csv(\.gz)?")
@@ -23,12 +24,18 @@ _NO_SETTINGS = ("type", "name", "dump", "train")
 
 @dataclass(frozen=True)
 class StageInfo:
-    """`settings` are those that decide results; a model file may stand as its hash."""
+    """One stage of a stored run. `settings` are those that decide results, where a hash may stand for a model file."""
 
     position: int
     type: str
     name: str | None = None
     settings: Mapping[str, Any] = field(default_factory=dict)
+    recorded_role: Role | None = None
+
+    @property
+    def role(self) -> Role:
+        """What the stage does to a graph. Older runs and bare dumps record no role, so their type is looked up."""
+        return self.recorded_role or released_role(self.type)
 
     @property
     def label(self) -> str:
@@ -40,12 +47,13 @@ class StageInfo:
 
     @property
     def cut(self) -> float | None:
+        """The threshold on the edges' scores, if this stage applies one."""
         cut = self.settings.get("cut")
-        return float(cut) if self.type == "score_cut" and isinstance(cut, int | float) else None
+        return float(cut) if self.role.built_in == "score_cut" and isinstance(cut, int | float) else None
 
 
 class RunFolder:
-    """`dump_root` is given for dumps that were moved out of their run."""
+    """A run's output folder. `dump_root` is for dumps that were moved out of it."""
 
     def __init__(self, path: Path | str, dump_root: Path | None = None) -> None:
         self.path = Path(path)
@@ -71,16 +79,12 @@ class RunFolder:
         return content if isinstance(content, dict) else {}
 
     @cached_property
-    def records(self) -> "dict[int, Record]":
-        from gnnpipe.io.run.folder import OutputFolder
-
+    def records(self) -> dict[int, Record]:
         return OutputFolder(self.path).records()
 
     @cached_property
     def stages(self) -> list[StageInfo]:
-        """By position. Without the run's records and config, only the dumped stages are known."""
-        from gnnpipe.io.run.folder import OutputFolder
-
+        """The stages in order. Without the run's records and config, only the dumped stages are known."""
         identity, written = OutputFolder(self.path).identity(), _entries(self.config)
         listed = identity.stages if identity else written
         if not listed:
@@ -89,19 +93,21 @@ class RunFolder:
             return [StageInfo(position, kind) for position, kind in sorted(types.items())]
         # The summary has the plain type of a stage that the config names by its import path.
         named = next((each for each in (_entries(self.summary), written) if len(each) == len(listed)), listed)
+        roles = dict(enumerate(identity.roles or ())) if identity else {}
         return [
             StageInfo(
                 position,
                 str(names.get("type")),
                 None if names.get("name") is None else str(names["name"]),
                 {key: value for key, value in entry.items() if key not in _NO_SETTINGS},
+                roles.get(position),
             )
             for position, (entry, names) in enumerate(zip(listed, named, strict=True))
         ]
 
     @cached_property
     def events(self) -> list[int]:
-        """Those that were finished, or have tracks or dumps."""
+        """The numbers of the events that were finished, or that have tracks or dumps."""
         done = {number for number, record in self.records.items() if record.status == "done"}
         return sorted({*done, *self._tracks_files, *self._event_folders})
 
@@ -110,7 +116,7 @@ class RunFolder:
         return next(known, StageInfo(position, stage_type or "unknown"))
 
     def find_stage(self, wanted: int | str) -> StageInfo:
-        """By name, position, dump folder or type."""
+        """Find a stage by its name, position, dump folder or type. Raises ConfigError."""
         wanted = str(wanted)
         found = [stage for stage in self.stages if wanted == stage.name] or [
             stage
@@ -125,9 +131,7 @@ class RunFolder:
         raise ConfigError(f"{self.path} {fault}; choose from {choices or 'none'}")
 
     def find_event(self, wanted: int | str | None) -> int:
-        """By number or name. A run of one event needs neither."""
-        from gnnpipe.event import EventRanges
-
+        """Find an event by its number or name, which a run of one event does not need. Raises ConfigError."""
         digits = re.fullmatch(r"(?:event)?(\d{1,18})", str(wanted))
         if wanted is None and len(self.events) == 1:
             return self.events[0]
@@ -148,9 +152,7 @@ class RunFolder:
         return self._tracks_files.get(event)
 
     def tracks(self, event: int) -> Tracks | None:
-        """With their parameters, where the run fitted them."""
-        from gnnpipe.io.tracks.tables import read_parameters, read_tracks
-
+        """The event's tracks, with their parameters if the run fitted them."""
         if (path := self.tracks_path(event)) is None:
             return None
         tracks, beside = read_tracks(path), path.with_name(path.name.replace("-tracks.", "-parameters."))

@@ -1,5 +1,7 @@
 """The small files that say what an output folder holds: two for the run, and one for each event."""
 
+import hashlib
+import json
 import os
 from itertools import count
 from pathlib import Path
@@ -10,24 +12,32 @@ from pydantic import BaseModel, Field, ValidationError
 from gnnpipe.event import EventRanges
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.tracks.formats import FORMAT_FILE
+from gnnpipe.roles import Role
 
-TRACKS_FILE = r"event\d+-tracks\.csv"
-PARAMETERS_FILE = r"event\d+-parameters\.csv"
-DUMP_FOLDER = r"dump/event\d+/\d+-\w+"
+_RESULT_NAME = rf"^(event\d+-(tracks|parameters)\.csv|dump/event\d+/\d+-\w+|{FORMAT_FILE})$"
 _READ_AT_ONCE = 1 << 14
 
 
 class Identity(BaseModel):
-    """What decides a run's results: the stages' settings, with a hash for each model file, and the formats."""
+    """run.json: what decides a run's results. In the stages' settings, a hash stands for each model file.
+
+    The stages' `roles` are stored with it but do not identify the run, since older folders lack them.
+    """
 
     version: Literal[1] = 1
     stages: list[dict[str, Any]]
     formats: list[str]
     table: dict[str, Any] | None = None
+    roles: list[Role] | None = None
+
+    @property
+    def config_hash(self) -> str:
+        content = self.model_dump(exclude={"roles"} if self.table else {"roles", "table"})
+        return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
 class Plan(BaseModel):
-    """What the folder is meant to hold, and what a summary says of the run, so that neither needs the config.
+    """plan.json: the events that the folder is meant to hold, and the facts that a summary needs from the config.
 
     Attributes:
         stages: Each one's `type` and `name`.
@@ -49,7 +59,7 @@ class Plan(BaseModel):
 
 
 class InputRecord(BaseModel):
-    """What an event was made from. While `stamp` (names, sizes, times) is the same, nothing need be hashed again."""
+    """An event's input. As long as `stamp` (names, sizes and times) is unchanged, it is not hashed again."""
 
     path: str
     stamp: str
@@ -69,22 +79,22 @@ class Record(BaseModel):
     """One event's state.
 
     It is written as "started" before any of the event's files, to claim them, and again after the last, to commit
-    them. So a killed run's files are known for ours, and files with no record are somebody else's.
+    them. A killed run's files therefore have a record, and a file without one belongs to somebody else.
 
     Attributes:
-        sizes: In bytes, of the files that are not dumps. One of another size is damaged.
+        sizes: The size of each file that is not a dump, in bytes. A file of another size is damaged.
         chosen_arrays: For each dump that is not whole, the arrays that were asked for.
         tries: How often the event has been started since it was last done or failed.
-        began: Like `ended`, in seconds since 1970.
-        stage_seconds: Like the other `stage_` lists, from the input's first stage on. Lists parse much faster than
-            blocks, and a resume reads every record.
+        began: The start, in seconds since 1970, like `ended`.
+        stage_seconds: One value for each stage that ran, like the other `stage_` lists. Lists parse much faster
+            than nested objects, which matters because a resume reads every record.
     """
 
     version: Literal[1, 2] = 2
     event: int
     status: Literal["started", "done", "failed"]
-    # These are deleted by --overwrite, so nothing but a result's name is accepted.
-    files: list[Annotated[str, Field(pattern=f"^({TRACKS_FILE}|{PARAMETERS_FILE}|{DUMP_FOLDER}|{FORMAT_FILE})$")]]
+    # --overwrite deletes these files, so only the names of results are accepted.
+    files: list[Annotated[str, Field(pattern=_RESULT_NAME)]]
     sizes: dict[str, int] = Field(default_factory=dict)
     chosen_arrays: dict[str, list[str]] = Field(default_factory=dict)
     input: InputRecord | None = None
@@ -113,7 +123,7 @@ class Record(BaseModel):
         return self.input.first_stage if self.input else 0
 
     def is_done_for(self, config_hash: str) -> bool:
-        """A job that outlives an --overwrite leaves records of the earlier run."""
+        """The hash is compared because a job that outlives an --overwrite leaves records of the earlier run."""
         return self.status == "done" and self.config_hash in (config_hash, None)
 
     @property
@@ -126,7 +136,7 @@ Stored = TypeVar("Stored", bound=BaseModel)
 
 
 def read_stored(kind: type[Stored], path: Path | str) -> Stored | None:
-    """None if the file is absent, damaged or of another version: it then vouches for nothing."""
+    """Returns None if the file is absent, damaged or of another version."""
     try:
         return kind.model_validate_json(_read_small_file(path))
     except (FileNotFoundError, NotADirectoryError, ValidationError):
@@ -139,13 +149,13 @@ def write_text(path: Path, text: str, *, lasting: bool = True) -> None:
 
 
 def update_text(path: Path, text: str) -> None:
-    """Leaves a file that has this text already untouched."""
+    """Write the file, unless it already has this text."""
     if not path.is_file() or path.read_bytes() != text.encode():
         write_text(path, text)
 
 
 def _read_small_file(path: Path | str) -> bytes:
-    """With a third of the system calls of `open`."""
+    """This takes a third of the system calls of `open`."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         parts = [os.read(descriptor, _READ_AT_ONCE)]
