@@ -1,9 +1,4 @@
-"""Scans, sorts and gathers: torch's on CUDA, and NumPy's or a plain loop on the CPU, where torch's are slow.
-
-A stable sort of integers on the host. NumPy's take up to eight times as long on an event's hits or edges.
-
-Searching an ascending array inside a kernel.
-"""
+"""Scans, sorts and gathers: torch's on CUDA, and NumPy's or a plain loop on the CPU, where torch's are slow."""
 
 import math
 from typing import Any
@@ -22,7 +17,7 @@ DIGIT_BITS = 11  # A digit's counters stay in the core's nearest cache.
 
 
 def stable_order(keys: NDArray[Any]) -> NDArray[np.int64]:
-    """The rows of signed integer keys, ascending. Ties go to the earlier row."""
+    """A stable argsort of signed integers. It is a radix sort, since NumPy's takes up to eight times as long."""
     if len(keys) == 0:
         return np.zeros(0, np.int64)
     lowest = int(keys.min())
@@ -59,7 +54,7 @@ def _sorted_rows(words: NDArray[np.int64], spare: NDArray[np.int64], key_bits: i
 
 _INTEGER_OF_SIZE = {1: uint8, 2: int16, 4: int32, 8: int64}
 _MOST_INT32 = 2**31 - 1
-_RUN = 4096  # A loop that cannot end early is vectorised.
+_RUN = 4096  # Keys are checked in runs, because only a loop that cannot end early is vectorised.
 
 
 def offsets(context: ExecutionContext, counts: Tensor) -> Tensor:
@@ -83,7 +78,7 @@ def argsort(context: ExecutionContext, keys: Tensor, descending: bool = False) -
         if order is None:
             values = keys.torch(read_only=True)
             if values.is_floating_point():
-                # CUDA's radix sort orders by bits, so zeros and NaNs each get one pattern.
+                # CUDA's radix sort orders by bits, so all zeros, and all NaNs, are given the same bits.
                 values = torch.where(values.isnan(), math.nan, values + 0.0)
             order = Tensor(torch.sort(values, stable=True, descending=descending).indices)
         return take(context, keys, order), order
@@ -128,7 +123,7 @@ def take(context: ExecutionContext, tensor: Tensor, rows: Tensor, axis: int = 0)
     _check_vector(context, rows, "take: `rows`", int32, int64)
     axis = range(len(tensor.shape))[axis]
     before, length, after = tensor.shape[:axis], tensor.shape[axis], tensor.shape[axis + 1 :]
-    # Moving bits needs one routine a size, and serves types that NumPy or torch cannot index.
+    # Copying values as integers needs only one routine for each size, and serves types that NumPy cannot index.
     bits = tensor.reinterpret(_INTEGER_OF_SIZE[tensor.dtype.itemsize])
     with context:
         result = context.empty((*before, len(rows), *after), bits.dtype)
@@ -173,7 +168,7 @@ def _scan(counts: NDArray[Any], result: NDArray[np.int64]) -> None:
 
 @serial
 def _as_ordered_integers(bits: NDArray[np.int32]) -> NDArray[np.int32]:
-    """Of float32 values: both zeros are equal, and every NaN is the largest."""
+    """Integers in the order of these float32 values. Both zeros are equal, and every NaN is the largest."""
     keys = np.empty(len(bits), np.int32)
     for row in range(len(bits)):
         magnitude = bits[row] & 0x7FFFFFFF

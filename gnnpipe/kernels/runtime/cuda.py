@@ -1,12 +1,11 @@
-"""Compiling a twin with CuPy and queueing it on a context's stream.
-
-A kernel's CUDA twin: its source, its parameters, and the arguments and grid of a launch.
-"""
+"""A kernel's CUDA twin: reading its source, checking its arguments, and launching it with CuPy."""
 
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache
+from importlib import import_module
+from itertools import takewhile
 from pathlib import Path
 from types import SimpleNamespace
 from typing import Any
@@ -36,6 +35,7 @@ _ELEMENTS = {
 _SCALARS: dict[type, DType] = {np.bool_: dtypes.boolean, np.int64: dtypes.int64, np.float32: dtypes.float32}
 
 _INCLUDE = re.compile(r'^[ \t]*#[ \t]*(?:include[ \t]*"([^"]+)"|pragma[ \t]+once).*$', re.MULTILINE)
+_CONSTANTS = re.compile(r"^[ \t]*#pragma constants ([\w, ]+)", re.MULTILINE)
 _COMMENT = re.compile(r"//[^\n]*|/\*.*?\*/", re.DOTALL)
 _ENTRY = re.compile(r'extern\s+"C"\s+__global__\s+void\s+(?:__launch_bounds__\s*\([^)]*\)\s*)?(\w+)\s*\(([^)]*)\)')
 
@@ -77,7 +77,7 @@ class Twin:
 
 
 def blocks_for(items: int) -> int:
-    """The grid's size: one thread an item."""
+    """The grid's size: one thread for each item."""
     return (items + BLOCK_SIZE - 1) // BLOCK_SIZE
 
 
@@ -95,9 +95,12 @@ def parse_twins(source: str, path: Path) -> dict[str, Twin]:
 
 
 def read_source(path: Path, included: set[Path] | None = None) -> str:
-    """The file with each quoted include pasted in once, so that a cache keyed on the text sees edits to headers."""
+    """The file with each quoted include pasted in once, so that a cache keyed on the text sees edits to headers.
+
+    A line `#pragma constants A, B` becomes the definitions of those constants of the Python module beside the file.
+    """
     seen = set() if included is None else included
-    text = path.read_text(encoding="utf-8")
+    text = _CONSTANTS.sub(lambda match: _define_constants(path, match[1]), path.read_text(encoding="utf-8"))
 
     def paste(match: re.Match[str]) -> str:
         if match[1] is None or (header := (path.parent / match[1]).resolve()) in seen:
@@ -107,6 +110,19 @@ def read_source(path: Path, included: set[Path] | None = None) -> str:
         return f'{read_source(header, seen)}\n#line {next_line} "{path.name}"'
 
     return f'#line 1 "{path.name}"\n{_INCLUDE.sub(paste, text)}'
+
+
+def _define_constants(path: Path, names: str) -> str:
+    """All are defined on one line, so that the compiler's line numbers stay right."""
+    packages = [folder.name for folder in takewhile(lambda folder: (folder / "__init__.py").is_file(), path.parents)]
+    module = import_module(".".join([*reversed(packages), path.stem]))
+    definitions = []
+    for name in names.replace(",", " ").split():
+        value = getattr(module, name)
+        kind = {int: "int", float: "double", np.float32: "float"}[type(value)]
+        literal = f"{float(value)!r}f" if kind == "float" else repr(value)
+        definitions.append(f"constexpr {kind} {name}{{{literal}}};")
+    return " ".join(definitions)
 
 
 def _parse_parameter(text: str, path: Path) -> Parameter:

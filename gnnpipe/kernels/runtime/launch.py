@@ -1,7 +1,4 @@
-"""Running a kernel: as a parallel Numba function on the CPU, or as its twin on CUDA.
-
-Even shares for CPU threads, which each take one stretch of a loop although the inner layers are the crowded ones.
-"""
+"""Running a kernel: as a parallel Numba function on the CPU, or as its twin on CUDA."""
 
 import inspect
 from collections.abc import Callable, Iterable, Sequence
@@ -13,9 +10,8 @@ import numba
 import numpy as np
 
 from gnnpipe.errors import note
-from gnnpipe.kernels.runtime import cuda as _cuda
+from gnnpipe.kernels.runtime import cuda
 from gnnpipe.kernels.runtime.compile import compile_cached, inline, serial
-from gnnpipe.kernels.runtime.cuda import Twin, blocks_for, read_twins
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import numba_turn
 
@@ -26,7 +22,7 @@ Argument: TypeAlias = Tensor | bool | int | float | np.generic
 prange: Callable[..., Iterable[int]] = numba.prange
 # prange counts unsigned, and Numba makes a float of a variable that is both signed and unsigned.
 signed: Callable[[Any], int] = cast(Any, np.int64)
-# As an index, it spares the check for counting from the end.
+# An unsigned index spares Numba's check for a negative one.
 unsigned: Callable[[Any], int] = cast(Any, np.uint64)
 
 
@@ -46,15 +42,13 @@ class Kernel:
         self.__doc__ = function.__doc__
 
     @cached_property
-    def twin(self) -> Twin | None:
-        return read_twins(self.path.with_suffix(".cu")).get(self.name)
+    def twin(self) -> cuda.Twin | None:
+        return cuda.read_twins(self.path.with_suffix(".cu")).get(self.name)
 
     def __call__(self, context: ExecutionContext, items: int, *arguments: Argument) -> None:
-        if 1 + len(arguments) != len(self.parameters):
+        if 1 + len(arguments) != (wanted := len(self.parameters)):
             expected = ", ".join(self.parameters)
-            raise TypeError(
-                f"{self.name}({expected}) takes {len(self.parameters)} arguments, not {1 + len(arguments)}."
-            )
+            raise TypeError(f"{self.name}({expected}) takes {wanted} arguments, not {1 + len(arguments)}.")
         if items < 0:
             raise ValueError(f"{self.name} cannot run on {items} items.")
         checked = [np.int64(items), *map(self._check, [context] * len(arguments), self.parameters[1:], arguments)]
@@ -66,7 +60,7 @@ class Kernel:
             elif self.twin is None:
                 self._fall_back(context, checked)
             else:
-                _cuda.launch_twin(context, self.twin, blocks_for(int(items)), self.twin.marshal(checked))
+                cuda.launch_twin(context, self.twin, cuda.blocks_for(int(items)), self.twin.marshal(checked))
 
     def _check(self, context: ExecutionContext, name: str, argument: Argument) -> Any:
         if isinstance(argument, Tensor):
@@ -114,7 +108,10 @@ STRETCHES = 64
 
 @inline
 def interleaved(item: int, n: int, run_length: int) -> int:
-    """A permutation of range(n) that keeps runs of items together, and spreads each stretch over the whole."""
+    """A permutation of range(n) that balances CPU threads, and keeps runs of `run_length` items together.
+
+    Each thread takes one stretch of a loop, so without this the first would get all the crowded inner layers.
+    """
     rows = n // (run_length * STRETCHES)
     run = item // run_length
     if run >= rows * STRETCHES:

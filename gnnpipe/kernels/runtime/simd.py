@@ -3,9 +3,8 @@
 LLVM splits the lanes over whatever registers the CPU has. The arithmetic operators round as the scalar ones do,
 so a selection written with them agrees exactly with its scalar CUDA twin. These names work in compiled code only.
 
-Small matrices on the stack, through which scattered rows reach the lanes. These names work in compiled code only.
-
-The CPU's gather instructions would be slower than copying rows side by side and shuffling them.
+Scattered rows reach the lanes through a `tile`, a small matrix on the stack: copying them side by side and shuffling
+them is faster than the CPU's gather instructions.
 """
 
 import operator
@@ -115,7 +114,7 @@ def splat(_: Any, scalar: Any) -> Any:
 
 @_intrinsic
 def fma(_: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, in one instruction where the CPU has it. Not for selections."""
+    """a * b + c, in one instruction where the CPU has it. Its rounding varies, so no cut may depend on it."""
     return _lanewise(lambda builder, *abc: _call(builder, "llvm.fmuladd.v16f32", *abc), _lanes, a, b, c)
 
 

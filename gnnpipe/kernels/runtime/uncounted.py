@@ -1,30 +1,29 @@
-"""Helpers for kernels that pass many arrays and tuples around."""
+"""Helpers without reference counting, for kernels that pass many arrays and tuples around."""
 
 from collections.abc import Callable
-from typing import Any, cast
+from typing import Any
 
-import numba
 from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gnnpipe.kernels.runtime.compile import Function
+from gnnpipe.kernels.runtime import compile
+from gnnpipe.kernels.runtime.internals import supported_options
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
 
 
-def inline(function: Function) -> Function:
-    """Like `_compile.inline`, but it counts no references, which is atomic and slow. It must not allocate.
+def inline(function: compile.Function) -> compile.Function:
+    """Like `compile.inline`, but without Numba's slow reference counting, so the function must not allocate.
 
-    Python cannot call it: wrappers that unpack tuples are slow to compile.
+    Only compiled code can call it, since the wrappers that would unpack Python's tuples are slow to compile.
     """
-    bare = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, nogil=True, error_model="numpy", forceinline=True, **bare))
+    return compile.inline(function, **supported_options(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True))
 
 
 @_intrinsic
 def store(_: Any, table: Any, row: Any, first: Any, values: Any) -> Any:
-    """`table[row, first : first + len(values)] = values`, unchecked, for a tuple. A loop over one is not unrolled."""
+    """`table[row, first : first + len(values)] = values`, unchecked. Numba would not unroll a loop over the tuple."""
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> None:
         array = context.make_array(table)(context, builder, arguments[0])

@@ -11,7 +11,7 @@ from gnnpipe.kernels.runtime.launch import Kernel
 from tests.support.nvrtc import compile_to_ptx
 
 ROOT = Path(gnnpipe.__file__).parents[1]
-SAMPLE = Path(__file__).parents[1] / "support" / "sample_kernels.cu"
+SAMPLE = Path(__file__).parents[2] / "support" / "sample_kernels.cu"
 every_source = pytest.mark.parametrize("path", [*sorted(ROOT.glob("gnnpipe/**/*.cu")), SAMPLE], ids=lambda p: p.name)
 
 

@@ -72,6 +72,16 @@ def test_headers_are_part_of_the_source_once_each(tmp_path):
         assert [line for line in lines if line and not line.startswith("#line")] == [text, "B", "A"]
 
 
+def test_a_twin_takes_its_constants_from_the_module_beside_it(tmp_path, monkeypatch):
+    monkeypatch.syspath_prepend(tmp_path)
+    (tmp_path / "twin_sizes.py").write_text("import numpy as np\nROWS, GATE, TINY = -3, 32.0, np.float32(0.1)")
+    (tmp_path / "twin_sizes.cuh").write_text("#pragma constants ROWS, GATE, TINY\nnext")
+    assert read_source(tmp_path / "twin_sizes.cuh").splitlines()[1:] == [
+        "constexpr int ROWS{-3}; constexpr double GATE{32.0}; constexpr float TINY{0.10000000149011612f};",
+        "next",
+    ]
+
+
 def launch_from_four_threads():
     def work(scale):
         context = ExecutionContext(threads=2)
@@ -91,4 +101,4 @@ def test_host_threads_launch_at_once():
 def test_host_threads_launch_at_once_on_numbas_workqueue():
     code = f"import runpy; runpy.run_path({__file__!r})['launch_from_four_threads']()"
     environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue"}
-    subprocess.run([sys.executable, "-c", code], env=environment, cwd=Path(__file__).parents[2], check=True)
+    subprocess.run([sys.executable, "-c", code], env=environment, cwd=Path(__file__).parents[3], check=True)

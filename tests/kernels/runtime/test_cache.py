@@ -7,7 +7,8 @@ import sys
 import numba
 import pytest
 
-from gnnpipe.kernels.runtime import compile as _compile
+from gnnpipe.kernels.runtime import cache
+from gnnpipe.kernels.runtime.internals import supported_options
 
 HELPER = "from gnnpipe.kernels.runtime.launch import inline\n@inline\ndef step(x):\n    return x + {}\n"
 CALLER = """from gnnpipe.kernels.runtime.launch import serial
@@ -23,7 +24,7 @@ def load(tmp_path, monkeypatch):
     monkeypatch.syspath_prepend(tmp_path)
     monkeypatch.setattr(sys, "dont_write_bytecode", True)
     monkeypatch.setattr(numba.config, "CACHE_DIR", "")
-    monkeypatch.setattr(_compile, "_PACKAGE", tmp_path / "package")
+    monkeypatch.setattr(cache, "_PACKAGE", tmp_path / "package")
     monkeypatch.setenv("HOME", str(tmp_path / "home"))
     monkeypatch.delenv("XDG_CACHE_HOME", raising=False)
     (tmp_path / "cached_caller.py").write_text(CALLER)
@@ -31,7 +32,7 @@ def load(tmp_path, monkeypatch):
     def load(increment):
         (tmp_path / "cached_helper.py").write_text(HELPER.format(increment))
         importlib.invalidate_caches()
-        _compile._hash_sources.cache_clear()
+        cache.hash_sources.cache_clear()
         forget_modules()
         return importlib.import_module("cached_caller").run
 
@@ -69,9 +70,8 @@ def test_a_read_only_install_and_home_still_run(load, tmp_path):
     # Files where the folders would go stop root too, which permissions do not.
     (tmp_path / "__pycache__").touch()
     (tmp_path / "home").touch()
-    run = load(1)
-    assert run(10) == 11
-    assert run.stats.cache_path is None
+    assert load(1)(10) == 11
+    assert not list(tmp_path.rglob("*.nbc"))
 
 
 def test_a_full_disk_still_runs(load, monkeypatch):
@@ -80,3 +80,26 @@ def test_a_full_disk_still_runs(load, monkeypatch):
 
     monkeypatch.setattr(numba.core.caching.IndexDataCacheFile, "save", refuse)
     assert load(1)(10) == 11
+
+
+@pytest.mark.parametrize(
+    ("owner", "name"),
+    [
+        (numba.core.caching, "IndexDataCacheFile"),
+        (numba.core.compiler.CompileResult, "_reduce"),
+        (numba.core.compiler.CompileResult, "_rebuild"),
+        (numba.core.codegen.JITCPUCodegen.__base__, "magic_tuple"),
+    ],
+)
+def test_kernels_are_compiled_anew_if_a_private_name_of_numbas_is_gone(load, monkeypatch, owner, name):
+    monkeypatch.delattr(owner, name)
+    assert load(1)(10) == 11
+    again = load(1)
+    assert again(10) == 11
+    assert not again.stats.cache_hits
+
+
+def test_private_options_are_passed_only_while_numba_has_them(monkeypatch):
+    assert supported_options(_nrt=False, _gone=True) == {"_nrt": False}
+    monkeypatch.delattr(numba.core.cpu, "CPUTargetOptions")
+    assert supported_options(_nrt=False) == {}

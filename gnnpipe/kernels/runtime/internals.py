@@ -1,0 +1,91 @@
+"""Every use of Numba's private API, each of which only saves time.
+
+If a release of Numba lacks one of these names, kernels are compiled through its public API in every process.
+Numba's public `cache=True` is no substitute, since it misses changes to the helpers that a kernel imports.
+"""
+
+import hashlib
+import pickle
+import sys
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from pkgutil import resolve_name
+from typing import Any
+
+import numba
+
+from gnnpipe.kernels.runtime.cache import cache_folders, file_of, hash_sources
+
+
+def _private(name: str) -> Any:
+    return resolve_name(f"numba.core.{name}")
+
+
+def supported_options(**options: bool) -> dict[str, bool]:
+    """Those of these undocumented options of `njit` that this Numba has."""
+    try:
+        known = _private("cpu:CPUTargetOptions")
+    except (ImportError, AttributeError):
+        return {}
+    return {name: value for name, value in options.items() if hasattr(known, name)}
+
+
+def cache_on_disk(dispatcher: Any) -> None:
+    """Give a Numba function the kernel cache, unless it has no source file to hash, as in a notebook."""
+    with suppress(AttributeError):
+        if file_of(dispatcher.py_func.__module__).is_file():
+            dispatcher._cache = _DiskCache(dispatcher.py_func, dispatcher._cache)
+    # This hook imports other packages' Numba extensions, which loading compiled code does not need.
+    dispatcher._compilation_chain_init_hook = lambda: None
+
+
+class _DiskCache:
+    """Takes the place of Numba's cache. Whatever goes wrong in it, the kernel is compiled instead.
+
+    Numba numbers a function's data files in one shared index, so jobs that compile at once can swap their machine
+    code. Here each version of the sources, signature and CPU type has files of its own, with a checksum.
+    """
+
+    def __init__(self, function: Callable[..., Any], replaced: Any) -> None:
+        self._function, self._replaced = function, replaced
+        self._source = file_of(function.__module__)
+        self._prefix = f"{self._source.stem}.{function.__name__}"
+        self._version = hash_sources(function.__module__)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._replaced, name)
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        for folder in cache_folders(self._source):
+            with suppress(Exception):  # A damaged pickle can raise anything.
+                files, key = self._files(folder, signature, target_context.codegen())
+                checksum, payload = files.load(key)
+                if hashlib.sha256(payload).digest() == checksum:
+                    # Compiled code needs only the runtime. Numba would import its whole compiler, which is slow.
+                    _private("runtime:rtsys").initialize(target_context)
+                    return _private("compiler:CompileResult")._rebuild(target_context, *pickle.loads(payload))
+        return None
+
+    def save_overload(self, signature: Any, result: Any) -> None:
+        for folder in cache_folders(self._source):
+            with suppress(Exception):  # The folder may be read-only or full.
+                if result.library.has_dynamic_globals:  # It holds addresses that only this process can use.
+                    return
+                folder.mkdir(parents=True, exist_ok=True)
+                files, key = self._files(folder, signature, result.codegen)
+                payload = _private("serialize:dumps")(result._reduce())
+                files.flush()  # Saving would otherwise read the index, which may be damaged.
+                files.save(key, (hashlib.sha256(payload).digest(), payload))
+                for path in folder.glob(f"{self._prefix}.*.nb[ic]"):
+                    if self._version not in path.name:
+                        path.unlink(missing_ok=True)
+                return
+
+    def _files(self, folder: Path, signature: Any, codegen: Any) -> tuple[Any, str]:
+        """The index and data file of one compiled form of the function, and its key in that index."""
+        closure = [_private("serialize:dumps")(cell.cell_contents) for cell in self._function.__closure__ or ()]
+        tools = sys.implementation.cache_tag, numba.__version__, numba.config.BOUNDSCHECK
+        key = repr((self._function.__code__.co_firstlineno, closure, signature, codegen.magic_tuple(), tools))
+        name = f"{self._prefix}.{self._version}.{hashlib.sha256(key.encode()).hexdigest()[:16]}"
+        return _private("caching:IndexDataCacheFile")(str(folder), name, self._version), key
