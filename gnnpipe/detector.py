@@ -1,4 +1,4 @@
-"""Where the detector's modules are, and how fine their cells."""
+"""The detector: where its modules are, how fine their cells are, and how its layers are numbered."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -9,6 +9,13 @@ from numpy.typing import NDArray
 Floats = NDArray[np.float64]
 Ids = NDArray[np.int32]
 Rows = NDArray[np.int64]
+
+GEV_PER_TESLA_MM = 0.299792458e-3  # pT = this * B * radius of curvature
+
+
+def layer_keys(volume_id: Ids | Rows, layer_id: Ids | Rows) -> Rows:
+    """Pack two ids into one int64, which sorts by the first and then by the second."""
+    return (volume_id.astype(np.int64) << 32) + layer_id
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,8 +48,8 @@ class Geometry:
         if not len(self):
             return np.full(len(module_id), -1, np.int64)
         layers, keys, order = self._index
-        layer = np.searchsorted(layers, _paired(volume_id, layer_id))
-        rows = order[np.searchsorted(keys, _paired(layer, module_id)).clip(max=len(self) - 1)]
+        layer = np.searchsorted(layers, layer_keys(volume_id, layer_id))
+        rows = order[np.searchsorted(keys, layer_keys(layer, module_id)).clip(max=len(self) - 1)]
         same = self.module_id[rows] == module_id
         return np.where(same & (self.volume_id[rows] == volume_id) & (self.layer_id[rows] == layer_id), rows, -1)
 
@@ -68,11 +75,7 @@ class Geometry:
 
     @cached_property
     def _index(self) -> tuple[Rows, Rows, Rows]:
-        layers, layer = np.unique(_paired(self.volume_id, self.layer_id), return_inverse=True)
-        keys = _paired(layer, self.module_id)
+        layers, layer = np.unique(layer_keys(self.volume_id, self.layer_id), return_inverse=True)
+        keys = layer_keys(layer, self.module_id)
         order = np.argsort(keys, kind="stable")
         return layers, keys[order], order
-
-
-def _paired(high: Ids | Rows, low: Ids) -> Rows:
-    return (high.astype(np.int64) << 32) + low
