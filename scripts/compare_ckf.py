@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Time and accuracy beside ACTS's combinatorial Kalman filter, on the same events. See docs/speed.md."""
+"""Compares time and accuracy with ACTS's combinatorial Kalman filter on the same events. See docs/results.md."""
 
 import json
 import shutil
@@ -26,7 +26,7 @@ Row = dict[str, Any]
 
 
 def run_peer(peer: Path, work: Path, preset: str, sample: list[str]) -> float:
-    """It writes the events too, the same under every preset."""
+    """Return the CKF's seconds an event. The peer also writes the events, which are the same for every preset."""
     command = [sys.executable, str(peer), str(work), "--ckf", preset, *sample]
     process = subprocess.run(command, capture_output=True, text=True, check=False)
     if process.returncode:
@@ -80,8 +80,8 @@ def plot(pairs: list[Row], path: Path) -> None:
 @click.option("--particles", type=click.IntRange(min=1), default=10_000)
 @click.option("--seed", type=click.IntRange(min=0), default=42)
 @click.option("--rounds", type=click.IntRange(min=1), default=1, help="How often the finders take turns.")
-@click.option("--deep", default="trackml", metavar="CONFIG", help="What meets the CKF's `deep` preset.")
-@click.option("--fast", default="trackml-fast", metavar="CONFIG", help="What meets its `fast` preset.")
+@click.option("--deep", default="trackml", metavar="CONFIG", help="The config to compare with the `deep` CKF.")
+@click.option("--fast", default="trackml-fast", metavar="CONFIG", help="The config to compare with the `fast` CKF.")
 def main(peer: Path, work: Path, events: int, particles: int, seed: int, rounds: int, deep: str, fast: str) -> None:
     """Run PEER, the path of acts_peer.py, and gnnpipe in turns on one thread, and print a Markdown table.
 

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""How a config's time and memory grow with the number of particles, and of events. See docs/speed.md."""
+"""Measures how a config's time and memory grow with the number of particles and of events. See docs/results.md."""
 
 import json
 import shutil
@@ -33,7 +33,7 @@ get_detector = cache(lambda: detector.Detector())
 
 
 def events_folder(work: Path, seed: int, particles: int, events: int = 1) -> Path:
-    """Like the CKF's events: a uniform field, and no noise, secondaries or cells."""
+    """Simulate events like the CKF's, with a uniform field and without noise, secondaries or cells."""
     folder = work / f"seed{seed}-{events}x{particles}"
     settings = Settings(seed, particles, "uniform", "wide", noise=0, inefficiency=0, secondaries=False)
     for number in range(events):
@@ -83,7 +83,7 @@ def flatness(report: Report) -> str:
 @click.argument("config_file", metavar="CONFIG")
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--factor", "factors", type=click.FloatRange(0, min_open=True), multiple=True, default=(0.1, 1, 2, 4, 10))
-@click.option("--particles", type=click.IntRange(min=1), default=10_000, help="At factor 1.")
+@click.option("--particles", type=click.IntRange(min=1), default=10_000, help="The number of particles at factor 1.")
 @click.option("--long-run", type=click.IntRange(min=0), default=200, help="Events in the run that watches memory.")
 @click.option("--seed", type=click.IntRange(min=0), default=7)
 @click.option("--threads", type=click.IntRange(min=1), default=1)

@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""Whether the fused kernels use vector FMA, and their share of one core's matrix-multiply peak. See docs/speed.md."""
+"""Checks that the fused kernels use vector FMA, and compares their speed with a core's peak. See docs/results.md."""
 
 import re
 from collections import Counter
@@ -24,7 +24,7 @@ from gnnpipe.tensor.heap import keep_freed_memory
 VECTOR_FMA = re.compile(r"\bvfmadd\d+ps\s.*%([xyz]mm)\d+|\bfmla(?:\.4s)?\s+([vz])\d+")
 BITS = {"xmm": "128", "ymm": "256", "zmm": "512", "v": "128", "z": "scalable"}
 
-# The multiply-adds that the network's definition asks of a launch, from its arguments. Padding does not count.
+# The multiply-adds that each launch needs by the network's definition, without those spent on padding.
 MULTIPLY_ADDS: dict[Kernel, Callable[..., int]] = {
     fused.embed_edges: lambda n, width, **_: n * width * (INPUT_COUNT + width),
     fused.project_edges: lambda n, width, **_: 2 * n * width**2,
@@ -49,7 +49,7 @@ class Meter:
         self.flops += 2 * int(MULTIPLY_ADDS[self.kernel](**dict(zip(self.kernel.parameters, values, strict=True))))
 
     def vector_fmas(self) -> Counter[str]:
-        """By width in bits. Numba shows no machine code that came from its cache, so this compiles anew."""
+        """Count the instructions by vector width. This compiles again, because Numba cannot show cached code."""
         fresh = numba.jit(self.compiled.py_func, **self.compiled.targetoptions)
         fresh.compile(signature := self.compiled.signatures[0])
         return Counter(BITS[x86 or arm] for x86, arm in VECTOR_FMA.findall(fresh.inspect_asm(signature)))

@@ -44,7 +44,7 @@ def estimate_origin(points: Array, pt: float) -> tuple[Array, Array, int]:
     first, radius = transverse[0], RADIUS_PER_GEV * pt
     reach = np.abs(transverse - first)
     second = int(np.argmax(reach >= min(LEVER_ARM, reach.max())))
-    if reach[second] < 1:  # As good as one hit: all that can be said is that it came from the centre.
+    if reach[second] < 1:  # The hits coincide, so the particle is taken to come from the centre.
         vertex = np.zeros(3) if abs(first) < PROMPT_FIRST_RADIUS else points[0] * (1 - 1 / abs(first))
         return vertex, points[0] * pt / abs(first), 1
 
@@ -63,14 +63,14 @@ def estimate_origin(points: Array, pt: float) -> tuple[Array, Array, int]:
 
 
 def _in_flight_order(points: Array) -> Array:
-    """Along the straight line from the innermost hit to the farthest: hard tracks never turn back."""
+    """Sort the hits along the line from the innermost to the farthest, since hard tracks never turn back."""
     innermost = points[np.argmin(np.hypot(points[:, 0], points[:, 1]))]
     farthest = points[np.argmax(np.linalg.norm(points - innermost, axis=1))]
     return np.asarray(points[np.argsort(points @ (farthest - innermost), kind="stable")])
 
 
 def _charge(transverse: Array) -> int:
-    """By the side of the chord that the hits lie on; a track too short to show it is taken to start at the beam."""
+    """The charge follows from the side of the chord that the hits lie on. A short track is extended to the beam."""
     if abs(transverse[-1] - transverse[0]) < 3 * LEVER_ARM:
         transverse = np.concatenate([[0], transverse])
     offsets = transverse - transverse[0]
@@ -96,15 +96,17 @@ def nearest_modules(geometry: Geometry, volume_id: Array, layer_id: Array, posit
     return rows
 
 
-def clusters_of(event: Event, geometry: Geometry) -> Clusters:
+def clusters_of(event: Event, geometry: Geometry, kept: Array) -> Clusters:
+    """The clusters of the hits for which `kept` is true."""
     cells = event.cells
     assert cells is not None
+    hit = rows_of(cells.hit_id, event.hits["hit_id"])
     return Clusters(
-        module=geometry.rows_of(*(event.hits[name] for name in GEOMETRY_COLUMNS)),
-        position=np.column_stack([event.hits[name] for name in "xyz"]),
-        hit=rows_of(cells.hit_id, event.hits["hit_id"]),
-        channel=np.column_stack([cells.ch0, cells.ch1]),
-        value=cells.value,
+        module=geometry.rows_of(*(event.hits[name][kept] for name in GEOMETRY_COLUMNS)),
+        position=np.column_stack([event.hits[name][kept] for name in "xyz"]),
+        hit=(np.cumsum(kept) - 1)[hit[kept[hit]]],
+        channel=np.column_stack([cells.ch0, cells.ch1])[kept[hit]],
+        value=cells.value[kept[hit]],
     )
 
 
@@ -124,7 +126,7 @@ def mix(event: Event, truth: Truth, real: Columns, geometry: Geometry) -> tuple[
     noise = truth.particle_id == NOISE
     kept = noise | np.isin(truth.particle_id, soft.particle_id)
     soft_id = np.where(noise, NOISE, np.searchsorted(soft.particle_id, truth.particle_id) + 1)[kept]
-    clusters = joined_clusters([clusters_of(event, geometry).select(kept), real_clusters])
+    clusters = joined_clusters([clusters_of(event, geometry, kept), real_clusters])
     particle_id = np.concatenate([soft_id, len(soft.charge) + real_row + 1])
     return labelled_event(event.number, geometry, clusters, particle_id, particles)
 

@@ -33,7 +33,7 @@ def training_events(real_tracks: Path, work: Path) -> Path:
 
 
 def train(name: str, events: Path, work: Path) -> None:
-    """On one thread: these networks are too small to gain much from a second."""
+    """Train on one thread, since these networks are too small to gain much from a second."""
     log_path = work / f"{name}.log"
     click.echo(f"Training {name}; its progress is in {log_path}", err=True)
     options = ("--input", events, "--output", work / name, "--device", "cpu", "--threads", "1")

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -18,6 +19,11 @@ def _not_nan(_: click.Context, __: click.Parameter, value: float) -> float:
     if math.isnan(value):  # It would pass any range check.
         raise click.BadParameter("nan is not a number.")
     return value
+
+
+def _share(name: str, text: str, most: float = 1) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    default = getattr(Settings, name)
+    return click.option(f"--{name}", type=click.FloatRange(0, most), callback=_not_nan, default=default, help=text)
 
 
 @click.command("simulate", context_settings={"show_default": True})
@@ -43,32 +49,14 @@ def _not_nan(_: click.Context, __: click.Parameter, value: float) -> float:
     default=Settings.beam,
     help="The luminous region: sigma z of 55 or 5.5 mm. Mixed: 80% wide.",
 )
-@click.option(
-    "--noise",
-    type=click.FloatRange(0, 0.9),
-    callback=_not_nan,
-    default=Settings.noise,
-    help="The share of hits that are noise.",
-)
-@click.option(
-    "--inefficiency",
-    type=click.FloatRange(0, 1),
-    callback=_not_nan,
-    default=Settings.inefficiency,
-    help="The chance that a module misses a particle.",
-)
+@_share("noise", "The share of hits that are noise.", most=0.9)
+@_share("inefficiency", "The chance that a module misses a particle.")
 @click.option(
     "--secondaries/--no-secondaries",
     default=Settings.secondaries,
     help="Decays in flight, and nuclear interactions that end tracks early.",
 )
-@click.option(
-    "--clean",
-    type=click.FloatRange(0, 1),
-    callback=_not_nan,
-    default=Settings.clean,
-    help="The share of uniform-field events that have no noise, no missed hits and no secondaries.",
-)
+@_share("clean", "The share of uniform-field events that have no noise, no missed hits and no secondaries.")
 @click.option("--compress", is_flag=True, help="Write .csv.gz files.")
 @click.option("--overwrite", is_flag=True, help="Replace events that are in DIR already.")
 def command(folder: Path, events: int, first_event: int, compress: bool, overwrite: bool, **physics: Any) -> None:
@@ -78,16 +66,17 @@ def command(folder: Path, events: int, first_event: int, compress: bool, overwri
     command resumes one that was interrupted. Needs the pyacts package.
     """
     from gnnpipe.event import event_name
+    from gnnpipe.io.readers.modules import detectors_in
     from gnnpipe.simulation.detector import Detector
     from gnnpipe.simulation.events import simulate_event
-    from gnnpipe.simulation.folder import has_geometry, record_of, save, save_geometry, unfinished
+    from gnnpipe.simulation.folder import record_of, save, save_geometry, unfinished
 
     if first_event + events > EVENT_NUMBERS:
         raise ConfigError("Event numbers have at most nine digits: lower --first-event or --events")
     settings = Settings(**physics)
     wanted = range(first_event, first_event + events)
     numbers = wanted if overwrite else unfinished(folder, wanted, settings)
-    if numbers or not has_geometry(folder):
+    if numbers or not detectors_in(folder):
         detector = Detector()
         _require_writable(folder)
         save_geometry(folder, detector.geometry, overwrite=overwrite)

@@ -1,1 +1,1 @@
-"""Labelled events, transported by ACTS and made as hard as TrackML's. Private: use `gnnpipe simulate`."""
+"""Simulates labelled events for `gnnpipe simulate`. Nothing here is public."""

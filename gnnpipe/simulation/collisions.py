@@ -36,9 +36,9 @@ SPECTRUM_SCALE = (1.27, 1.04)
 JET_SHARE = 0.007
 PARTICLES_PER_JET = 10
 JET_MEDIAN_PT = 3.0
-# Momentum across a jet's axis, along each of the two directions.
+# The width of a particle's momentum transverse to its jet's axis, in each of the two directions.
 JET_SPREAD = 0.3
-# The share of soft particles that accompany another of their collision.
+# The share of soft particles that fly close to another particle from the same collision.
 COMPANION_SHARE = 0.12
 
 
@@ -61,7 +61,7 @@ DECAYS = (
 
 
 def collide(random: np.random.Generator, count: int, sigma_z: float, *, decays: bool) -> Particles:
-    """`count` particles from the beam line and, with `decays`, the daughters of neutral ones."""
+    """Generate `count` charged particles on the beam line and, with `decays`, the daughters of neutral ones."""
     collisions = max(1, count // PARTICLES_PER_COLLISION)
     vertices = random.normal(size=(collisions, 3)) * [BEAM_SIGMA_XY, BEAM_SIGMA_XY, sigma_z]
     activity = random.dirichlet(np.full(collisions, 1.3))

@@ -1,4 +1,4 @@
-"""One whole event: collisions, transport, nuclear cascades, read-out and noise."""
+"""Simulates one event in TrackML's detector: collisions, transport, nuclear cascades, read-out and noise."""
 
 import numpy as np
 
@@ -21,7 +21,7 @@ def simulate_event(detector: Detector, settings: Settings, number: int) -> tuple
     particles, crossings = _follow_particles(detector, settings, number)
 
     # The two fields stand for two kinds of sample: TrackML's, and those of ACTS's own examples.
-    readout = Readout(detector.geometry, channels=settings.conditions(number).field == "solenoid")
+    readout = Readout(detector.geometry, channels=settings.field == "solenoid")
     random = settings.random(number, "readout")
     missed = random.random(len(crossings.particle)) < settings.inefficiency
     crossings = crossings.select(readout.responds(crossings) & ~missed)
@@ -55,19 +55,18 @@ def labelled_event(
 
 
 def _follow_particles(detector: Detector, settings: Settings, number: int) -> tuple[Particles, Crossings]:
-    conditions = settings.conditions(number)
-    trackml = conditions.field == "solenoid"
+    trackml = settings.field == "solenoid"
     random = settings.random(number, "particles")
-    particles = collide(random, settings.particles, BEAM_SIGMA_Z[conditions.beam], decays=settings.secondaries)
+    particles = collide(random, settings.particles, BEAM_SIGMA_Z[settings.beam], decays=settings.secondaries)
     generations: list[Particles] = []
-    parts: list[tuple[Array, ...]] = []
+    parts: list[Crossings] = []
     while len(particles.charge) and len(generations) < (GENERATIONS if settings.secondaries else 1):
-        crossings = detector.transport(particles, conditions.field, int(random.integers(2**31)), scattering=not trackml)
+        crossings = detector.transport(particles, settings.field, int(random.integers(2**31)), scattering=not trackml)
         if trackml:
             crossings = scatter(random, particles, crossings, detector.geometry)
         earlier = sum(len(generation.charge) for generation in generations)
         generations.append(particles)
         if settings.secondaries:
             crossings, particles = interact(random, particles, crossings, detector.geometry, cascade=earlier > 0)
-        parts.append((crossings.particle + earlier, crossings.module, crossings.position, crossings.direction))
-    return joined(generations), Crossings(*(np.concatenate(column) for column in zip(*parts, strict=True)))
+        parts.append(crossings._replace(particle=crossings.particle + earlier))
+    return joined(generations), Crossings(*map(np.concatenate, zip(*parts, strict=True)))

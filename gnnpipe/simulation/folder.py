@@ -18,16 +18,17 @@ from gnnpipe.simulation.settings import Settings
 from gnnpipe.truth import Truth
 
 RECORD_VERSION = 3
-# Hits first: without them the rest is no event.
+# The hits are deleted first, because readers ignore the other files of an event without hits.
 PARTS = ("hits", "cells", "truth", "particles")
 
 
 def record_of(settings: Settings, number: int) -> dict[str, Any]:
-    return {"version": RECORD_VERSION, "settings": asdict(settings), **asdict(settings.conditions(number))}
+    drawn = settings.applied(number)
+    return {"version": RECORD_VERSION, "settings": asdict(settings), "field": drawn.field, "beam": drawn.beam}
 
 
 def read_record(folder: Path, number: int) -> dict[str, Any] | None:
-    """None if the event has no readable record."""
+    """Returns None if the event has no readable record."""
     try:
         record = json.loads(_record_path(folder, number).read_bytes())
     except (FileNotFoundError, ValueError):
@@ -41,17 +42,15 @@ def unfinished(folder: Path, numbers: Iterable[int], settings: Settings) -> list
     for number in numbers:
         files = [file for part in PARTS for file in _files(folder, number, part)]
         if files and (record := read_record(folder, number)) != record_of(settings, number):
-            raise ConfigError(
-                f"{files[0]} exists, but {_difference(record, settings)}. "
-                "Choose another folder or --first-event, or replace it with --overwrite"
-            )
+            remedy = "Choose another folder or --first-event, or replace it with --overwrite"
+            raise ConfigError(f"{files[0]} exists, but {_difference(record, settings)}. {remedy}")
         if not all(_files(folder, number, part) for part in PARTS):
             missing.append(number)
     return missing
 
 
 def save(folder: Path, event: Event, truth: Truth, record: dict[str, Any], *, compress: bool) -> None:
-    """Replace the event. Its hits go first and come last, so they never lie beside another event's truth."""
+    """Write or replace an event. The hits are deleted first and written last, so they never lie beside stale truth."""
     for part in PARTS:
         for file in _files(folder, event.number, part):
             file.unlink()
@@ -61,20 +60,14 @@ def save(folder: Path, event: Event, truth: Truth, record: dict[str, Any], *, co
     write_event(folder, event, compress)
 
 
-def has_geometry(folder: Path) -> bool:
-    return bool(detectors_in(folder))
-
-
 def save_geometry(folder: Path, geometry: Geometry, *, overwrite: bool = False) -> None:
     """Raises ConfigError rather than replace another detector's file, which other events in the folder may need."""
-    for path in detectors_in(folder):
-        if not _holds(path, geometry):
-            if not overwrite:
-                raise ConfigError(
-                    f"{path} is not the simulated detector's. Choose another folder, or replace it with --overwrite"
-                )
-            path.unlink(missing_ok=True)
-    if not has_geometry(folder):
+    for path in [path for path in detectors_in(folder) if not _holds(path, geometry)]:
+        if not overwrite:
+            remedy = "Choose another folder, or replace it with --overwrite"
+            raise ConfigError(f"{path} is not the simulated detector's. {remedy}")
+        path.unlink(missing_ok=True)
+    if not detectors_in(folder):
         write_geometry(folder / "detectors.csv.gz", geometry)
 
 

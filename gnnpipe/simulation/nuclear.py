@@ -1,9 +1,6 @@
-"""Nuclear interactions, which Fatras lacks: they end a hadron's track and send out soft secondaries.
+"""Nuclear interactions, which Fatras lacks: they end a hadron's track and send out soft secondaries."""
 
-Where particles pass through the two tubes that hold no sensor.
-"""
-
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,14 +10,23 @@ from gnnpipe.simulation.detector import Crossings
 from gnnpipe.simulation.particles import MIN_PT, MUON, PION, PROTON, charged, isotropic, select
 from gnnpipe.truth import Particles
 
-# In mm.
-BEAM_PIPE_RADIUS = 19.0
-SUPPORT_TUBE_RADIUS = 200.0
+# The two tubes that hold no sensor, in mm.
+BEAM_PIPE_RADIUS, SUPPORT_TUBE_RADIUS = 19.0, 200.0
+# Thicknesses, in interaction lengths at normal incidence.
+MODULE_THICKNESS, BEAM_PIPE_THICKNESS, SUPPORT_TUBE_THICKNESS = 0.0098, 0.004, 0.008
+# In TrackML the products of an interaction interact again far more readily than other hadrons.
+CASCADE_FACTOR = 4.0
+MEAN_PRODUCTS = 1.15
+PRODUCT_MOMENTUM = (0.1, 0.47)
+# Products start this far from the material, in mm, so that they leave no hit in it.
+CLEARANCE = 0.5
 
 
-@dataclass(frozen=True)
-class Passages:
-    """`step` is the place among the rows of the crossings; `slant` is the path in the material over its thickness."""
+class Passages(NamedTuple):
+    """Where particles pass through material.
+
+    `step` places a passage among the rows of the crossings, and `slant` is its path length over the thickness.
+    """
 
     particle: Array
     step: Array
@@ -46,30 +52,17 @@ def in_support_tube(crossings: Crossings) -> Passages:
     return Passages(crossings.particle[before], before + 0.5, position, np.linalg.norm(chord, axis=1) / np.abs(rise))
 
 
-# Thicknesses, in interaction lengths at normal incidence.
-MODULE_THICKNESS = 0.0098
-BEAM_PIPE_THICKNESS = 0.004
-SUPPORT_TUBE_THICKNESS = 0.008
-# In TrackML the products of an interaction interact again far more readily than other hadrons.
-CASCADE_FACTOR = 4.0
-
-MEAN_PRODUCTS = 1.15
-PRODUCT_MOMENTUM = (0.1, 0.47)
-# Products start this far from the material, in mm, so that they leave no hit in it.
-CLEARANCE = 0.5
-
-
 def interact(
     random: np.random.Generator, particles: Particles, crossings: Crossings, geometry: Geometry, *, cascade: bool
 ) -> tuple[Crossings, Particles]:
     """The crossings that come before each particle's first interaction, and the products of those interactions."""
-    material = (
-        (_in_modules(crossings, geometry), MODULE_THICKNESS),
-        (in_beam_pipe(particles), BEAM_PIPE_THICKNESS),
-        (in_support_tube(crossings), SUPPORT_TUBE_THICKNESS),
-    )
-    steps = ((met.particle, met.step, met.position, met.slant * depth) for met, depth in material)
-    particle, step, position, thickness = (np.concatenate(column) for column in zip(*steps, strict=True))
+    incidence = np.abs(geometry.local_direction(crossings.module, crossings.direction)[:, 2])
+    slant = 1 / np.maximum(incidence, 0.25)
+    modules = Passages(crossings.particle, np.arange(len(slant)), crossings.position, slant)
+    material = modules, in_beam_pipe(particles), in_support_tube(crossings)
+    particle, step, position, slant = map(np.concatenate, zip(*material, strict=True))
+    depths = MODULE_THICKNESS, BEAM_PIPE_THICKNESS, SUPPORT_TUBE_THICKNESS
+    thickness = slant * np.repeat(depths, [len(each.step) for each in material])
     thickness = thickness * (np.abs(particles.pdg_id[particle]) > MUON) * (CASCADE_FACTOR if cascade else 1)
     struck = np.flatnonzero(random.exponential(size=len(step)) < thickness)
     struck = struck[np.argsort(step[struck], kind="stable")]
@@ -79,11 +72,6 @@ def interact(
     last_step[particle[struck]] = step[struck]
     survives = np.arange(len(crossings.particle)) <= last_step[crossings.particle]
     return crossings.select(survives), _products(random, position[struck])
-
-
-def _in_modules(crossings: Crossings, geometry: Geometry) -> Passages:
-    incidence = np.abs(geometry.local_direction(crossings.module, crossings.direction)[:, 2])
-    return Passages(crossings.particle, np.arange(len(incidence)), crossings.position, 1 / np.maximum(incidence, 0.25))
 
 
 def _products(random: np.random.Generator, origins: Array) -> Particles:

@@ -1,4 +1,4 @@
-"""Small helpers for tables of particles."""
+"""Making, selecting and joining tables of particles, and the vector algebra that the simulation shares."""
 
 from collections.abc import Sequence
 from dataclasses import fields
@@ -16,7 +16,7 @@ MIN_PT = 0.15
 
 
 def charged(species: Array, charge: Array, vertex: Array, momentum: Array) -> Particles:
-    """Particles numbered from 1. `species` holds keys of MASS."""
+    """A table of particles, numbered from 1. `species` holds PDG codes without their signs."""
     sign = np.where(species <= MUON, -charge, charge)  # Leptons with a positive code are negative.
     ids = np.arange(1, len(species) + 1, dtype=np.int64)
     return Particles(ids, vertex, momentum, charge.astype(np.float64), (species * sign).astype(np.int64))
@@ -27,7 +27,7 @@ def select(particles: Particles, rows: Array) -> Particles:
 
 
 def joined(parts: Sequence[Particles]) -> Particles:
-    """All the parts' rows in order, numbered afresh from 1."""
+    """Concatenate the tables, and number the particles again from 1."""
     _, *columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Particles))
     return Particles(np.arange(1, len(columns[0]) + 1, dtype=np.int64), *columns)
 
@@ -41,6 +41,15 @@ def momentum_from(pt: Array, eta: Array, phi: Array) -> Array:
 
 
 def isotropic(random: np.random.Generator, count: int) -> Array:
-    """Unit vectors [count,3]."""
-    vectors = random.normal(size=(count, 3))
+    return unit(random.normal(size=(count, 3)))
+
+
+def unit(vectors: Array) -> Array:
     return np.asarray(vectors / np.linalg.norm(vectors, axis=1, keepdims=True))
+
+
+def deflected(vectors: Array, angles: Array) -> Array:
+    """The directions of vectors [N,3] after `angles` [N,2] are added to their polar and azimuthal angles."""
+    x, y, z = vectors.T
+    theta, phi = np.arctan2([np.hypot(x, y), y], [z, x]) + angles.T
+    return np.column_stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)])

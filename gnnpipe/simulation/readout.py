@@ -1,17 +1,24 @@
-"""From true crossings to clusters of cells, and noise.
-
-Hits with their cells, before they are numbered.
-"""
+"""Digitisation: turns the true crossings of modules into clusters of cells, and adds noise clusters."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 
 from gnnpipe.detector import Geometry
 from gnnpipe.event import Array
 from gnnpipe.simulation.detector import Crossings
+from gnnpipe.simulation.particles import deflected
 from gnnpipe.simulation.sensors import sensor_values
+
+# TrackML has no hits where the cosine of the angle to the module's normal is below this.
+MIN_INCIDENCE = 0.1
+# The relative spread of a cell's charge.
+CHARGE_SPREAD = 0.1
+# A noise cluster's direction is within this angle, in theta and in phi, of the line from the origin.
+NOISE_ANGLE = np.pi / 4
+# This margin, in cells, keeps a segment that ends on a module's edge out of the cell beyond.
+_INSIDE = 1e-3
 
 
 @dataclass(frozen=True)
@@ -27,26 +34,15 @@ class Clusters:
     def __len__(self) -> int:
         return len(self.module)
 
-    def select(self, keep: Array) -> "Clusters":
-        """The hits where the mask is true."""
-        cells = keep[self.hit]
-        hit = (np.cumsum(keep) - 1)[self.hit[cells]]
-        return Clusters(self.module[keep], self.position[keep], hit, self.channel[cells], self.value[cells])
-
 
 def joined_clusters(parts: Sequence[Clusters]) -> Clusters:
     earlier = np.cumsum([0, *map(len, parts[:-1])])
-    return Clusters(
-        np.concatenate([part.module for part in parts]),
-        np.concatenate([part.position for part in parts]),
-        np.concatenate([part.hit + count for part, count in zip(parts, earlier, strict=True)]),
-        np.concatenate([part.channel for part in parts]),
-        np.concatenate([part.value for part in parts]),
-    )
+    parts = [replace(part, hit=part.hit + count) for part, count in zip(parts, earlier, strict=True)]
+    return Clusters(*(np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Clusters)))
 
 
 def cells_crossed(start: Array, end: Array) -> tuple[Array, Array, Array]:
-    """For segments [N,2] on a grid of unit cells: each cell's segment, its channels, and its share of the segment."""
+    """Cut segments [N,2] on a grid of unit cells. Returns each piece's segment, cell and share of the length."""
     segments, entries = [np.arange(len(start))], [np.zeros(len(start))]
     for first, last in zip(start.T, end.T, strict=True):
         count = np.abs(np.floor(last) - np.floor(first)).astype(np.int64)
@@ -64,20 +60,11 @@ def cells_crossed(start: Array, end: Array) -> tuple[Array, Array, Array]:
     return segment[crossed], np.floor(middle[crossed]).astype(np.int32), (leaving - entry)[crossed]
 
 
-# TrackML has no hits where the cosine of the angle to the module's normal is below this.
-MIN_INCIDENCE = 0.1
-# The relative spread of a cell's charge.
-CHARGE_SPREAD = 0.1
-# A noise cluster's direction is within this angle, in theta and in phi, of the line from the origin.
-NOISE_ANGLE = np.pi / 4
-# In cells. It keeps a segment that ends on a module's edge out of the cell beyond.
-_INSIDE = 1e-3
-
-
 class Readout:
-    """A cluster is the cells that a particle crosses. With `channels`, the hit is their centre, as in TrackML.
+    """Makes a cluster of the cells that a particle crosses.
 
-    Without, it is the true position with a Gaussian error of pitch / sqrt(12), as in ACTS's smearing.
+    With `channels`, the hit lies at the cluster's centre of charge, as in TrackML. Otherwise it is the true position
+    with a Gaussian error of pitch / sqrt(12), as in ACTS's smearing.
     """
 
     def __init__(self, geometry: Geometry, *, channels: bool) -> None:
@@ -99,20 +86,21 @@ class Readout:
         return self._digitise(random, rows, uv, self._geometry.local_direction(rows, crossings.direction))
 
     def noise(self, random: np.random.Generator, count: int) -> Clusters:
-        """Every module is tried as often as any other, whatever its size; grazing clusters are lost."""
+        """Noise is equally likely on every module, whatever its size. Grazing clusters are drawn again."""
         geometry = self._geometry
         parts: list[Clusters] = []
         while (missing := count - sum(map(len, parts))) or not parts:
             rows = random.integers(len(geometry), size=missing)
             v = random.uniform(-1, 1, missing) * geometry.half_v[rows]
             uv = np.column_stack([random.uniform(-1, 1, missing) * geometry.half_width(rows, v), v])
-            direction = geometry.local_direction(rows, _noise_direction(random, geometry.to_global(rows, uv)))
+            angles = random.uniform(-NOISE_ANGLE, NOISE_ANGLE, (2, missing)).T
+            direction = geometry.local_direction(rows, deflected(geometry.to_global(rows, uv), angles))
             seen = np.abs(direction[:, 2]) >= MIN_INCIDENCE
             parts.append(self._digitise(random, rows[seen], uv[seen], direction[seen]))
         return joined_clusters(parts)
 
     def of_sizes(self, random: np.random.Generator, rows: Array, position: Array, size: Array) -> Clusters:
-        """Clusters for measured hits of which only the extents [N,2] are known."""
+        """Make up cells for real hits whose clusters are known only by their sizes [N,2] in cells."""
         middle = self._in_cells(rows, self._geometry.to_local(rows, position)[:, :2])
         low = np.clip(np.round(middle - size / 2), 0, self._cell_count[rows] - size)
         inside = random.uniform(_INSIDE, 1 - _INSIDE, (2, *size.shape))
@@ -148,12 +136,6 @@ class Readout:
         return np.asarray((uv + self._half_size[rows]) / self._geometry.pitch[rows])
 
     def _values(self, random: np.random.Generator, rows: Array, path: Array) -> Array:
-        """The path in each cell, in mm, as its charge tells it; 1 in a digital cell."""
+        """An analogue cell reports its path length in mm, with an error. A digital cell reports 1."""
         charge = np.round(path * random.normal(1, CHARGE_SPREAD, len(path)), 3)
         return np.where(self._analogue[rows], np.maximum(charge, 1e-3), 1)
-
-
-def _noise_direction(random: np.random.Generator, position: Array) -> Array:
-    x, y, z = position.T
-    theta, phi = np.arctan2([np.hypot(x, y), y], [z, x]) + random.uniform(-NOISE_ANGLE, NOISE_ANGLE, (2, len(x)))
-    return np.column_stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)])

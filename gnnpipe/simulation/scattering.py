@@ -1,7 +1,7 @@
 """Multiple scattering as TrackML has it: one Gaussian kink a layer, whatever the angle of incidence.
 
-Fatras's own kinks grow with the path in each module and have long tails. So it follows the particles without them, and
-here each path is bent: a kink turns all the later steps, as it would in a uniform field.
+Fatras's own kinks grow with the path in each module and have long tails. So Fatras transports the particles without
+scattering, and this module bends their paths afterwards: a kink turns all the later steps, as in a uniform field.
 """
 
 import numpy as np
@@ -10,7 +10,7 @@ from gnnpipe.detector import Geometry
 from gnnpipe.event import Array
 from gnnpipe.simulation.detector import CENTRAL_FIELD_TESLA, GEV_PER_TESLA_MM, Crossings, solenoid_field
 from gnnpipe.simulation.nuclear import in_beam_pipe, in_support_tube
-from gnnpipe.simulation.particles import mass_of
+from gnnpipe.simulation.particles import deflected, mass_of, unit
 from gnnpipe.simulation.sensors import sensor_values
 from gnnpipe.truth import Particles
 
@@ -31,7 +31,7 @@ def scatter(random: np.random.Generator, particles: Particles, unscattered: Cros
     first[1:] = (np.diff(unscattered.particle) != 0) | (np.diff(layer) != 0) | (gap > LAYER_DEPTH)
     bent = _bent(random, particles, unscattered.select(first), geometry)
 
-    # Over a layer's depth, the field on the axis is near enough.
+    # Over the short path through a layer, the field on the axis is a good approximation.
     z = np.linspace(0, np.abs(geometry.centre[:, 2]).max())
     field = CENTRAL_FIELD_TESLA * np.interp(np.abs(bent.position[:, 2]), z, solenoid_field(0 * z, z)[1])
     turning = (particles.charge / np.linalg.norm(particles.momentum, axis=1))[bent.particle] * field * GEV_PER_TESLA_MM
@@ -40,7 +40,7 @@ def scatter(random: np.random.Generator, particles: Particles, unscattered: Cros
 
 
 def _bent(random: np.random.Generator, particles: Particles, visits: Crossings, geometry: Geometry) -> Crossings:
-    """`visits` has one row for each passage of a layer."""
+    """Apply the kinks to `visits`, which has one row for each passage of a layer."""
     pipe, tube = in_beam_pipe(particles), in_support_tube(visits)
     particle = np.concatenate([visits.particle, pipe.particle, tube.particle])
     order = np.lexsort((np.concatenate([np.arange(len(visits.particle)), pipe.step, tube.step]), particle))
@@ -54,18 +54,17 @@ def _bent(random: np.random.Generator, particles: Particles, visits: Crossings, 
     turn = _sum_of_earlier(random.normal(size=(len(width), 2)) * width[:, None] * per_width[particle], particle)
 
     step = np.diff(point, axis=0, prepend=point[:1]) * (np.diff(particle, prepend=-1) == 0)[:, None]
-    shift = _turned(step, turn) - step
+    shift = deflected(step, turn) * np.linalg.norm(step, axis=1, keepdims=True) - step
     rows = order < len(visits.particle)
     position = point + shift + _sum_of_earlier(shift, particle)
-    return Crossings(visits.particle, visits.module, position[rows], _turned(visits.direction, turn[rows]))
+    return Crossings(visits.particle, visits.module, position[rows], deflected(visits.direction, turn[rows]))
 
 
 def _layer_kinks(visits: Crossings, geometry: Geometry) -> Array:
     in_disc = np.abs(geometry.axes[visits.module, 2, 2]) > 0.5
     enters = (np.diff(visits.particle, prepend=-1) != 0) | (np.diff(geometry.volume_id[visits.module], prepend=-1) != 0)
-    return np.asarray(
-        sensor_values(geometry.volume_id, "kink")[visits.module] * np.where(in_disc & enters, FIRST_DISC_FACTOR, 1)
-    )
+    kink = sensor_values(geometry.volume_id[visits.module], "kink")
+    return np.where(in_disc & enters, kink * FIRST_DISC_FACTOR, kink)
 
 
 def _sum_of_earlier(values: Array, particle: Array) -> Array:
@@ -73,16 +72,8 @@ def _sum_of_earlier(values: Array, particle: Array) -> Array:
     return np.asarray(total - total[np.searchsorted(particle, particle)])
 
 
-def _turned(vectors: Array, turn: Array) -> Array:
-    """`turn` [N,2] is added to each vector's polar and azimuthal angles."""
-    x, y, z = vectors.T
-    theta, phi = np.arctan2([np.hypot(x, y), y], [z, x]) + turn.T
-    unit = np.column_stack([np.sin(theta) * np.cos(phi), np.sin(theta) * np.sin(phi), np.cos(theta)])
-    return np.asarray(unit * np.linalg.norm(vectors, axis=1, keepdims=True))
-
-
 def _on_modules(visits: Crossings, bending: Array, flown: Array, geometry: Geometry) -> Crossings:
-    """Near each visit the path is a parabola, position + s direction + s^2 bending / 2, that began at s = -flown."""
+    """Intersect the modules with the parabolas position + s direction + s^2 bending / 2, which begin at s = -flown."""
     visit, module = _nearby_modules(visits, geometry)
     start, direction, bending = visits.position[visit], visits.direction[visit], bending[visit]
     normal = geometry.axes[module, 2]
@@ -95,8 +86,7 @@ def _on_modules(visits: Crossings, bending: Array, flown: Array, geometry: Geome
     inside = (np.abs(v) <= geometry.half_v[module]) & (np.abs(u) <= geometry.half_width(module, v))
     rows = np.flatnonzero(inside & (path < LAYER_DEPTH) & (-path < np.minimum(flown[visit], LAYER_DEPTH)))
     rows = rows[np.lexsort((path[rows], visit[rows]))]
-    unit = direction[rows] / np.linalg.norm(direction[rows], axis=1, keepdims=True)
-    return Crossings(visits.particle[visit[rows]], module[rows], position[rows], unit)
+    return Crossings(visits.particle[visit[rows]], module[rows], position[rows], unit(direction[rows]))
 
 
 def _nearby_modules(visits: Crossings, geometry: Geometry) -> tuple[Array, Array]:

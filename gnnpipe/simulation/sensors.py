@@ -9,7 +9,7 @@ from gnnpipe.event import Array
 
 @dataclass(frozen=True)
 class Sensor:
-    """Lengths are in mm.
+    """The sensors of some volumes. Lengths are in mm.
 
     Attributes:
         kink: The width of the scattering angle in a layer of these, times beta p, in rad GeV.
@@ -38,6 +38,6 @@ SENSORS = (
 
 
 def sensor_values(volume_id: Array, name: str) -> Array:
-    """One attribute of `Sensor`, for each volume number."""
+    """Look up one attribute of `Sensor` for each volume number."""
     kind = np.argmax([np.isin(volume_id, sensor.volumes) for sensor in SENSORS], axis=0)
     return np.asarray(np.array([getattr(sensor, name) for sensor in SENSORS])[kind])

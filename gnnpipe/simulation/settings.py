@@ -1,7 +1,7 @@
 """What a user can choose about simulated events."""
 
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Literal, Self
 
 import numpy as np
 
@@ -11,16 +11,8 @@ MIXED_SHARES = (0.7, 0.8)
 
 
 @dataclass(frozen=True)
-class Conditions:
-    """One event's field and luminous region."""
-
-    field: str
-    beam: str
-
-
-@dataclass(frozen=True)
 class Settings:
-    """With an event's number, these determine the event."""
+    """These settings and an event's number determine the event."""
 
     seed: int = 0
     particles: int = 8450
@@ -31,19 +23,15 @@ class Settings:
     secondaries: bool = True
     clean: float = 0.0
 
-    def applied(self, number: int) -> "Settings":
-        """These settings; for the share `clean` of the uniform-field events, without noise, holes and secondaries."""
-        if self.conditions(number).field == "uniform" and self.random(number, "clean").random() < self.clean:
-            return replace(self, noise=0.0, inefficiency=0.0, secondaries=False)
-        return self
-
-    def conditions(self, number: int) -> Conditions:
-        field, beam = self.random(number, "conditions").random(2) < MIXED_SHARES
-        return Conditions(
-            field=("solenoid" if field else "uniform") if self.field == "mixed" else self.field,
-            beam=("wide" if beam else "narrow") if self.beam == "mixed" else self.beam,
-        )
+    def applied(self, number: int) -> Self:
+        """The settings of one event: its field and beam are drawn, and so is whether it is one of the clean events."""
+        solenoid, wide = self.random(number, "conditions").random(2) < MIXED_SHARES
+        field = ("solenoid" if solenoid else "uniform") if self.field == "mixed" else self.field
+        beam = ("wide" if wide else "narrow") if self.beam == "mixed" else self.beam
+        if field == "uniform" and self.random(number, "clean").random() < self.clean:
+            return replace(self, field=field, beam=beam, noise=0.0, inefficiency=0.0, secondaries=False)
+        return replace(self, field=field, beam=beam)
 
     def random(self, number: int, purpose: str) -> np.random.Generator:
-        """A stream for each step, so that changing one step's setting leaves the earlier steps as they were."""
+        """Each step has its own random numbers, so that changing its setting leaves the other steps as they were."""
         return np.random.default_rng(np.random.SeedSequence(self.seed, spawn_key=(*purpose.encode(), number)))

@@ -18,7 +18,7 @@ def positions(event):
 
 
 def test_mixed_conditions_are_independent():
-    conditions = [Settings().conditions(number) for number in range(2000)]
+    conditions = [Settings().applied(number) for number in range(2000)]
     solenoid = np.array([each.field == "solenoid" for each in conditions])
     wide = np.array([each.beam == "wide" for each in conditions])
     assert [solenoid.mean(), wide.mean(), (solenoid & wide).mean()] == pytest.approx([0.7, 0.8, 0.56], abs=0.04)
@@ -62,7 +62,7 @@ def test_hits_lie_on_the_modules_that_they_name(detector, field):
 
 def test_clean_applies_to_a_share_of_the_uniform_events_only():
     settings = Settings(clean=0.6)
-    uniform = np.array([settings.conditions(number).field == "uniform" for number in range(1000)])
+    uniform = np.array([settings.applied(number).field == "uniform" for number in range(1000)])
     applied = [settings.applied(number) for number in range(1000)]
     clean = np.array([(each.noise, each.inefficiency, each.secondaries) == (0, 0, False) for each in applied])
     assert clean[uniform].mean() == pytest.approx(0.6, abs=0.08)

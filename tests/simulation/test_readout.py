@@ -1,5 +1,3 @@
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
@@ -56,6 +54,6 @@ def test_a_cluster_ends_at_its_modules_edge(detector):
 
 def test_only_trackmls_read_out_misses_grazing_particles(detector):
     crossings = crossing(detector.geometry, 8, 0, (0, 11), count=1)
-    steeper = replace(crossings, direction=crossing(detector.geometry, 8, 0, (0, 9), count=1).direction)
+    steeper = crossings._replace(direction=crossing(detector.geometry, 8, 0, (0, 9), count=1).direction)
     trackml, smearing = (Readout(detector.geometry, channels=channels) for channels in (True, False))
     assert [trackml.responds(crossings), trackml.responds(steeper), smearing.responds(crossings)] == [False, True, True]
