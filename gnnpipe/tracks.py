@@ -27,9 +27,9 @@ def parameter_table(parameters: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
 
 @dataclass(frozen=True)
 class Tracks:
-    """One row a hit. Track 0 is none; `order` counts along each track from 0.
+    """An event's tracks, with a row for each hit. Track 0 means no track, and `order` counts along a track from 0.
 
-    After `fit_tracks`, `parameters` has one row a fitted track, in the columns `track_id` and `PARAMETER_COLUMNS`.
+    After `fit_tracks`, `parameters` has a row for each fitted track, in the columns `track_id` and `PARAMETER_COLUMNS`.
     """
 
     hit_id: NDArray[np.int64]
@@ -41,7 +41,7 @@ class Tracks:
     def from_columns(
         cls, columns: Mapping[str, NDArray[Any]], parameters: Mapping[str, NDArray[Any]] | None = None
     ) -> Self:
-        """Other finders' too: a hit may be absent or on several tracks, and any track_id <= 0 is none.
+        """Make tracks from any finder's table. A hit may be absent or on several tracks; track_id <= 0 is no track.
 
         Without an `order` column, a track's hits are counted in the order of its rows.
         """

@@ -1,4 +1,4 @@
-"""An event's graph and tracks as a saved PyTorch Geometric `Data`. It is apart from `io`, which has no torch."""
+"""An event's graph and tracks as a saved PyTorch Geometric `Data`. This is outside `io`, which has no torch."""
 
 from pathlib import Path
 
@@ -6,13 +6,13 @@ import torch
 
 from gnnpipe.graph import Graph
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.io.tracks.acts import joined_passes
+from gnnpipe.io.tracks.graph import joined_passes
 from gnnpipe.io.tracks.result import FORMAT_VERSION, VERSION_KEY, EventResult
 from gnnpipe.tensor import ExecutionContext
 
 
 def write_pyg(path: Path, result: EventResult) -> None:
-    """On the CPU, so that it loads anywhere."""
+    """The tensors are saved on the CPU, so that the file loads anywhere."""
     data = Graph.from_snapshot(joined_passes(result.graphs), ExecutionContext("cpu", threads=1)).to_data()
     data.hit_id = data.hits["hit_id"]
     data.event_id = result.number

@@ -29,7 +29,7 @@ def upload_conditions(layers: Array, physics: Array, field: float, context: Exec
 
 @dataclass(frozen=True)
 class DetectorModel:
-    """`keys` holds L ascending layer keys, and `response` is [L+1,2].
+    """`keys` holds L ascending layer keys, and `response` [L+1,2] says how the layers' clusters grow with the angle.
 
     `layers` [C,L+1,LAYER_WIDTH] and `physics` [C,PHYSICS_WIDTH] describe each of the conditions seen in training.
     """
@@ -46,22 +46,22 @@ class DetectorModel:
 
 @dataclass(frozen=True)
 class TrackModel:
-    """The networks' weights judge a track, and a link. Only `refine_tracks` has and needs the second."""
+    """One network judges whole tracks. The other judges candidate hits, and only `refine_tracks` needs it."""
 
     detector: DetectorModel
     track_weights: Array
-    link_weights: Array | None = None
+    hit_weights: Array | None = None
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {"version": VERSION, **vars(self.detector), "track_weights": self.track_weights}
-        if self.link_weights is not None:
-            arrays["link_weights"] = self.link_weights
+        if self.hit_weights is not None:
+            arrays["link_weights"] = self.hit_weights
         with atomic_file(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
     @classmethod
-    def load(cls, path: Path, *, with_links: bool) -> Self:
-        what = "a model of refine_tracks" if with_links else "a model of fit_tracks"
+    def load(cls, path: Path, *, for_refining: bool) -> Self:
+        what = "a model of refine_tracks" if for_refining else "a model of fit_tracks"
         with reading(path, what), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             check_version(path, int(arrays["version"]), VERSION)
             keys = checked_array(arrays, "keys", np.int64, (None,))
@@ -75,7 +75,7 @@ class TrackModel:
             def weights(name: str, inputs: int) -> Array:
                 return checked_array(arrays, name, np.float32, (weight_rows(inputs), HIDDEN))
 
-            link_weights = weights("link_weights", INPUT_WIDTH) if with_links else None
+            hit_weights = weights("link_weights", INPUT_WIDTH) if for_refining else None
             return cls(
-                DetectorModel(keys, response, layers, physics), weights("track_weights", SUMMARY_WIDTH), link_weights
+                DetectorModel(keys, response, layers, physics), weights("track_weights", SUMMARY_WIDTH), hit_weights
             )

@@ -1,4 +1,4 @@
-"""What comes of one event."""
+"""The result of running the stages on one event."""
 
 from dataclasses import dataclass
 
@@ -23,10 +23,7 @@ class StageReport:
 
 @dataclass(frozen=True)
 class Result:
-    """`seconds` runs from hits in memory to tracks in memory, less the time spent on dumps.
-
-    `notes` are those made outside any stage.
-    """
+    """`seconds` runs from hits in memory to tracks in memory, less dumps. `notes` were made outside any stage."""
 
     graph: Graph
     tracks: Tracks | None
@@ -36,7 +33,7 @@ class Result:
 
 
 def download_tracks(graph: Graph, context: ExecutionContext) -> Tracks | None:
-    """Rows are in order of hit id, whatever the order of the input or of the nodes."""
+    """Copy the tracks to the host. Rows are in order of hit id, whatever the order of the input or of the nodes."""
     if graph.track_id is None:
         return None
     hits = graph.hits

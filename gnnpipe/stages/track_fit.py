@@ -1,4 +1,4 @@
-"""What the stages that fit tracks share."""
+"""The stages that fit helices in a solenoid: `refine_tracks` and `fit_tracks`."""
 
 import math
 from dataclasses import replace
@@ -13,7 +13,6 @@ from gnnpipe.kernels.fit.kalman import FEWEST_HITS
 from gnnpipe.kernels.fit.mlp import perceptron
 from gnnpipe.kernels.fit.parameters import perigee_parameters
 from gnnpipe.kernels.fit.propagation import R_LOW
-from gnnpipe.kernels.fit.reassign import write_quality
 from gnnpipe.kernels.fit.refinement import Refinement, Tracker
 from gnnpipe.models.track_model import DetectorModel, TrackModel
 from gnnpipe.stages.base import Gives, Needs, Settings, Stage
@@ -25,7 +24,7 @@ _WEAKEST_FIELD = 1e-3
 
 class TrackTraining(Settings):
     steps: int = Field(default=3000, ge=1)
-    """Of gradient descent, for the network that judges links. The one that judges tracks takes a third as many."""
+    """Steps of gradient descent for the network that judges hits. The one that judges tracks takes a third as many."""
 
 
 class TrackStage(Stage):
@@ -80,19 +79,19 @@ class RefineTracks(TrackStage):
     min_quality: float = Field(default=0.3, ge=0, lt=1)
     """Tracks that are less likely than this to match a particle are rejected. Raise it for fewer fakes."""
 
-    _link_weights: Tensor = PrivateAttr()
+    _hit_weights: Tensor = PrivateAttr()
 
     def load(self, context: ExecutionContext) -> None:
-        model = TrackModel.load(self.model, with_links=True)
-        assert model.link_weights is not None
+        model = TrackModel.load(self.model, for_refining=True)
+        assert model.hit_weights is not None
         self._upload(model, context)
-        self._link_weights = context.upload(model.link_weights)
+        self._hit_weights = context.upload(model.hit_weights)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         refinement = self._begin(graph, context)
         for _ in range(self.rounds):
-            links = refinement.links()
-            refinement.apply(links, perceptron(context, links.inputs, self._link_weights))
+            candidates = refinement.candidates()
+            refinement.apply(candidates, perceptron(context, candidates.inputs, self._hit_weights))
         logits = perceptron(context, refinement.summaries(), self._track_weights)
         min_logit = math.log(self.min_quality / (1 - self.min_quality)) if self.min_quality else -math.inf
         track_id = refinement.kept(logits, self.min_hits, min_logit)
@@ -111,11 +110,10 @@ class FitTracks(TrackStage):
         return Gives(tracks=True, parameters=True)
 
     def load(self, context: ExecutionContext) -> None:
-        self._upload(TrackModel.load(self.model, with_links=False), context)
+        self._upload(TrackModel.load(self.model, for_refining=False), context)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         fitted = self._begin(graph, context)
-        parameters = perigee_parameters(context, fitted.hits, fitted.tracks, fitted.conditions, self.field)
         logits = perceptron(context, fitted.summaries(), self._track_weights)
-        write_quality(context, len(parameters), logits, parameters.shape[1], parameters)
+        parameters = perigee_parameters(context, fitted.hits, fitted.tracks, fitted.conditions, self.field, logits)
         return replace(graph, track_parameters=parameters)

@@ -13,22 +13,10 @@ import numpy as np
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits, locate_hits
+from gnnpipe.kernels.fit import propagation
 from gnnpipe.kernels.fit.kalman import CORE, MOST_HITS
-from gnnpipe.kernels.fit.parameters import innovations, misfits, track_hits
-from gnnpipe.kernels.fit.propagation import (
-    BEAM,
-    IS_BARREL,
-    KINK,
-    LAYER_WIDTH,
-    LENGTH,
-    LOSS,
-    OVERLAP,
-    PHYSICS_WIDTH,
-    PIPE,
-    R_LOW,
-    SHAPE,
-    SLANT,
-)  # fmt: skip
+from gnnpipe.kernels.fit.parameters import deviances, innovations, track_hits
+from gnnpipe.kernels.fit.propagation import BEAM, IS_BARREL, KINK, LENGTH, LOSS, OVERLAP, PIPE, R_LOW, SHAPE, SLANT
 from gnnpipe.models.track_model import DetectorModel, upload_conditions
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
@@ -51,7 +39,7 @@ _KEPT = 0.9
 _DAMPING = 1.0
 _NUDGE = 1e-3
 _STEP_SIZES = (1.0, 1.7, 0.5, 0.2)
-_GAIN = 0.1  # In misfit per track: less does not show that an event's field is not uniform.
+_GAIN = 0.1  # An event's field counts as uniform unless a shaped one lowers the deviance by this much a track.
 
 # Every stage that fits tracks in one pipeline asks for the same fit.
 _LAST_FIT: dict[tuple[bytes, float], tuple[Array, Array]] = {}
@@ -59,7 +47,7 @@ _LAST_FIT: dict[tuple[bytes, float], tuple[Array, Array]] = {}
 
 @dataclass(frozen=True)
 class _Sample:
-    """Tracks from several events, as if from one. `event` is by track, and `track_id` by hit, from 1."""
+    """Tracks of several events, pooled. `event` has an entry for each track, and `track_id` one for each hit."""
 
     points: Array
     layer: Array
@@ -75,7 +63,7 @@ class _Sample:
 
 
 class _Likelihood:
-    """A function of one vector: each layer's log widths, then `physics` up to LENGTH."""
+    """The likelihood of a sample, as a function of one vector: each layer's log widths, then `physics` up to LENGTH."""
 
     def __init__(self, sample: _Sample, extents: Array, field: float, context: ExecutionContext) -> None:
         self._extents, self._field, self._context = extents, field, context
@@ -86,8 +74,8 @@ class _Likelihood:
         self._crossing = np.zeros((len(extents), len(self._sizes)), bool)
         self._crossing[sample.layer, sample.track_id - 1] = True
 
-    def misfits(self, values: Array) -> Array:
-        return misfits(self._innovations(values, self._all), self._sizes[self._all])
+    def deviances(self, values: Array) -> Array:
+        return deviances(self._innovations(values, self._all), self._sizes[self._all])
 
     def trim(self, values: Array) -> None:
         """Leave out the tracks that fit worst: slow heavy particles and electrons would widen every value."""
@@ -97,11 +85,11 @@ class _Likelihood:
         self._all = reduced <= np.quantile(reduced, _KEPT)
 
     def maximised(self, values: Array, steps: int, *, uniform: bool, kinks: bool = True) -> Array:
-        """By Fisher's scoring. Without `kinks`, those stay as they are."""
+        """Improve the values by Fisher scoring. If `kinks` is false, the layers' scattering is held fixed."""
         start, free = _start(len(self._extents)), len(values) - (LENGTH - SHAPE if uniform else 0)
 
         def cost(tried: Array) -> float:
-            return float(self.misfits(tried).sum() + np.square((tried - start) / _PRIOR_WIDTH).sum())
+            return float(self.deviances(tried).sum() + np.square((tried - start) / _PRIOR_WIDTH).sum())
 
         for _ in range(steps):
             slope, information = self._derivatives(values, free)
@@ -169,7 +157,7 @@ def _fit_conditions(
     shaped = pooled.maximised(pooled.maximised(coarse, 5, uniform=False, kinks=False), 3, uniform=False)
     flat = np.where(np.arange(len(shaped)) < len(shaped) - (LENGTH - SHAPE), shaped, 0)
     judge = likelihood(everywhere, len(sample.event))
-    gain = np.bincount(sample.event, (judge.misfits(flat) - judge.misfits(shaped)).clip(-5, 5) - _GAIN, event_count)
+    gain = np.bincount(sample.event, (judge.deviances(flat) - judge.deviances(shaped)).clip(-5, 5) - _GAIN, event_count)
     tables = []
     for events, start in ((gain <= 0, flat), (gain > 0, shaped)):
         if events[sample.event].any():
@@ -189,8 +177,8 @@ def _start(layers: int, widths: tuple[float, ...] = _LAYER_START) -> Array:
 
 
 def _tables(values: Array, extents: Array) -> tuple[Array, Array]:
-    """`layers` and `physics`. An unknown layer is as coarse as the coarsest known."""
-    layers, physics = np.zeros((len(extents) + 1, LAYER_WIDTH)), np.zeros(PHYSICS_WIDTH)
+    """Unpack the vector into `layers` and `physics`. An unknown layer is as coarse as the coarsest known."""
+    layers, physics = np.zeros((len(extents) + 1, propagation.LAYER_WIDTH)), np.zeros(propagation.PHYSICS_WIDTH)
     layers[:-1, :_PER_LAYER] = np.exp(values[:-LENGTH]).reshape(-1, _PER_LAYER)
     layers[-1, :_PER_LAYER] = layers[:-1, :_PER_LAYER].max(axis=0)
     layers[:-1, R_LOW:] = extents
@@ -202,7 +190,7 @@ def _tables(values: Array, extents: Array) -> tuple[Array, Array]:
 
 
 def _sample(examples: Sequence[Example], hits: Sequence[Sequence[Array]]) -> _Sample:
-    """Particles from the beam line. Hard ones are the few, but only they show the resolutions, so they are favoured."""
+    """Choose particles from the beam line. High-pT ones are favoured, since only they show the resolutions."""
     random, parts, count = np.random.default_rng(0), [], 0
     for number, (example, (points, layer)) in enumerate(zip(examples, hits, strict=True)):
         prompt = (example.particle > NOISE) & (example.radius <= _PROMPT_RADIUS)

@@ -1,4 +1,4 @@
-"""Fit the small network of `kernels.perceptron`."""
+"""Train the small network that `kernels.fit.mlp` evaluates."""
 
 from dataclasses import dataclass
 
@@ -19,7 +19,7 @@ _FARTHEST = 1e3
 
 @dataclass(frozen=True)
 class Cases:
-    """`inputs` [rows,width]; each row's bool label, and its weight in the loss."""
+    """Training cases: the `inputs` [rows,width], and each row's bool label and weight in the loss."""
 
     inputs: Array
     labels: Array
@@ -27,7 +27,7 @@ class Cases:
 
 
 def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str, start: Array | None = None) -> Array:
-    """The weights, with the inputs' scaling folded into the first layer. With no cases, `start` or a logit of 1."""
+    """Return the weights, with the inputs' scaling folded in. With no cases, they are `start` or give a logit of 1."""
     columns = zip(*(vars(part).values() for part in parts), strict=True)
     inputs, labels, weights = (torch.from_numpy(np.concatenate(column, dtype=np.float32)) for column in columns)
     usable = (inputs.abs() < _FARTHEST).all(dim=1) & (weights > 0)
@@ -62,15 +62,8 @@ def fit_perceptron(parts: list[Cases], steps: int, seed: int, label: str, start:
 
     with torch.no_grad():
         scaled = first.weight * scale
-        blocks = (
-            scaled.T,
-            first.bias - scaled @ mean,
-            second.weight.T,
-            second.bias,
-            last.weight,
-            last.bias.expand(HIDDEN),
-        )
-        table = torch.vstack(blocks).numpy()
+        hidden = scaled.T, first.bias - scaled @ mean, second.weight.T, second.bias
+        table = torch.vstack([*hidden, last.weight, last.bias.expand(HIDDEN)]).numpy()
     if not np.isfinite(table).all():
         raise GnnpipeError(f"{label}: the loss is no longer finite; check the events' positions and truth")
     return table

@@ -9,7 +9,7 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.fit.candidates import SIZE
 from gnnpipe.kernels.fit.mlp import perceptron
-from gnnpipe.kernels.fit.refinement import Links, Refinement, Tracker
+from gnnpipe.kernels.fit.refinement import CandidateHits, Refinement, Tracker
 from gnnpipe.models.track_model import DetectorModel, TrackModel
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks, TrackStage, TrackTraining
 from gnnpipe.tensor import ExecutionContext
@@ -20,9 +20,9 @@ from gnnpipe.training.job import Job
 from gnnpipe.training.perceptron import Cases, fit_perceptron
 from gnnpipe.truth import NOISE, UNLABELLED
 
-_EASY_SHARE = 0.04  # Of the links that are already judged rightly, only so many are kept.
-_UNMENDED_WEIGHT = 0.1  # The rounds leave few bad tracks to learn from, so the tracks before them count a little.
-_FIRST_EVENTS = 6  # Enough for a first network, which only has to show which links are hard.
+_EASY_SHARE = 0.04  # This share of the hits that are already judged rightly is kept for training.
+_UNREFINED_WEIGHT = 0.1  # The rounds leave few bad tracks to learn from, so the tracks before them count a little.
+_FIRST_EVENTS = 6  # Enough for a first network, which only has to show which hits are hard to judge.
 _FIELD_DOUBT = 0.1  # The tracks measure the field along their paths, not at the origin.
 
 FittingStage = TypeVar("FittingStage", bound=TrackStage)
@@ -30,7 +30,7 @@ FittingStage = TypeVar("FittingStage", bound=TrackStage)
 
 @dataclass(frozen=True)
 class _Majorities:
-    """By track number: the particle with the most hits on it (or NOISE), those hits, and all its labelled ones."""
+    """For each track: the particle with the most hits on it (or NOISE), their number, and the track's labelled hits."""
 
     particle: Array
     shared: Array
@@ -49,37 +49,37 @@ class _Majorities:
 
 
 def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
-    """The link network is fitted twice: the second time also to the links that the first one's rounds lead to."""
+    """The hits' network is trained twice, the second time on the candidates that the first one's rounds lead to."""
     context, steps, random = job.context, (stage.train or TrackTraining()).steps, np.random.default_rng(job.seed)
     stage = _in_true_field(stage, job)
-    detector, (track_start, link_start) = _detector(stage, job), _earlier_weights(job)
+    detector, (track_start, hit_start) = _detector(stage, job), _earlier_weights(job)
     tracker = detector.upload(stage.field, context)
     cases = [
-        _link_cases(example, each, each.links(), None, random, context)
-        for example, each in _begun(job.training[:_FIRST_EVENTS], tracker, "first links", job)
+        _hit_cases(example, each, each.candidates(), None, random, context)
+        for example, each in _begun(job.training[:_FIRST_EVENTS], tracker, "candidate hits, first look", job)
     ]
-    first = context.upload(fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, link_start))
+    first = context.upload(fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, hit_start))
 
     cases = []
-    for example, each in _begun(job.training, tracker, "links", job):
+    for example, each in _begun(job.training, tracker, "candidate hits", job):
         for _ in range(max(stage.rounds, 1)):
-            links = each.links()
-            logits = perceptron(context, links.inputs, first)
-            cases.append(_link_cases(example, each, links, context.download(logits), random, context))
-            each.apply(links, logits)
-    link_weights = fit_perceptron(cases, steps, job.seed, job.label, link_start)
+            candidates = each.candidates()
+            logits = perceptron(context, candidates.inputs, first)
+            cases.append(_hit_cases(example, each, candidates, context.download(logits), random, context))
+            each.apply(candidates, logits)
+    hit_weights = fit_perceptron(cases, steps, job.seed, job.label, hit_start)
 
-    cases, final = [], context.upload(link_weights)
-    for example, each in _begun(job.training, tracker, "tracks", job):
+    cases, final = [], context.upload(hit_weights)
+    for example, each in _begun(job.training, tracker, "track quality", job):
         for done in range(stage.rounds):
-            links = each.links()
+            candidates = each.candidates()
             if done == 0:
-                unmended = _track_cases(example, each, context, by_importance=True)
-                cases.append(replace(unmended, weights=_UNMENDED_WEIGHT * unmended.weights))
-            each.apply(links, perceptron(context, links.inputs, final))
+                unrefined = _track_cases(example, each, context, by_importance=True)
+                cases.append(replace(unrefined, weights=_UNREFINED_WEIGHT * unrefined.weights))
+            each.apply(candidates, perceptron(context, candidates.inputs, final))
         cases.append(_track_cases(example, each, context, by_importance=True))
     track_weights = fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, track_start)
-    TrackModel(detector, track_weights, link_weights).save(stage.model)
+    TrackModel(detector, track_weights, hit_weights).save(stage.model)
     _report_gain(stage.model_copy(), job)
     return stage
 
@@ -87,7 +87,7 @@ def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
 def train_fitter(stage: FitTracks, job: Job) -> FitTracks:
     stage = _in_true_field(stage, job)
     detector, steps = _detector(stage, job), (stage.train or TrackTraining()).steps
-    begun = _begun(job.training, detector.upload(stage.field, job.context), "tracks", job)
+    begun = _begun(job.training, detector.upload(stage.field, job.context), "track quality", job)
     cases = [_track_cases(example, each, job.context, by_importance=False) for example, each in begun]
     track_weights = fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, _earlier_weights(job)[0])
     TrackModel(detector, track_weights).save(stage.model)
@@ -95,7 +95,7 @@ def train_fitter(stage: FitTracks, job: Job) -> FitTracks:
 
 
 def _in_true_field(stage: FittingStage, job: Job) -> FittingStage:
-    """A config that was written for another detector has that one's field."""
+    """Replace the config's field if the true momenta contradict it, as when it was written for another detector."""
     field = measured_field(np.concatenate([example.fields for example in (*job.training, *job.held_out)]))
     if field is None or abs(field - stage.field) < _FIELD_DOUBT * abs(field):
         return stage
@@ -105,12 +105,12 @@ def _in_true_field(stage: FittingStage, job: Job) -> FittingStage:
 
 
 def _earlier_weights(job: Job) -> tuple[Array | None, Array | None]:
-    """Those that judge tracks, and links."""
+    """The weights to start from: those that judge tracks, and those that judge hits."""
     if not isinstance(job.start, TrackStage):
         return None, None
     job.reporter.say(f"{job.label}: starting from {job.start.model.name}")
-    model = TrackModel.load(job.start.model, with_links=isinstance(job.start, RefineTracks))
-    return model.track_weights, model.link_weights
+    model = TrackModel.load(job.start.model, for_refining=isinstance(job.start, RefineTracks))
+    return model.track_weights, model.hit_weights
 
 
 def _detector(stage: TrackStage, job: Job) -> DetectorModel:
@@ -125,13 +125,13 @@ def _begun(examples: list[Example], tracker: Tracker, activity: str, job: Job) -
         job.reporter.advance(f"{job.label}: {activity}", done + 1, len(examples))
 
 
-def _link_cases(
-    example: Example, refinement: Refinement, links: Links, logits: Array | None, random: np.random.Generator,
+def _hit_cases(
+    example: Example, refinement: Refinement, candidates: CandidateHits, logits: Array | None, random: np.random.Generator,
     context: ExecutionContext,
 ) -> Cases:  # fmt: skip
-    """A link is true if the hit is of the track's particle, and not on a longer track of that particle."""
+    """A hit belongs to a track if it is of the track's particle, and not on a longer track of that particle."""
     track_id, chosen, offsets, hit, inputs = context.download_all(
-        [refinement.track_id, links.chosen, links.offsets, links.hits, links.inputs]
+        [refinement.track_id, candidates.chosen, candidates.offsets, candidates.hits, candidates.inputs]
     )
     track, owner = np.repeat(chosen, np.diff(offsets)), track_id[hit]
     majority = _Majorities.of(example, track_id, len(refinement.tracks))
@@ -175,4 +175,5 @@ def _report_gain(stage: RefineTracks, job: Job) -> None:
             merits[place] += track_merit(example, job.context.download(graph.track_id))
     best = sum(float(example.importance[example.particle > NOISE].sum()) for example in job.held_out)
     before, after = merits / max(best, 1)
-    job.reporter.say(f"{job.label}: held out: the tracks' merit goes from {before:.4f} to {after:.4f}")
+    score = "the held-out score (1 if every hit is on its particle's track)"
+    job.reporter.say(f"{job.label}: refining takes {score} from {before:.4f} to {after:.4f}")

@@ -15,8 +15,8 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event
 from gnnpipe.io.acts_ids import track_hits, track_measurements
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.io.tracks.acts import joined_passes
 from gnnpipe.io.tracks.formats import FORMATS, check_formats, event_files, format_names, write_run_files
+from gnnpipe.io.tracks.graph import joined_passes
 from gnnpipe.io.tracks.result import EventResult
 from gnnpipe.io.tracks.tables import write_tracks
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, parameter_table

@@ -86,7 +86,7 @@ def test_pulls_are_normal_with_scattering(fit):
 
 
 def test_training_finds_the_resolutions_and_the_scattering(fit, refiner):
-    detector = TrackModel.load(refiner.model, with_links=True).detector
+    detector = TrackModel.load(refiner.model, for_refining=True).detector
     assert (len(detector.physics), detector.physics[0, SHAPE : SHAPE + 6].any()) == (1, False)
     assert np.median(detector.layers[0, :-1, SIGMA_Z]) == pytest.approx(toy.SIGMA_Z, rel=0.15)
     assert np.median(detector.layers[0, :-1, SIGMA_RPHI]) == pytest.approx(toy.SIGMA_RPHI, rel=0.15)

@@ -106,9 +106,9 @@ def test_nothing_to_fit_gives_no_tracks(refine, context, track_id):
 def test_a_members_fit_is_that_of_its_distance_from_the_other_hits():
     event, truth = toy_event(9, count=1000, noise=0)
     graph = graph_of(event, truth.particle_id, CPU)
-    links = Refinement(CPU, graph.hits, graph.track_id, exact_model().detector.upload(FIELD, CPU)).links()
-    track = np.repeat(links.chosen.numpy(), np.diff(links.offsets.numpy()))
-    fits = links.inputs.numpy()[graph.track_id.numpy()[links.hits.numpy()] == track, FIT]
+    candidates = Refinement(CPU, graph.hits, graph.track_id, exact_model().detector.upload(FIELD, CPU)).candidates()
+    track = np.repeat(candidates.chosen.numpy(), np.diff(candidates.offsets.numpy()))
+    fits = candidates.inputs.numpy()[graph.track_id.numpy()[candidates.hits.numpy()] == track, FIT]
     # With two degrees of freedom, exp(-χ²/2) of the hits are beyond χ². The inputs' logarithm is exact at 2, 4 and 8.
     beyond = [(fits > np.log(1 + chi2)).mean() for chi2 in (1, 3, 7)]
     assert beyond == pytest.approx(np.exp([-0.5, -1.5, -3.5]), abs=0.02)
@@ -140,10 +140,10 @@ def test_the_twins_agree_exactly_with_discs_shapes_and_an_uneven_field(context):
         graph = graph_of(event, np.unique(cone, return_inverse=True)[1], context)
         refinement, results = Refinement(context, graph.hits, graph.track_id, detector.upload(2.0, context)), []
         for _ in range(2):
-            links = refinement.links()
-            logits = perceptron(context, links.inputs, context.upload(weights))
-            refinement.apply(links, logits)
-            results += [links.hits, links.inputs, logits, refinement.track_id]
+            candidates = refinement.candidates()
+            logits = perceptron(context, candidates.inputs, context.upload(weights))
+            refinement.apply(candidates, logits)
+            results += [candidates.hits, candidates.inputs, logits, refinement.track_id]
         return context.download_all([*results, refinement.summaries()])
 
     expected = refined(CPU)

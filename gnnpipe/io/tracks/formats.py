@@ -28,7 +28,7 @@ class EventFile:
     needs_parameters: bool = False
 
     def write(self, path: Path, result: EventResult) -> None:
-        """Whole or not at all. Raises EventError if this event cannot be put in this format."""
+        """Write the file atomically. Raises EventError if the event cannot be put in this format."""
         module, _, function = self.writer.rpartition(".")
         getattr(import_module(f"gnnpipe.{module}"), function)(path, result)
 
@@ -59,7 +59,7 @@ FORMATS: Mapping[str, Format] = {
         ("acts", "prototrack", "proto_tracks", "acts_prototracks", "acts_prototrack", "acts_tracks", "acts_csv"),
     ),
     "graph": Format(
-        (EventFile("gnn-graph.csv", "io.tracks.acts.write_graph_csv", needs_graph=True),),
+        (EventFile("gnn-graph.csv", "io.tracks.graph.write_graph_csv", needs_graph=True),),
         ("acts_graph", "gnn_graph", "acts_gnn_graph"),
     ),
     "submission": Format(aliases=("trackml", "trackml_submission", "kaggle")),
@@ -109,7 +109,7 @@ def check_formats(formats: Iterable[str], *, tracks: bool) -> None:
 
 
 def event_files(formats: Iterable[str], event: int, *, parameters: bool) -> dict[str, EventFile]:
-    """An event's files besides the CSV tracks and parameters, by name. `parameters`: the tracks are fitted."""
+    """An event's files besides its CSV files, by name. `parameters` says whether the tracks are fitted."""
     return {
         f"{event_name(event)}-{file.part}": file
         for name in formats
@@ -124,7 +124,7 @@ def run_files(formats: Iterable[str]) -> list[str]:
 
 
 def write_run_files(formats: Iterable[str], folder: Path, tracks_files: Mapping[int, Path]) -> None:
-    """Derive them from the CSV tracks of all the folder's finished events, so that resumes and shards add up."""
+    """Write the `run_files` from the CSV tracks of all finished events, so that resumed runs and shards add up."""
     if "submission" in formats:
         from gnnpipe.io.tracks.tables import write_submission
 

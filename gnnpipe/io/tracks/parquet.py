@@ -25,7 +25,7 @@ def write_parameters(path: Path, result: EventResult) -> None:
 
 
 def read_columns(path: Path, dtypes: Mapping[str, DTypeLike], optional: Collection[str] = ()) -> dict[str, Array]:
-    """Like `read_table` for CSV. Raises EventError."""
+    """Read these columns of a Parquet file, as `read_table` does for CSV. Raises EventError."""
     names = [name for name, is_list in parquet_columns(path) if not is_list]
     with blaming(path):
         found = {name: spelling for name in dtypes if (spelling := find_column(name, names))}

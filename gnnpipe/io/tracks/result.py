@@ -1,4 +1,4 @@
-"""All that an output format may want to know of one reconstructed event."""
+"""What the output formats' writers are given, and the version of gnnpipe's own layouts."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -10,13 +10,14 @@ from gnnpipe.event import Array, Event
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks
 
-# Of the layouts that are ours: Parquet, ROOT and PyG. It is stored under this key.
+# The Parquet, ROOT and PyG files store this version under this key.
 FORMAT_VERSION, VERSION_KEY = 1, "gnnpipe_format_version"
 
 
 @dataclass(frozen=True)
 class EventResult:
-    """
+    """One reconstructed event.
+
     Attributes:
         source: The event as it was read, in the input's own row order.
         tracks: None if no stage makes tracks.
@@ -34,7 +35,7 @@ class EventResult:
         return self._numbered({name: getattr(self.tracks, name) for name in TRACK_DTYPES})
 
     def parameter_table(self) -> dict[str, Array] | None:
-        """Likewise the parameters file's, if the tracks are fitted."""
+        """The parameters file's columns with the event's number, or None if the tracks are not fitted."""
         parameters = None if self.tracks is None else self.tracks.parameters
         return None if parameters is None else self._numbered({name: parameters[name] for name in PARAMETER_DTYPES})
 
@@ -43,6 +44,6 @@ class EventResult:
 
 
 def check_version(stored: object) -> None:
-    """None is another program's file. Raises EventError."""
+    """Raise EventError for an unknown version. Other programs' files have None, which passes."""
     if stored is not None and str(stored) != str(FORMAT_VERSION):
         raise EventError(f"its format has version {stored}, but this gnnpipe reads {FORMAT_VERSION}; upgrade gnnpipe")

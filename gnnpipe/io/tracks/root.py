@@ -43,7 +43,7 @@ def write_root(path: Path, result: EventResult) -> None:
 def read_tree(
     path: Path, name: str, dtypes: Mapping[str, DTypeLike], optional: Collection[str] = ()
 ) -> dict[str, Array] | None:
-    """None if there is no such tree. Raises EventError."""
+    """Read these branches of a tree, or return None if there is no such tree. Raises EventError."""
     uproot = _uproot()
     # Opened here, since uproot takes a colon in a path for the start of an object's name.
     with blaming(path), path.open("rb") as stream:

@@ -1,9 +1,4 @@
-"""The tracks file: `hit_id,track_id,order`.
-
-The parameters file: a row for each fitted track.
-
-A TrackML submission: `event_id,hit_id,track_id`, for every hit of every event, in one file.
-"""
+"""Tracks as CSV: an event's tracks file and parameters file, and a TrackML submission for all events."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -18,27 +13,24 @@ from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks
 
 
 def write_tracks(path: Path | str, tracks: Tracks) -> None:
-    """Whole or not at all, in the order of the rows."""
-    write_table(Path(path), {"hit_id": tracks.hit_id, "track_id": tracks.track_id, "order": tracks.order})
+    write_table(Path(path), {name: getattr(tracks, name) for name in TRACK_DTYPES})
 
 
 def read_tracks(path: Path | str) -> Tracks:
-    """Other finders' files too, as `Tracks.from_columns` takes them. Raises EventError."""
+    """Read a tracks file, also another finder's that has no `order`. Raises EventError."""
     return Tracks.from_columns(read_table(Path(path), TRACK_DTYPES, optional=("order",)))
 
 
 def write_parameters(path: Path | str, parameters: Mapping[str, Array]) -> None:
-    """Whole or not at all."""
     write_table(Path(path), {name: parameters[name] for name in PARAMETER_DTYPES})
 
 
 def read_parameters(path: Path | str) -> dict[str, Array]:
-    """Raises EventError."""
     return read_table(Path(path), PARAMETER_DTYPES)
 
 
 def write_submission(path: Path, tracks_files: Mapping[int, Path]) -> None:
-    """From each event's CSV tracks, one event in memory at a time. Raises EventError if one of them is damaged."""
+    """Join the events' CSV tracks, with one event in memory at a time. Raises EventError if one of them is damaged."""
     with atomic_file(path) as temporary, temporary.open("wb") as file:
         file.write(b"event_id,hit_id,track_id\n")
         for number, tracks_file in sorted(tracks_files.items()):

@@ -16,7 +16,7 @@ struct Matrix {
 };
 
 // A symmetric 2x2 matrix.
-struct Spread {
+struct Cov2 {
     double uu, uw, ww;
 };
 
@@ -60,7 +60,7 @@ __device__ inline double dot(const Vec& a, const Vec& b) {
     return a[0] * b[0] + a[1] * b[1] + a[2] * b[2] + a[3] * b[3] + a[4] * b[4];
 }
 
-__device__ inline Vec mixed(double p, const Vec& a, double q, const Vec& b) {
+__device__ inline Vec combine(double p, const Vec& a, double q, const Vec& b) {
     return {{p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2], p * a[3] + q * b[3], p * a[4] + q * b[4]}};
 }
 
@@ -77,7 +77,7 @@ __device__ inline Matrix symmetric(Matrix m) {
 }
 
 __device__ inline Matrix plus_outer(Matrix m, double scale, const Vec& a, const Vec& b) {
-    for (int i = 0; i < 5; ++i) m.rows[i] = mixed(1.0, m[i], scale * a[i], b);
+    for (int i = 0; i < 5; ++i) m.rows[i] = combine(1.0, m[i], scale * a[i], b);
     return symmetric(m);
 }
 
@@ -87,18 +87,18 @@ __device__ inline Matrix diagonal(const Vec& values) {
     return m;
 }
 
-__device__ inline double determinant(Spread s) { return s.uu * s.ww - s.uw * s.uw; }
+__device__ inline double determinant(Cov2 s) { return s.uu * s.ww - s.uw * s.uw; }
 
-__device__ inline Spread inverse(Spread s) {
+__device__ inline Cov2 inverse(Cov2 s) {
     const double scale = 1.0 / determinant(s);
     return {s.ww * scale, -s.uw * scale, s.uu * scale};
 }
 
-__device__ inline Spread added(Spread s, Spread other) { return {s.uu + other.uu, s.uw + other.uw, s.ww + other.ww}; }
+__device__ inline Cov2 added(Cov2 s, Cov2 other) { return {s.uu + other.uu, s.uw + other.uw, s.ww + other.ww}; }
 
-__device__ inline Spread corner(const Matrix& m) { return {m[0][0], m[0][1], m[1][1]}; }
+__device__ inline Cov2 position_cov(const Matrix& m) { return {m[0][0], m[0][1], m[1][1]}; }
 
-__device__ inline double quadratic(Spread s, double u, double w) {
+__device__ inline double quadratic(Cov2 s, double u, double w) {
     return s.uu * u * u + 2.0 * s.uw * u * w + s.ww * w * w;
 }
 

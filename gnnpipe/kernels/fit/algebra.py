@@ -1,6 +1,6 @@
 """The track fit's arithmetic, on tuples of float64 that stay in registers.
 
-A vector has five entries, and a matrix five vectors. A symmetric 2×2 matrix is (first, cross, second). The functions
+A vector has five entries, and a matrix is five rows. A symmetric 2×2 matrix is (uu, uw, ww). The functions
 use only + - * / and square roots, which every device rounds alike.
 """
 
@@ -18,13 +18,13 @@ SMALL = 1e-12
 
 @inline
 def clip(value: Any, low: Any, high: Any) -> Any:
-    """NaN becomes `low`."""
+    """The value, limited to the range. NaN becomes `low`."""
     return (value if value < high else high) if value > low else low
 
 
 @inline
 def log(value: Any) -> Any:
-    """For the networks' inputs: exact at powers of two, and linear between them."""
+    """A rough logarithm for the networks' inputs. It is exact at powers of two, and linear between them."""
     return (np.float32(clip(value, 1e-30, 1e30)).view(np.int32) - 0x3F800000) * (0.6931471805599453 / 0x800000)
 
 
@@ -55,7 +55,7 @@ def dot(a: Floats, b: Floats) -> Any:
 
 
 @inline
-def mixed(p: Any, a: Floats, q: Any, b: Floats) -> Floats:
+def combine(p: Any, a: Floats, q: Any, b: Floats) -> Floats:
     """p a + q b"""
     return p * a[0] + q * b[0], p * a[1] + q * b[1], p * a[2] + q * b[2], p * a[3] + q * b[3], p * a[4] + q * b[4]
 
@@ -72,7 +72,7 @@ def column(m: Floats, j: int) -> Floats:
 
 @inline
 def symmetric(a: Floats, b: Floats, c: Floats, d: Floats, e: Floats) -> Floats:
-    """From the upper triangle of these rows. The compiler drops whatever led to the lower one."""
+    """The matrix with the upper triangle of these rows. The compiler drops the work for the lower triangle."""
     return (
         a, (a[1], b[1], b[2], b[3], b[4]), (a[2], b[2], c[2], c[3], c[4]), (a[3], b[3], c[3], d[3], d[4]),
         (a[4], b[4], c[4], d[4], e[4]),
@@ -83,8 +83,8 @@ def symmetric(a: Floats, b: Floats, c: Floats, d: Floats, e: Floats) -> Floats:
 def plus_outer(m: Floats, scale: Any, a: Floats, b: Floats) -> Floats:
     """The upper triangle of m + scale a bᵀ, mirrored."""
     return symmetric(
-        mixed(1.0, m[0], scale * a[0], b), mixed(1.0, m[1], scale * a[1], b), mixed(1.0, m[2], scale * a[2], b),
-        mixed(1.0, m[3], scale * a[3], b), mixed(1.0, m[4], scale * a[4], b),
+        combine(1.0, m[0], scale * a[0], b), combine(1.0, m[1], scale * a[1], b), combine(1.0, m[2], scale * a[2], b),
+        combine(1.0, m[3], scale * a[3], b), combine(1.0, m[4], scale * a[4], b),
     )  # fmt: skip
 
 
@@ -113,6 +113,12 @@ def added(s: Floats, other: Floats) -> Floats:
 
 
 @inline
+def position_cov(m: Floats) -> Floats:
+    """The 2×2 block of a state's covariance that belongs to the position."""
+    return m[0][0], m[0][1], m[1][1]
+
+
+@inline
 def quadratic(s: Floats, u: Any, w: Any) -> Any:
     return s[0] * u * u + 2.0 * s[1] * u * w + s[2] * w * w
 
@@ -124,7 +130,7 @@ def load3(table: Array, row: int, at: int) -> Floats:
 
 @inline
 def store_matrix(table: Array, row: int, at: int, m: Floats) -> None:
-    """Fifteen columns."""
+    """Write the upper triangle of a symmetric matrix into fifteen columns."""
     store(table, row, at, m[0] + m[1][1:] + m[2][2:] + m[3][3:] + m[4][4:])
 
 

@@ -6,16 +6,16 @@
 using namespace fit;
 
 constexpr int TRACK_INPUTS = MISSED_AFTER + 1, OWN_INPUTS = 9, MATE_INPUTS = 6, OWNER_INPUTS = 9;
-constexpr int INPUT_WIDTH = LINK_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_INPUTS;
+constexpr int INPUT_WIDTH = HIT_FIT_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_INPUTS;
 constexpr double NO_RIVAL = 5.0;
 
-struct Surveyed {
+struct Described {
     const long long *starts, *track_id;
     const int *members, *layer, *module, *counts, *candidates;
-    const float *points, *links, *summaries;
+    const float *points, *hit_fits, *summaries;
 };
 
-extern "C" __global__ void count_links(long long n, const long long* chosen, const long long* starts, const int* counts,
+extern "C" __global__ void count_candidates(long long n, const long long* chosen, const long long* starts, const int* counts,
                                        const float* summaries, int* totals) {
     const long long item = thread_item();
     if (item >= n) return;
@@ -24,7 +24,7 @@ extern "C" __global__ void count_links(long long n, const long long* chosen, con
     totals[item] = is_fitted ? (int)(starts[track + 1] - starts[track]) + counts[track] : 0;
 }
 
-__device__ inline void beside(const Surveyed& s, long long hit, long long track, bool is_barrel, float* target) {
+__device__ inline void describe_mates(const Described& s, long long hit, long long track, bool is_barrel, float* target) {
     double mates = 0.0, shares_module = 0.0, worst = 0.0, depth = 0.0, distance2 = 0.0;
     const Point own = point_at(s.points, hit);
     for (long long slot = s.starts[track]; slot < s.starts[track + 1]; ++slot) {
@@ -36,14 +36,14 @@ __device__ inline void beside(const Surveyed& s, long long hit, long long track,
             distance2 = dx * dx + dy * dy + dz * dz;
             depth = fabs(is_barrel ? (double)(other.r - own.r) : dz);
         }
-        mates += 1.0, worst = greater(worst, s.links[mate * LINK_WIDTH + FIT]);
+        mates += 1.0, worst = greater(worst, s.hit_fits[mate * HIT_FIT_WIDTH + FIT]);
         if (s.module[mate] == s.module[hit]) shares_module = 1.0;
     }
     store(target, {mates > 0.0 ? 1.0 : 0.0, mates, shares_module, worst, plain_log(1.0 + 4.0 * depth),
                    plain_log(1.0 + sqrt(distance2))});
 }
 
-__device__ inline void against_owner(const Surveyed& s, long long hit, long long track, float* target) {
+__device__ inline void describe_owner(const Described& s, long long hit, long long track, float* target) {
     const long long owner = s.track_id[hit];
     if (owner == 0 || owner == track) {
         for (int place = 0; place < OWNER_INPUTS; ++place) target[place] = 0.0f;
@@ -60,36 +60,36 @@ __device__ inline void against_owner(const Surveyed& s, long long hit, long long
         doubled += shared ? 1.0 : 0.0;
     }
     const bool outranks = own_size > size || (own_size == size && track < owner);
-    const float *summary = s.summaries + owner * SUMMARY_WIDTH, *link = s.links + hit * LINK_WIDTH;
-    store(target, {1.0, outranks ? 1.0 : -1.0, summary[SIZE], summary[TRACK_FIT], link[FIT], link[AREA], wanted,
+    const float *summary = s.summaries + owner * SUMMARY_WIDTH, *fit_row = s.hit_fits + hit * HIT_FIT_WIDTH;
+    store(target, {1.0, outranks ? 1.0 : -1.0, summary[SIZE], summary[TRACK_FIT], fit_row[FIT], fit_row[AREA], wanted,
                    wanted / size, doubled / size});
 }
 
-extern "C" __global__ void link_inputs(long long n, const long long* chosen, const long long* offsets,
+extern "C" __global__ void candidate_inputs(long long n, const long long* chosen, const long long* offsets,
                                        const long long* starts, const int* members, const long long* track_id,
                                        const float* points, const int* layer, const int* module, const float* shapes,
-                                       long long hit_count, const double* layers, const float* links,
+                                       long long hit_count, const double* layers, const float* hit_fits,
                                        const float* summaries, const int* counts, const int* candidates, int* hits,
                                        float* inputs) {
     const long long item = thread_item();
     if (item >= n) return;
-    const Surveyed surveyed = {starts, track_id, members, layer, module, counts, candidates, points, links, summaries};
+    const Described described = {starts, track_id, members, layer, module, counts, candidates, points, hit_fits, summaries};
     const long long track = chosen[item], first = starts[track], count = starts[track + 1] - first;
     const long long base = hit_count + track * MOST_CANDIDATES;
     const int* wanted = candidates + track * MOST_CANDIDATES;
     for (long long place = 0; place < offsets[item + 1] - offsets[item]; ++place) {
         const long long row = offsets[item] + place;
         const int hit = place < count ? members[first + place] : wanted[place - count];
-        const long long link = place < count ? hit : base + place - count;
+        const long long fit_row = place < count ? hit : base + place - count;
         hits[row] = hit;
         float* target = inputs + row * INPUT_WIDTH;
-        for (int each = 0; each < LINK_WIDTH; ++each) *target++ = links[link * LINK_WIDTH + each];
+        for (int each = 0; each < HIT_FIT_WIDTH; ++each) *target++ = hit_fits[fit_row * HIT_FIT_WIDTH + each];
         for (int each = 0; each < TRACK_INPUTS; ++each) *target++ = summaries[track * SUMMARY_WIDTH + each];
         double rival = NO_RIVAL, free_rival = NO_RIVAL;
         for (int each = 0; each < counts[track]; ++each) {
             const int other = wanted[each];
             if (other == hit || layer[other] != layer[hit]) continue;
-            const double misfit = links[(base + each) * LINK_WIDTH + OTHER_FIT];
+            const double misfit = hit_fits[(base + each) * HIT_FIT_WIDTH + OTHER_FIT];
             rival = lesser(rival, misfit);
             free_rival = lesser(free_rival, track_id[other] == 0 ? misfit : NO_RIVAL);
         }
@@ -99,7 +99,7 @@ extern "C" __global__ void link_inputs(long long n, const long long* chosen, con
         store(target, {place < count ? 1.0 : 0.0, rival, free_rival, plain_log(point.r),
                        plain_log(100.0 + fabs((double)point.z)), is_barrel ? 1.0 : 0.0, size[0] > 0.0f ? 1.0 : 0.0,
                        plain_log(1.0 + size[0]), plain_log(1.0 + size[1])});
-        beside(surveyed, hit, track, is_barrel, target + OWN_INPUTS);
-        against_owner(surveyed, hit, track, target + OWN_INPUTS + MATE_INPUTS);
+        describe_mates(described, hit, track, is_barrel, target + OWN_INPUTS);
+        describe_owner(described, hit, track, target + OWN_INPUTS + MATE_INPUTS);
     }
 }

@@ -1,4 +1,7 @@
-"""What the network is told about each link of a survey: the link, its rivals, its track, and the hit's present one."""
+"""The inputs of the network that judges whether a hit belongs to a track.
+
+They describe the hit's fit, the track, the rival hits in the same layer, and the track that has the hit now.
+"""
 
 from math import sqrt
 
@@ -7,39 +10,29 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.shapes import SIZE_U
 from gnnpipe.kernels.fit.algebra import Floats, log
-from gnnpipe.kernels.fit.candidates import (
-    AREA,
-    FIT,
-    LINK_WIDTH,
-    MISSED_AFTER,
-    MOST_CANDIDATES,
-    OTHER_FIT,
-    SIZE,
-    TRACK_FIT,
-)
+from gnnpipe.kernels.fit.candidates import AREA, FIT, HIT_FIT_WIDTH, MOST_CANDIDATES, OTHER_FIT, SIZE, TRACK_FIT
 from gnnpipe.kernels.fit.propagation import IS_BARREL
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.uncounted import inline, store
 
-TRACK_INPUTS = MISSED_AFTER + 1
-INPUT_WIDTH = LINK_WIDTH + TRACK_INPUTS + 24
+TRACK_INPUTS, OWN_INPUTS, MATE_INPUTS, OWNER_INPUTS = 9, 9, 6, 9  # The first are from the track's summary.
+INPUT_WIDTH = HIT_FIT_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_INPUTS
 NO_RIVAL = 5.0  # A fit worse than any candidate's.
 
 
 @kernel
-def count_links(n: int, chosen: Array, starts: Array, counts: Array, summaries: Array, totals: Array) -> None:
+def count_candidates(n: int, chosen: Array, starts: Array, counts: Array, summaries: Array, totals: Array) -> None:
     for item in prange(n):
         track = chosen[item]
         totals[item] = starts[track + 1] - starts[track] + counts[track] if summaries[track, SIZE] > 0 else 0
 
 
 @inline
-def beside(
+def describe_mates(
     hit: int, first: int, count: int, members: Array, points: Array, layer: Array, module: Array, is_barrel: bool,
-    links: Array,
+    hit_fits: Array,
 ) -> Floats:  # fmt: skip
-    """Of the track's other hits in this layer: their number, whether one shares the module, the worst fit, and how far
-    the nearest is in depth and in all."""
+    """Describe the track's other hits in this layer: their number, a shared module, the worst fit and the nearest."""
     mates, shares_module, worst, depth, distance2 = 0.0, 0.0, 0.0, 0.0, 0.0
     for slot in range(first, first + count):
         mate = members[slot]
@@ -50,19 +43,17 @@ def beside(
         if mates == 0.0 or dx * dx + dy * dy + dz * dz < distance2:
             distance2 = dx * dx + dy * dy + dz * dz
             depth = abs(np.float64(points[mate, 3] - points[hit, 3]) if is_barrel else dz)
-        mates, worst = mates + 1.0, max(worst, np.float64(links[mate, FIT]))
+        mates, worst = mates + 1.0, max(worst, np.float64(hit_fits[mate, FIT]))
         shares_module = 1.0 if module[mate] == module[hit] else shares_module
-    if mates == 0.0:
-        return 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
-    return 1.0, mates, shares_module, worst, log(1.0 + 4.0 * depth), log(1.0 + sqrt(distance2))
+    return min(mates, 1.0), mates, shares_module, worst, log(1.0 + 4.0 * depth), log(1.0 + sqrt(distance2))
 
 
 @inline
-def against_owner(
-    hit: int, track: int, starts: Array, members: Array, track_id: Array, layer: Array, links: Array, summaries: Array,
+def describe_owner(
+    hit: int, track: int, starts: Array, members: Array, track_id: Array, layer: Array, hit_fits: Array, summaries: Array,
     counts: Array, candidates: Array,
 ) -> Floats:  # fmt: skip
-    """Of the other track that has the hit: its size and fit, the hit's fit there, and what the two have in common."""
+    """Describe the other track that has the hit: its size and fit, the hit's fit there, and what the tracks share."""
     owner = track_id[hit]
     if owner == 0 or owner == track:
         return 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 0.0
@@ -78,14 +69,14 @@ def against_owner(
     outranks = own_size > size or (own_size == size and track < owner)
     return (
         1.0, 1.0 if outranks else -1.0, np.float64(summaries[owner, SIZE]), np.float64(summaries[owner, TRACK_FIT]),
-        np.float64(links[hit, FIT]), np.float64(links[hit, AREA]), wanted, wanted / size, doubled / size,
+        np.float64(hit_fits[hit, FIT]), np.float64(hit_fits[hit, AREA]), wanted, wanted / size, doubled / size,
     )  # fmt: skip
 
 
 @kernel
-def link_inputs(
+def candidate_inputs(
     n: int, chosen: Array, offsets: Array, starts: Array, members: Array, track_id: Array, points: Array, layer: Array,
-    module: Array, shapes: Array, hit_count: int, layers: Array, links: Array, summaries: Array, counts: Array,
+    module: Array, shapes: Array, hit_count: int, layers: Array, hit_fits: Array, summaries: Array, counts: Array,
     candidates: Array, hits: Array, inputs: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
@@ -94,17 +85,17 @@ def link_inputs(
         for place in range(offsets[item + 1] - offsets[item]):
             row = offsets[item] + place
             hit = int(members[first + place] if place < count else candidates[track, place - count])
-            link = hit if place < count else base + place - count
+            fit_row = hit if place < count else base + place - count
             hits[row] = hit
-            for each in range(LINK_WIDTH):
-                inputs[row, each] = links[link, each]
+            for each in range(HIT_FIT_WIDTH):
+                inputs[row, each] = hit_fits[fit_row, each]
             for each in range(TRACK_INPUTS):
-                inputs[row, LINK_WIDTH + each] = summaries[track, each]
+                inputs[row, HIT_FIT_WIDTH + each] = summaries[track, each]
             rival, free_rival = NO_RIVAL, NO_RIVAL
             for each in range(counts[track]):
                 other = candidates[track, each]
                 if other != hit and layer[other] == layer[hit]:
-                    fit = np.float64(links[base + each, OTHER_FIT])
+                    fit = np.float64(hit_fits[base + each, OTHER_FIT])
                     rival, free_rival = min(rival, fit), min(free_rival, fit if track_id[other] == 0 else NO_RIVAL)
             is_barrel = layers[layer[hit], IS_BARREL] > 0.0
             own = (
@@ -113,6 +104,8 @@ def link_inputs(
                 1.0 if shapes[hit, SIZE_U] > 0 else 0.0, log(1.0 + np.float64(shapes[hit, SIZE_U])),
                 log(1.0 + np.float64(shapes[hit, SIZE_U + 1])),
             )  # fmt: skip
-            mates = beside(hit, first, count, members, points, layer, module, is_barrel, links)
-            owner = against_owner(hit, track, starts, members, track_id, layer, links, summaries, counts, candidates)
-            store(inputs, row, LINK_WIDTH + TRACK_INPUTS, own + mates + owner)
+            mates = describe_mates(hit, first, count, members, points, layer, module, is_barrel, hit_fits)
+            owner = describe_owner(
+                hit, track, starts, members, track_id, layer, hit_fits, summaries, counts, candidates
+            )
+            store(inputs, row, HIT_FIT_WIDTH + TRACK_INPUTS, own + mates + owner)

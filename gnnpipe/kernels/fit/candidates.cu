@@ -18,17 +18,17 @@ __device__ inline Pair shape_fit(const float* shapes, int hit, const State& stat
     return {signed_log(residual(shape, 0, direction)), signed_log(residual(shape, 1, direction))};
 }
 
-__device__ inline Members describe_members(const Track& track, const float* shapes, float* links) {
+__device__ inline Members describe_members(const Track& track, const float* shapes, float* hit_fits) {
     Members all = {};
     for (int row = 0; row < track.count; ++row) {
         const int hit = track.hits[row], layer = track.layer_of(row);
-        const auto [u, w, spread] = track.nodes[row].apart;
-        const double misfit = plain_log(1.0 + quadratic(inverse(spread), u, w));
-        const double area = plain_log(determinant(spread));
+        const auto [u, w, cov] = track.nodes[row].unbiased;
+        const double misfit = plain_log(1.0 + quadratic(inverse(cov), u, w));
+        const double area = plain_log(determinant(cov));
         const auto [shape_u, shape_v] = shape_fit(shapes, hit, track.nodes[row].state);
         const double place = layer == track.layer_of(track.count - 1) ? 1.0 : layer == track.layer_of(0) ? -1.0 : 0.0;
-        store(links + (long long)hit * LINK_WIDTH,
-              {misfit, plain_log(1.0 + u * u / spread.uu), area, misfit, shape_u, shape_v, 0.0, place});
+        store(hit_fits + (long long)hit * HIT_FIT_WIDTH,
+              {misfit, plain_log(1.0 + u * u / cov.uu), area, misfit, shape_u, shape_v, 0.0, place});
         all.worst = greater(all.worst, misfit), all.mean_fit += misfit, all.area += area;
         all.layers += row == 0 || layer != track.layer_of(row - 1) ? 1.0 : 0.0;
         all.shaped += shape_at(shapes, hit).size[0] > 0.0f ? 1.0 : 0.0;
@@ -39,10 +39,10 @@ __device__ inline Members describe_members(const Track& track, const float* shap
     return all;
 }
 
-__device__ inline bool is_worst_of_layer(const Track& track, const float* links, int row) {
-    const float own = links[(long long)track.hits[row] * LINK_WIDTH + FIT];
+__device__ inline bool is_worst_of_layer(const Track& track, const float* hit_fits, int row) {
+    const float own = hit_fits[(long long)track.hits[row] * HIT_FIT_WIDTH + FIT];
     for (int other = 0; other < track.count; ++other) {
-        const float mate = links[(long long)track.hits[other] * LINK_WIDTH + FIT];
+        const float mate = hit_fits[(long long)track.hits[other] * HIT_FIT_WIDTH + FIT];
         if (track.layer_of(other) == track.layer_of(row) && (mate > own || (mate == own && other < row))) return false;
     }
     return true;
@@ -52,25 +52,25 @@ __device__ inline Prediction without_own_hit(const Track& track, int row) {
     const Node& node = track.nodes[row];
     const Position point = track.position(track.hits[row]);
     State s = node.state;
-    s.x = point.x + node.apart.u * s.cy, s.y = point.y - node.apart.u * s.cx, s.z = point.z - node.apart.w;
-    return {s, node.apart.spread};
+    s.x = point.x + node.unbiased.u * s.cy, s.y = point.y - node.unbiased.u * s.cx, s.z = point.z - node.unbiased.w;
+    return {s, node.unbiased.cov};
 }
 
 __device__ inline Prediction at_crossing(const Track& track, const Crossing& crossing, double skipped) {
     const Node& node = track.nodes[crossing.node];
     const Step moved = step(track.physics, node.state, crossing.point);
-    const Matrix errors = carried(moved.jacobian, node.covariance.get());
-    const Spread spread = added(hit_covariance(track.layers[crossing.layer], moved.state), corner(errors));
+    const Matrix errors = transport(moved.jacobian, node.covariance.get());
+    const Cov2 cov = added(hit_covariance(track.layers[crossing.layer], moved.state), position_cov(errors));
     const double path = moved.jacobian[5], unknown = 0.3 * skipped + (crossing.node < track.count - 1 ? 0.25 : 0.0);
-    return {moved.state, widened(spread, moved.state.t, unknown * node.kink2 * path * path)};
+    return {moved.state, widened(cov, moved.state.t, unknown * node.kink2 * path * path)};
 }
 
-extern "C" __global__ void survey_tracks(long long n, const long long* chosen, const long long* starts,
+extern "C" __global__ void describe_tracks(long long n, const long long* chosen, const long long* starts,
                                          const int* members, const long long* track_id, const float* points,
                                          const int* layer, const float* shapes, long long hit_count,
                                          const long long* bin_starts, const int* binned, const double* layers,
                                          long long known, const double* physics, bool search, double* scratch,
-                                         float* links, float* summaries, int* counts, int* candidates) {
+                                         float* hit_fits, float* summaries, int* counts, int* candidates) {
     if (thread_item() >= n) return;
     const long long number = chosen[thread_item()];
     const Track track = track_at(number, starts, members, points, layer, layers, physics, scratch);
@@ -86,7 +86,7 @@ extern "C" __global__ void survey_tracks(long long n, const long long* chosen, c
     const double beam_chi2 = beam.residual * beam.residual / beam.variance;
     const double k_variance = track.nodes[count].covariance.at[14];
     smooth_track(track, beam, beam_chi2 < CORE ? 1.0 / beam.variance : 0.0);
-    const Members own = describe_members(track, shapes, links);
+    const Members own = describe_members(track, shapes, hit_fits);
     Crossing crossings[MOST_CROSSINGS];
     const int found = find_crossings(track, (int)known, crossings);
     double holes = 0.0, before = 0.0, after = 0.0;
@@ -111,9 +111,9 @@ extern "C" __global__ void survey_tracks(long long n, const long long* chosen, c
         Prediction expected, rival;
         if (visit < count) {
             there = track.layer_of(row);
-            if (there == known || !is_worst_of_layer(track, links, row)) continue;
+            if (there == known || !is_worst_of_layer(track, hit_fits, row)) continue;
             const Node& node = track.nodes[row];
-            expected = {node.state, added(node.noise, corner(node.covariance.get()))};
+            expected = {node.state, added(node.noise, position_cov(node.covariance.get()))};
             rival = without_own_hit(track, row);
         } else {
             const Crossing& crossing = crossings[visit - count];
@@ -129,8 +129,8 @@ extern "C" __global__ void survey_tracks(long long n, const long long* chosen, c
             const Position point = track.position(candidate);
             const auto [both, in_u] = chi2_of(expected, point, kink2);
             const auto [shape_u, shape_v] = shape_fit(shapes, candidate, expected.state);
-            store(links + (hit_count + number * MOST_CANDIDATES + taken) * LINK_WIDTH,
-                  {plain_log(1.0 + both), plain_log(1.0 + in_u), plain_log(determinant(expected.spread)),
+            store(hit_fits + (hit_count + number * MOST_CANDIDATES + taken) * HIT_FIT_WIDTH,
+                  {plain_log(1.0 + both), plain_log(1.0 + in_u), plain_log(determinant(expected.cov)),
                    plain_log(1.0 + chi2_of(rival, point, kink2).first), shape_u, shape_v, skipped, side});
             candidates[number * MOST_CANDIDATES + taken++] = candidate;
         }

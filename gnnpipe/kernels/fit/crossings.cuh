@@ -7,7 +7,7 @@ namespace fit {
 constexpr int MOST_CROSSINGS = 24;
 constexpr double WIDEST_TURN = 1.6, MARGIN = 0.02;
 
-struct Meeting {
+struct Intersection {
     double path, beside;
     Position point;
 };
@@ -31,7 +31,7 @@ __device__ inline int last_node_before(const Track& track, const Layer& layer) {
     return track.count;
 }
 
-__device__ inline Meeting meet(const Layer& layer, const Physics& physics, const State& state) {
+__device__ inline Intersection intersect(const Layer& layer, const Physics& physics, const State& state) {
     const auto [x, y, z, cx, cy, t, k] = state;
     const double outwards = x * cx + y * cy;
     const bool is_barrel = layer.is_barrel > 0.0;
@@ -67,7 +67,7 @@ __device__ inline int find_crossings(const Track& track, int known, Crossing* cr
         for (int row = 0; row < track.count; ++row) has_hit |= track.layer_of(row) == each;
         if (has_hit) continue;
         const int row = last_node_before(track, layer);
-        const auto [path, beside, point] = meet(layer, track.physics, track.nodes[row].state);
+        const auto [path, beside, point] = intersect(layer, track.physics, track.nodes[row].state);
         const double thickness = lesser(layer.r_high - layer.r_low, layer.z_high - layer.z_low);
         if ((row == track.count ? path < 0.0 : path > 0.0) && beside < MARGIN * fabs(path) + 0.5 * thickness)
             crossings[found++] = {each, row, path, beside < 0.0 ? 1.0 : 0.0, point};

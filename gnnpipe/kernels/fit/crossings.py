@@ -17,23 +17,21 @@ from gnnpipe.kernels.runtime.uncounted import inline, store
 LAYER, NODE, PATH, WITHIN, POINT, CROSSING_WIDTH = 0, 1, 2, 3, 4, 7
 MOST_CROSSINGS = 24
 WIDEST_TURN = 1.6  # In radians, beyond which a path is not followed.
-MARGIN = 0.02  # A path this share of its length beside a layer may yet have hit it.
+MARGIN = 0.02  # A track that misses a layer by this share of its path may yet have hit it.
 
 
 @inline
 def is_far_behind(layers: Array, layer: int, start: Floats) -> Any:
-    """A disc that the track would have crossed before its perigee."""
+    """Whether the layer is a disc that the track would have crossed before its perigee."""
     x, y, z, cx, cy, t, _ = start
     return layers[layer, IS_BARREL] <= 0.0 and (layers[layer, Z_LOW] - z + t * (x * cx + y * cy)) * t < 0.0
 
 
 @inline
 def last_node_before(nodes: Array, count: int, layers: Array, layer: int) -> int:
-    """Row `count`, the path before the first hit, if the track starts beyond the layer."""
-    radius, z = (
-        0.5 * (layers[layer, R_LOW] + layers[layer, R_HIGH]),
-        0.5 * (layers[layer, Z_LOW] + layers[layer, Z_HIGH]),
-    )
+    """The last node that the track passes before the layer. It is row `count` if the track starts beyond the layer."""
+    radius = 0.5 * (layers[layer, R_LOW] + layers[layer, R_HIGH])
+    z = 0.5 * (layers[layer, Z_LOW] + layers[layer, Z_HIGH])
     for row in range(count - 1, -1, -1):
         if layers[layer, IS_BARREL] > 0.0:
             if nodes[row, STATE] * nodes[row, STATE] + nodes[row, STATE + 1] * nodes[row, STATE + 1] < radius * radius:
@@ -44,8 +42,8 @@ def last_node_before(nodes: Array, count: int, layers: Array, layer: int) -> int
 
 
 @inline
-def meet(layers: Array, physics: Array, layer: int, state: Floats) -> tuple[Any, Any, Floats]:
-    """The path to the layer's middle surface, or 0 if there is none; how far beside the layer that is; the point."""
+def intersect(layers: Array, physics: Array, layer: int, state: Floats) -> tuple[Any, Any, Floats]:
+    """The path to the layer's middle surface (0 if it is not reached), the distance past its edge, and the point."""
     x, y, z, cx, cy, t, k = state
     outwards, none = x * cx + y * cy, (0.0, 0.0, (x, y, z))
     path = (0.5 * (layers[layer, Z_LOW] + layers[layer, Z_HIGH]) - z) / t
@@ -53,7 +51,7 @@ def meet(layers: Array, physics: Array, layer: int, state: Floats) -> tuple[Any,
     if not is_barrel and not -outwards < path < 2.0 * layers[layer, R_HIGH]:
         return none
     curvature = k * bending_at(physics, x, y, z, cx, cy, t)[0]
-    # `tangents` is the length of the arc's two tangents up to where they meet, in which the circle is rational.
+    # `tangents` is the length of the arc's two tangents up to where they intersect, in which the circle is rational.
     if is_barrel:
         radius = 0.5 * (layers[layer, R_LOW] + layers[layer, R_HIGH])
         gap = radius * radius - (x * x + y * y)
@@ -81,7 +79,7 @@ def find_crossings(
     nodes: Array, layer: Array, members: Array, first: int, count: int, layers: Array, known: int, physics: Array,
     crossings: Array,
 ) -> int:  # fmt: skip
-    """Fills `crossings`, and gives their number."""
+    """Fill `crossings`, and return their number."""
     found = 0
     for each in range(known):
         if found == MOST_CROSSINGS or is_far_behind(layers, each, node_state(nodes, count)):
@@ -92,7 +90,7 @@ def find_crossings(
         if has_hit:
             continue
         row = last_node_before(nodes, count, layers, each)
-        path, beside, point = meet(layers, physics, each, node_state(nodes, row))
+        path, beside, point = intersect(layers, physics, each, node_state(nodes, row))
         thickness = min(layers[each, R_HIGH] - layers[each, R_LOW], layers[each, Z_HIGH] - layers[each, Z_LOW])
         if (path < 0.0 if row == count else path > 0.0) and beside < MARGIN * abs(path) + 0.5 * thickness:
             store(crossings, found, LAYER, (1.0 * each, 1.0 * row, path, 1.0 if beside < 0.0 else 0.0) + point)
@@ -103,10 +101,8 @@ def find_crossings(
 @inline
 def layers_skipped(crossings: Array, found: int, which: int) -> Any:
     """How many layers the track crosses without a hit between this crossing and its node."""
-    skipped = 0.0
+    skipped, path = 0.0, abs(crossings[which, PATH])
     for other in range(found):
-        if crossings[other, NODE] == crossings[which, NODE] and abs(crossings[other, PATH]) < abs(
-            crossings[which, PATH]
-        ):
+        if crossings[other, NODE] == crossings[which, NODE] and abs(crossings[other, PATH]) < path:
             skipped += crossings[other, WITHIN]
     return skipped

@@ -7,10 +7,10 @@ namespace fit {
 constexpr int BINS = 1024, NONE = -1;
 constexpr double PI = 3.141592653589793, WIDEST = 0.15, GATE = 32.0, TAKEN = 10.0;
 
-// Where a hit is expected, and how it is spread around that.
+// Where a hit is expected, and how it is cov around that.
 struct Prediction {
     State state;
-    Spread spread;
+    Cov2 cov;
 };
 
 struct Offsets {
@@ -28,14 +28,14 @@ __device__ inline Offsets offsets_from(const State& s, Position point) {
     return {dy * s.cx - dx * s.cy - 0.5 * s.k * ahead * ahead, point.z - s.z - s.t * ahead, ahead};
 }
 
-__device__ inline Spread widened(Spread spread, double t, double variance) {
+__device__ inline Cov2 widened(Cov2 cov, double t, double variance) {
     const double secant2 = 1.0 + t * t;
-    return {spread.uu + variance * secant2, spread.uw, spread.ww + variance * secant2 * secant2};
+    return {cov.uu + variance * secant2, cov.uw, cov.ww + variance * secant2 * secant2};
 }
 
 __device__ inline Pair chi2_of(const Prediction& expected, Position point, double kink2) {
     const auto [u, w, ahead] = offsets_from(expected.state, point);
-    const Spread total = widened(expected.spread, expected.state.t, kink2 * ahead * ahead);
+    const Cov2 total = widened(expected.cov, expected.state.t, kink2 * ahead * ahead);
     return {quadratic(inverse(total), u, w), u * u / total.uu};
 }
 
@@ -45,12 +45,12 @@ __device__ inline TwoHits nearest_two(const Track& track, long long number, cons
     const Layer& layer = track.layers[there];
     const State& s = rival.state;
     const Incidence angle = incidence(s);
-    const double reach_u = sqrt(GATE * rival.spread.uu), reach_w = sqrt(GATE * rival.spread.ww);
+    const double reach_u = sqrt(GATE * rival.cov.uu), reach_w = sqrt(GATE * rival.cov.ww);
     const double r = angle.r, cosine = clip(fabs(angle.cosine), 0.2, 1.0);
     const double depth = layer.is_barrel > 0.0
                              ? greater(layer.r_high - r, r - layer.r_low) / cosine
                              : (greater(layer.z_high - s.z, s.z - layer.z_low) + reach_w) / (fabs(s.t) + SMALL);
-    const Spread allowance = widened(rival.spread, s.t, kink2 * depth * depth);
+    const Cov2 allowance = widened(rival.cov, s.t, kink2 * depth * depth);
     const double half =
         clip((reach_u / cosine + depth * (fabs(angle.sine) + 0.5 * fabs(s.k) * depth)) / r, 0.0, WIDEST);
     const double phi = azimuth(s.x, s.y);

@@ -17,9 +17,9 @@ from gnnpipe.kernels.runtime.uncounted import inline
 from gnnpipe.tensor import ExecutionContext, Tensor, int32
 
 BINS = 1024  # In φ, for each layer.
-WIDEST = 0.15  # Half a window in φ.
-GATE = 32.0  # In χ².
-TAKEN = 10.0  # What a hit's χ² counts more in the search if another track has it.
+WIDEST = 0.15  # The largest half width of a search window in φ.
+GATE = 32.0  # The largest χ² of a candidate.
+TAKEN = 10.0  # This is added to a hit's χ² if another track has it.
 NONE = -1
 
 
@@ -33,7 +33,7 @@ class BinnedHits:
 
 @inline
 def bin_of(phi: Any) -> int:
-    """Counted from -3π, so that windows may run past ±π."""
+    """Bins are counted from -3π, so that a window may run past ±π."""
     return int((phi + 3.0 * pi) * (BINS / (2.0 * pi)))
 
 
@@ -51,7 +51,7 @@ def bin_hits(context: ExecutionContext, hits: LocatedHits, known: int) -> Binned
 
 @inline
 def offsets_from(state: Floats, point: Floats) -> Floats:
-    """In u, in z, and along the path, for a point nearby."""
+    """A nearby point's residuals in u and z, and its distance along the track."""
     x, y, z, cx, cy, t, k = state
     dx, dy = point[0] - x, point[1] - y
     ahead = dx * cx + dy * cy
@@ -59,35 +59,35 @@ def offsets_from(state: Floats, point: Floats) -> Floats:
 
 
 @inline
-def widened(spread: Floats, t: Any, variance: Any) -> Floats:
-    """With an uncertainty of this variance in either direction across the path, per transverse share."""
+def widened(cov: Floats, t: Any, variance: Any) -> Floats:
+    """Add the effect of scattering, given as the angle's variance times the squared transverse path."""
     secant2 = 1.0 + t * t
-    return spread[0] + variance * secant2, spread[1], spread[2] + variance * secant2 * secant2
+    return cov[0] + variance * secant2, cov[1], cov[2] + variance * secant2 * secant2
 
 
 @inline
-def chi2_of(state: Floats, point: Floats, spread: Floats, kink2: Any) -> tuple[Any, Any]:
-    """In both directions, and in u alone."""
+def chi2_of(state: Floats, point: Floats, cov: Floats, kink2: Any) -> tuple[Any, Any]:
+    """A point's χ² in both directions, and in u alone."""
     u, w, ahead = offsets_from(state, point)
-    total = widened(spread, state[5], kink2 * ahead * ahead)
+    total = widened(cov, state[5], kink2 * ahead * ahead)
     return quadratic(inverse(total), u, w), u * u / total[0]
 
 
 @inline
 def nearest_two(
     points: Array, track_id: Array, bin_starts: Array, binned: Array, layers: Array, layer: int, track: int,
-    state: Floats, spread: Floats, rival_state: Floats, rival_spread: Floats, kink2: Any,
+    state: Floats, cov: Floats, rival_state: Floats, rival_cov: Floats, kink2: Any,
 ) -> tuple[int, int]:  # fmt: skip
-    """The two best hits that the track lacks, by the better of two predictions. The rival one must be the wider."""
+    """The two best hits that the track lacks, by the better of two predictions. The rival must be the wider."""
     x, y, z, _, _, t, k = rival_state
     r, cosine, sine = incidence(rival_state)
-    reach_u, reach_w = sqrt(GATE * rival_spread[0]), sqrt(GATE * rival_spread[2])
+    reach_u, reach_w = sqrt(GATE * rival_cov[0]), sqrt(GATE * rival_cov[2])
     cosine = clip(abs(cosine), 0.2, 1.0)
     if layers[layer, IS_BARREL] > 0.0:
         depth = max(layers[layer, R_HIGH] - r, r - layers[layer, R_LOW]) / cosine
     else:
         depth = (max(layers[layer, Z_HIGH] - z, z - layers[layer, Z_LOW]) + reach_w) / (abs(t) + SMALL)
-    allowance = widened(rival_spread, t, kink2 * depth * depth)
+    allowance = widened(rival_cov, t, kink2 * depth * depth)
     half = clip((reach_u / cosine + depth * (abs(sine) + 0.5 * abs(k) * depth)) / r, 0.0, WIDEST)
     phi = azimuth(x, y)
 
@@ -100,7 +100,7 @@ def nearest_two(
             u, w, _ = offsets_from(rival_state, point)
             if not (w * w < GATE * allowance[2] and u * u < GATE * allowance[0]) or track_id[hit] == track:
                 continue
-            chi2 = min(chi2_of(state, point, spread, kink2)[0], chi2_of(rival_state, point, rival_spread, kink2)[0])
+            chi2 = min(chi2_of(state, point, cov, kink2)[0], chi2_of(rival_state, point, rival_cov, kink2)[0])
             chi2 += TAKEN if track_id[hit] != 0 else 0.0
             if chi2 < best_chi2:
                 best, second, best_chi2, second_chi2 = hit, best, chi2, best_chi2

@@ -9,7 +9,7 @@ __device__ inline void dense(const float* source, int width, const float* weight
     for (int unit = 0; unit < HIDDEN; ++unit) target[unit] = target[unit] > 0.0f ? target[unit] : 0.0f;
 }
 
-extern "C" __global__ void perceive(long long n, long long rows, long long width, const float* inputs,
+extern "C" __global__ void evaluate_rows(long long n, long long rows, long long width, const float* inputs,
                                     const float* weights, float* logits) {
     const long long item = thread_item();
     if (item >= n) return;

@@ -13,7 +13,7 @@ ROWS_PER_ITEM = 8
 
 
 def weight_rows(inputs: int) -> int:
-    """The weights are one [rows,HIDDEN] table: each layer's matrix and then its bias. The last bias fills its row."""
+    """The rows of the [rows,HIDDEN] table of weights, which holds each layer's matrix and then its bias."""
     return inputs + 1 + HIDDEN + 1 + 2
 
 
@@ -28,7 +28,7 @@ def dense(source: Array, row: int, width: int, weights: Array, first: int, targe
 
 
 @kernel
-def perceive(n: int, rows: int, width: int, inputs: Array, weights: Array, logits: Array) -> None:
+def evaluate_rows(n: int, rows: int, width: int, inputs: Array, weights: Array, logits: Array) -> None:
     for item in prange(n):
         hidden = np.empty((ROWS_PER_ITEM, HIDDEN), np.float32)
         first = int(np.int64(item)) * ROWS_PER_ITEM
@@ -45,8 +45,8 @@ def perceive(n: int, rows: int, width: int, inputs: Array, weights: Array, logit
 
 
 def perceptron(context: ExecutionContext, inputs: Tensor, weights: Tensor) -> Tensor:
-    """[rows] float32 logits."""
+    """Return a float32 logit for each row of `inputs`."""
     rows, width = inputs.shape
     logits = context.empty((rows,), float32)
-    perceive(context, -(-rows // ROWS_PER_ITEM), rows, width, inputs, weights, logits)
+    evaluate_rows(context, -(-rows // ROWS_PER_ITEM), rows, width, inputs, weights, logits)
     return logits

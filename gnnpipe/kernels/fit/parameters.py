@@ -7,32 +7,23 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
-from gnnpipe.kernels.fit.algebra import added, load3, load_matrix
-from gnnpipe.kernels.fit.kalman import (
-    CORE,
-    COVARIANCE,
-    NODE_WIDTH,
-    NOISE,
-    RESIDUAL,
-    beam_measurement,
-    filter_track,
-    fittable,
-    node_state,
-    pipe_variance,
-)  # fmt: skip
-from gnnpipe.kernels.fit.propagation import BEND, carried, to_perigee
+from gnnpipe.kernels.fit import kalman
+from gnnpipe.kernels.fit.algebra import added, clip, load3, load_matrix, position_cov
+from gnnpipe.kernels.fit.kalman import CORE, COVARIANCE, NODE_WIDTH, NOISE, RESIDUAL, filter_track, fittable
+from gnnpipe.kernels.fit.propagation import BEND, to_perigee, transport
 from gnnpipe.kernels.runtime.arrays import group_by
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.uncounted import store
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
-_HOPELESS = 100.0
+PARAMETER_WIDTH = len(PARAMETER_COLUMNS)
+_HOPELESS = 100.0  # What a hit adds to the deviance if the fit breaks down at it.
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """`layers` [L+1,LAYER_WIDTH] and `physics`, both float64. Layer L is any unknown one."""
+    """The detector as the fit sees it, in float64. `layers` is [L+1,LAYER_WIDTH], and row L is any unknown layer."""
 
     layers: Tensor
     physics: Tensor
@@ -49,7 +40,7 @@ class TrackHits:
         return len(self.starts) - 2
 
     def scratch(self, context: ExecutionContext) -> Tensor:
-        """Room for the twins' nodes. A CPU thread has its own, which stay in its cache."""
+        """Memory for the nodes of all tracks, which only CUDA needs. A CPU thread allocates one track's at a time."""
         return context.empty((len(self.members) + len(self.starts) if context.uses_twins else 0, NODE_WIDTH), float64)
 
 
@@ -87,16 +78,16 @@ def measure_innovations(
         filter_track(points, layer, members, first, count, layers, physics, nodes)
         for row in range(count):
             errors, u, w = load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
-            uu, uw, ww = added(load3(nodes, row, NOISE), (errors[0][0], errors[0][1], errors[1][1]))
+            uu, uw, ww = added(load3(nodes, row, NOISE), position_cov(errors))
             store(innovations, at + row, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
-        _, u, variance, _ = beam_measurement(physics, nodes, count)
+        _, u, variance, _ = kalman.beam_measurement(physics, nodes, count)
         store(innovations, at + count, 0, (u, 0.0, variance, 1.0))
 
 
 @kernel
 def fit_parameters(
     n: int, starts: Array, members: Array, points: Array, layer: Array, layers: Array, physics: Array,
-    field_sign: float, scratch: Array, parameters: Array,
+    field_sign: float, logits: Array, scratch: Array, parameters: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         first = starts[item + 1]
@@ -105,15 +96,16 @@ def fit_parameters(
             continue
         nodes = np.empty((count + 1, NODE_WIDTH))
         chi2 = filter_track(points, layer, members, first, count, layers, physics, nodes)
-        state, jacobian, u = to_perigee(physics, node_state(nodes, count))
-        errors = carried(jacobian, load_matrix(nodes, count, COVARIANCE))
+        state, jacobian, u = to_perigee(physics, kalman.node_state(nodes, count))
+        errors = transport(jacobian, load_matrix(nodes, count, COVARIANCE))
         _, _, z, cx, cy, t, k = state
-        curvature, secant2, pipe = abs(k) + 1e-12, 1.0 + t * t, pipe_variance(physics, state)
+        curvature, secant2, pipe = abs(k) + 1e-12, 1.0 + t * t, kalman.pipe_variance(physics, state)
         pt = physics[BEND] / curvature
         values = (
             1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), -u, z,
             pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]),
             sqrt(errors[0][0] + pipe), sqrt(errors[1][1] + pipe * secant2), chi2, 2.0 * count - 5.0,
+            1.0 / (1.0 + np.exp(-clip(np.float64(logits[item + 1]), -50.0, 50.0))),
         )  # fmt: skip
         total = 0.0
         for value in values:
@@ -123,7 +115,7 @@ def fit_parameters(
 
 
 def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, tracks: int) -> TrackHits:
-    """`tracks` is at least the highest track number."""
+    """Group the hits by track. `tracks` must be at least the highest track number."""
     starts, members = group_by(context, track_id, tracks + 1)
     sort_members(context, tracks, starts, hits.points, context.empty((len(track_id),), float32), members)
     return TrackHits(starts, members)
@@ -132,9 +124,9 @@ def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, t
 def innovations(
     context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, chosen: Array, sizes: Array, conditions: Conditions
 ) -> Array:
-    """On the host, for the `chosen` fittable track numbers of these sizes: a row for each hit and for the beam line.
+    """The filter's predicted residuals, for the `chosen` tracks, which must be fittable and have these sizes.
 
-    A row holds two independent residuals from the hits further out, and then their variances.
+    Each hit, and then the beam line, has a row: two independent residuals, and their variances.
     """
     offsets = np.concatenate([[0], np.cumsum(sizes + 1)])
     result = context.empty((int(offsets[-1]), 4), float64)
@@ -145,7 +137,7 @@ def innovations(
     return context.download(result)
 
 
-def misfits(rows: Array, sizes: Array) -> Array:
+def deviances(rows: Array, sizes: Array) -> Array:
     """Each track's -2 log likelihood from its `innovations`, with long tails."""
     with np.errstate(all="ignore"):
         chi2 = rows[:, :2] ** 2 / rows[:, 2:]
@@ -155,12 +147,17 @@ def misfits(rows: Array, sizes: Array) -> Array:
 
 
 def perigee_parameters(
-    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, conditions: Conditions, field: float
+    context: ExecutionContext,
+    hits: LocatedHits,
+    tracks: TrackHits,
+    conditions: Conditions,
+    field: float,
+    logits: Tensor,
 ) -> Tensor:
-    """[T,PARAMETER_COLUMNS] float32, with a quality of 0. A track that cannot be fitted has zeros."""
-    parameters = context.zeros((len(tracks), len(PARAMETER_COLUMNS)), float32)
+    """[T,PARAMETER_COLUMNS] float32, with zeros where a track cannot be fitted. The `logits` give the qualities."""
+    parameters = context.zeros((len(tracks), PARAMETER_WIDTH), float32)
     fit_parameters(
         context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer,
-        conditions.layers, conditions.physics, float(np.sign(field)), tracks.scratch(context), parameters,
+        conditions.layers, conditions.physics, float(np.sign(field)), logits, tracks.scratch(context), parameters,
     )  # fmt: skip
     return parameters

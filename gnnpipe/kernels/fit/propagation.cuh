@@ -97,30 +97,30 @@ __device__ inline Step to_perigee(const Physics& physics, const State& s) {
     return step(physics, s, {0.0, 0.0, s.z - s.t * (s.x * s.cx + s.y * s.cy)});
 }
 
-__device__ inline Vec forward(const Jacobian& f, const Vec& v) {
+__device__ inline Vec jacobian_times(const Jacobian& f, const Vec& v) {
     const double turn = f[9] * v[3], rise = f[10] * v[2] + f[11] * v[4];
     return {{f[0] * v[0] + f[1] * (v[2] + 0.5 * turn) + f[2] * v[4],
              f[3] * v[0] + v[1] + f[4] * v[2] + f[5] * (v[3] + 0.5 * rise) + f[6] * v[4],
              f[7] * v[0] + f[0] * v[2] + f[8] * v[4] + turn, v[3] + rise, v[4] + f[12] * rise}};
 }
 
-__device__ inline Vec backward(const Jacobian& f, const Vec& v) {
+__device__ inline Vec transposed_times(const Jacobian& f, const Vec& v) {
     const double turn = 0.5 * f[1] * v[0] + v[2], rise = 0.5 * f[5] * v[1] + v[3] + f[12] * v[4];
     return {{f[0] * v[0] + f[3] * v[1] + f[7] * v[2], v[1], f[1] * v[0] + f[4] * v[1] + f[0] * v[2] + f[10] * rise,
              f[5] * v[1] + v[3] + f[9] * turn, f[2] * v[0] + f[6] * v[1] + f[8] * v[2] + v[4] + f[11] * rise}};
 }
 
-__device__ inline Matrix carried(const Jacobian& f, const Matrix& m) {
+__device__ inline Matrix transport(const Jacobian& f, const Matrix& m) {
     Matrix half, whole;
-    for (int i = 0; i < 5; ++i) half.rows[i] = forward(f, m[i]);
-    for (int i = 0; i < 5; ++i) whole.rows[i] = forward(f, column(half, i));
+    for (int i = 0; i < 5; ++i) half.rows[i] = jacobian_times(f, m[i]);
+    for (int i = 0; i < 5; ++i) whole.rows[i] = jacobian_times(f, column(half, i));
     return symmetric(whole);
 }
 
-__device__ inline Matrix carried_back(const Jacobian& f, const Matrix& m) {
+__device__ inline Matrix transport_back(const Jacobian& f, const Matrix& m) {
     Matrix half, whole;
-    for (int i = 0; i < 5; ++i) half.rows[i] = backward(f, m[i]);
-    for (int i = 0; i < 5; ++i) whole.rows[i] = backward(f, column(half, i));
+    for (int i = 0; i < 5; ++i) half.rows[i] = transposed_times(f, m[i]);
+    for (int i = 0; i < 5; ++i) whole.rows[i] = transposed_times(f, column(half, i));
     return symmetric(whole);
 }
 
@@ -129,7 +129,7 @@ __device__ inline Incidence incidence(const State& s) {
     return {r, (s.x * s.cx + s.y * s.cy) / r, (s.x * s.cy - s.y * s.cx) / r};
 }
 
-__device__ inline Spread hit_covariance(const Layer& layer, const State& state) {
+__device__ inline Cov2 hit_covariance(const Layer& layer, const State& state) {
     const Incidence angle = incidence(state);
     const double cosine = angle.cosine, sine = angle.sine, t = state.t;
     const double around = layer.sigma_rphi * layer.sigma_rphi, radial = layer.sigma_r * layer.sigma_r;
@@ -137,7 +137,7 @@ __device__ inline Spread hit_covariance(const Layer& layer, const State& state) 
             t * t * (around * sine * sine + radial * cosine * cosine) + layer.sigma_z * layer.sigma_z};
 }
 
-__device__ inline Pair softness(const Physics& physics, double k, double t) {
+__device__ inline Pair inverse_momentum(const Physics& physics, double k, double t) {
     const double inverse_p = fabs(k) / (physics.bend * sqrt(1.0 + t * t));
     return {inverse_p, 1.0 + PION_MASS * PION_MASS * inverse_p * inverse_p};
 }
@@ -150,7 +150,7 @@ __device__ inline double material(const Layer& layer, const Physics& physics, co
 __device__ inline Matrix scattered(Matrix m, const State& state, double kink2, double straggling2) {
     const double t = state.t, k = state.k, secant2 = 1.0 + t * t;
     m.rows[2].at[2] += kink2 * secant2;
-    m.rows[3] = mixed(1.0, m[3], kink2 * secant2, {{0.0, 0.0, 0.0, secant2, k * t}});
+    m.rows[3] = combine(1.0, m[3], kink2 * secant2, {{0.0, 0.0, 0.0, secant2, k * t}});
     m.rows[4].at[4] += k * k * (kink2 * t * t + straggling2);
     return symmetric(m);
 }

@@ -1,21 +1,23 @@
-"""A particle's way through the field and the layers.
+"""Propagate a track's state and covariance through a solenoid's field and the material of the layers.
 
 A state is (x, y, z, cos φ, sin φ, t, k): t is dz per transverse path, and k the anticlockwise curvature that the
-field at the origin would give. Its errors are in (u, z, φ, t, k), where u is the offset to the left.
+field at the origin would give. Its covariance is in (u, z, φ, t, k), where u is the offset to the
+left of the track.
 """
 
 from math import sqrt
 from typing import Any
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.fit.algebra import SMALL, Floats, arctan_ratio, clip, column, mixed, symmetric
+from gnnpipe.kernels.fit.algebra import SMALL, Floats, arctan_ratio, clip, column, combine, load3, symmetric
 from gnnpipe.kernels.runtime.uncounted import inline
 
-# A row of `layers`: the resolutions in mm, the kink in rad GeV, whether it is a cylinder or a disc, and its extent.
+# A row of `layers`: the resolutions in mm, the scattering angle times p in rad GeV, cylinder or disc, and the extent.
 SIGMA_RPHI, SIGMA_R, SIGMA_Z, KINK, IS_BARREL, R_LOW, R_HIGH, Z_LOW, Z_HIGH, LAYER_WIDTH = range(10)
-# `physics`. SLANT is how far scattering grows with the path in a layer, and OVERLAP a second module's share of it.
-# LOSS is in GeV a layer; BEAM in mm; PIPE in mm GeV. Six terms of the field's shape start at SHAPE,
-# for lengths in units of LENGTH. BEND is the field at the origin, in GeV per mm of bending radius.
+# The entries of `physics`. SLANT says how scattering grows with the path in a layer, and OVERLAP what a second module
+# adds to it. BEAM is the beam's width in mm, PIPE the beam pipe's effect on d0 in mm GeV, and LOSS the energy lost in a
+# layer in GeV. The six terms from SHAPE give the field's shape, for lengths in units of LENGTH. BEND is the field at
+# the origin, in GeV per mm of bending radius.
 SLANT, OVERLAP, BEAM, PIPE, LOSS, SHAPE = range(6)
 LENGTH, BEND, PHYSICS_WIDTH = range(SHAPE + 6, SHAPE + 9)
 PION_MASS = 0.13957
@@ -23,7 +25,7 @@ PION_MASS = 0.13957
 
 @inline
 def field_at(physics: Array, x: Any, y: Any, z: Any) -> tuple[Any, Any]:
-    """Bz and Br / r over the field at the origin, from a polynomial vector potential, so without divergence."""
+    """Bz and Br / r, relative to the field at the origin. They come from a vector potential, so div B is 0."""
     unit = 1.0 / (physics[LENGTH] * physics[LENGTH])
     r2, z2 = (x * x + y * y) * unit, z * z * unit
     a, b, c = physics[SHAPE], physics[SHAPE + 1], physics[SHAPE + 2]
@@ -42,7 +44,7 @@ def bending_at(physics: Array, x: Any, y: Any, z: Any, cx: Any, cy: Any, t: Any)
 
 @inline
 def turned(cx: Any, cy: Any, angle: Any) -> tuple[Any, Any]:
-    """For small angles."""
+    """The direction, rotated by a small angle."""
     scale = 1.0 / sqrt(1.0 + angle * angle)
     return (cx - angle * cy) * scale, (cy + angle * cx) * scale
 
@@ -56,9 +58,9 @@ def shifted(state: Floats, by: Floats) -> Floats:
 
 @inline
 def step(physics: Array, state: Floats, to_x: Any, to_y: Any, to_z: Any) -> tuple[Floats, Floats, Any]:
-    """Forwards or back to where the path passes a point in the transverse plane.
+    """Propagate forwards or backwards to the closest approach to a point, in the transverse plane.
 
-    Gives the state there, the Jacobian's thirteen entries that vary, and how far to the left the point is.
+    Returns the state there, the thirteen entries of the Jacobian F that vary, and how far to the left the point is.
     """
     x, y, z, cx, cy, t, k = state
     dx, dy, dz = to_x - x, to_y - y, to_z - z
@@ -102,7 +104,7 @@ def to_perigee(physics: Array, state: Floats) -> tuple[Floats, Floats, Any]:
 
 
 @inline
-def forward(f: Floats, v: Floats) -> Floats:
+def jacobian_times(f: Floats, v: Floats) -> Floats:
     """F v"""
     turn, rise = f[9] * v[3], f[10] * v[2] + f[11] * v[4]  # What a radial field adds to φ and t.
     return (
@@ -113,7 +115,7 @@ def forward(f: Floats, v: Floats) -> Floats:
 
 
 @inline
-def backward(f: Floats, v: Floats) -> Floats:
+def transposed_times(f: Floats, v: Floats) -> Floats:
     """Fᵀ v"""
     turn, rise = 0.5 * f[1] * v[0] + v[2], 0.5 * f[5] * v[1] + v[3] + f[12] * v[4]
     return (
@@ -123,22 +125,34 @@ def backward(f: Floats, v: Floats) -> Floats:
 
 
 @inline
-def carried(f: Floats, m: Floats) -> Floats:
-    """F m Fᵀ"""
-    half = forward(f, m[0]), forward(f, m[1]), forward(f, m[2]), forward(f, m[3]), forward(f, m[4])
+def transport(f: Floats, m: Floats) -> Floats:
+    """Covariance transport: F m Fᵀ."""
+    half = (
+        jacobian_times(f, m[0]),
+        jacobian_times(f, m[1]),
+        jacobian_times(f, m[2]),
+        jacobian_times(f, m[3]),
+        jacobian_times(f, m[4]),
+    )
     return symmetric(
-        forward(f, column(half, 0)), forward(f, column(half, 1)), forward(f, column(half, 2)),
-        forward(f, column(half, 3)), forward(f, column(half, 4)),
+        jacobian_times(f, column(half, 0)), jacobian_times(f, column(half, 1)), jacobian_times(f, column(half, 2)),
+        jacobian_times(f, column(half, 3)), jacobian_times(f, column(half, 4)),
     )  # fmt: skip
 
 
 @inline
-def carried_back(f: Floats, m: Floats) -> Floats:
-    """Fᵀ m F"""
-    half = backward(f, m[0]), backward(f, m[1]), backward(f, m[2]), backward(f, m[3]), backward(f, m[4])
+def transport_back(f: Floats, m: Floats) -> Floats:
+    """Transport of an information matrix, against the step: Fᵀ m F."""
+    half = (
+        transposed_times(f, m[0]),
+        transposed_times(f, m[1]),
+        transposed_times(f, m[2]),
+        transposed_times(f, m[3]),
+        transposed_times(f, m[4]),
+    )
     return symmetric(
-        backward(f, column(half, 0)), backward(f, column(half, 1)), backward(f, column(half, 2)),
-        backward(f, column(half, 3)), backward(f, column(half, 4)),
+        transposed_times(f, column(half, 0)), transposed_times(f, column(half, 1)), transposed_times(f, column(half, 2)),
+        transposed_times(f, column(half, 3)), transposed_times(f, column(half, 4)),
     )  # fmt: skip
 
 
@@ -152,22 +166,19 @@ def incidence(state: Floats) -> tuple[Any, Any, Any]:
 
 @inline
 def hit_covariance(layers: Array, layer: int, state: Floats) -> Floats:
-    """In (u, z). A hit that is misplaced along the path seems misplaced in z."""
+    """The covariance of a hit in (u, z). An error along the track's path appears as an error in z."""
     _, cosine, sine = incidence(state)
-    around, radial = (
-        layers[layer, SIGMA_RPHI] * layers[layer, SIGMA_RPHI],
-        layers[layer, SIGMA_R] * layers[layer, SIGMA_R],
-    )
-    t = state[5]
+    sigma_rphi, sigma_r, sigma_z = load3(layers, layer, SIGMA_RPHI)
+    around, radial, t = sigma_rphi * sigma_rphi, sigma_r * sigma_r, state[5]
     return (
         around * cosine * cosine + radial * sine * sine,
         t * sine * cosine * (radial - around),
-        t * t * (around * sine * sine + radial * cosine * cosine) + layers[layer, SIGMA_Z] * layers[layer, SIGMA_Z],
+        t * t * (around * sine * sine + radial * cosine * cosine) + sigma_z * sigma_z,
     )
 
 
 @inline
-def softness(physics: Array, k: Any, t: Any) -> tuple[Any, Any]:
+def inverse_momentum(physics: Array, k: Any, t: Any) -> tuple[Any, Any]:
     """1/p and 1/β², for a pion."""
     inverse_p = abs(k) / (physics[BEND] * sqrt(1.0 + t * t))
     return inverse_p, 1.0 + PION_MASS * PION_MASS * inverse_p * inverse_p
@@ -175,7 +186,7 @@ def softness(physics: Array, k: Any, t: Any) -> tuple[Any, Any]:
 
 @inline
 def material(layers: Array, physics: Array, layer: int, state: Floats) -> Any:
-    """What the particle crosses, relative to a passage at right angles."""
+    """The material that the particle crosses in a layer, relative to normal incidence."""
     t = state[5]
     across = abs(incidence(state)[1]) if layers[layer, IS_BARREL] > 0.0 else abs(t)
     return (1.0 + physics[SLANT] * clip(sqrt(1.0 + t * t) / (across + SMALL), 1.0, 30.0)) / (1.0 + physics[SLANT])
@@ -183,11 +194,11 @@ def material(layers: Array, physics: Array, layer: int, state: Floats) -> Any:
 
 @inline
 def scattered(m: Floats, state: Floats, kink2: Any, straggling2: Any) -> Floats:
-    """The errors after a kink of this variance in either plane, and a relative change of the momentum."""
+    """Add the variance of the scattering angle in either plane, and that of the relative energy loss."""
     t, k = state[5], state[6]
     secant2 = 1.0 + t * t
     dip = (0.0, 0.0, 0.0, secant2, k * t)
     return symmetric(
-        m[0], m[1], (0.0, 0.0, m[2][2] + kink2 * secant2, m[2][3], m[2][4]), mixed(1.0, m[3], kink2 * secant2, dip),
+        m[0], m[1], (0.0, 0.0, m[2][2] + kink2 * secant2, m[2][3], m[2][4]), combine(1.0, m[3], kink2 * secant2, dip),
         (0.0, 0.0, 0.0, 0.0, m[4][4] + k * k * (kink2 * t * t + straggling2)),
     )  # fmt: skip

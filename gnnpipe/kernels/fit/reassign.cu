@@ -3,7 +3,7 @@
 
 using namespace fit;
 
-constexpr float DOUBT = 2.0f;
+constexpr float UNCERTAIN = 2.0f;
 
 extern "C" __global__ void release_unfittable(long long n, const long long* starts, const long long* track_id,
                                               long long* released) {
@@ -23,7 +23,7 @@ extern "C" __global__ void make_claims(long long n, const long long* chosen, con
     for (long long row = first; row < last; ++row) {
         const int hit = hits[row];
         const float logit = logits[row];
-        if (fabsf(logit) < DOUBT) again[track] = true;
+        if (fabsf(logit) < UNCERTAIN) again[track] = true;
         bool beaten = !(logit > 0.0f);
         for (long long other = first; other < last && !beaten; ++other) {
             const bool better = logits[other] > logit || (logits[other] == logit && other < row);
@@ -59,11 +59,4 @@ extern "C" __global__ void renumber_tracks(long long n, const long long* track_i
     if (hit >= n) return;
     const long long track = track_id[hit];
     labels[hit] = before[track + 1] > before[track] ? before[track + 1] : 0;
-}
-
-extern "C" __global__ void write_quality(long long n, const float* logits, long long width, float* parameters) {
-    const long long item = thread_item();
-    if (item >= n) return;
-    float* end = parameters + (item + 1) * width;
-    end[-1] = end[-2] > 0.0f ? (float)(1.0 / (1.0 + exp(-clip(logits[item + 1], -50.0, 50.0)))) : 0.0f;
 }

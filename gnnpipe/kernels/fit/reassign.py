@@ -1,4 +1,4 @@
-"""Move hits between tracks as the links' logits say, and number the tracks that are kept."""
+"""Move hits between tracks as the network's logits say, and number the tracks that are kept."""
 
 import numpy as np
 
@@ -8,7 +8,7 @@ from gnnpipe.kernels.fit.kalman import fittable
 from gnnpipe.kernels.runtime.atomics import atomic_max
 from gnnpipe.kernels.runtime.launch import kernel, prange
 
-DOUBT = 2.0  # A track with a logit closer to 0 than this is looked at again in the next round.
+UNCERTAIN = 2.0  # A track that has a logit closer to 0 than this is fitted again in the next round.
 
 
 @kernel
@@ -30,7 +30,7 @@ def make_claims(
         middle = min(first + starts[track + 1] - starts[track], last)
         for row in range(first, last):
             hit, logit = hits[row], logits[row]
-            if abs(logit) < DOUBT:
+            if abs(logit) < UNCERTAIN:
                 again[track] = True
             beaten = not logit > 0
             for other in range(first, first if beaten else last):
@@ -46,7 +46,7 @@ def make_claims(
 
 @kernel
 def settle_claims(n: int, claims: Array, dropped: Array, track_id: Array, moved: Array, again: Array) -> None:
-    """The strongest claim wins, also against the hit's own track, which the claimant's logit has allowed for."""
+    """The strongest claim wins. It also beats the hit's own track, since the network knew of that track."""
     for hit in prange(n):
         before = track_id[hit]
         after = claims[hit] & 0xFFFFFFFF if claims[hit] != 0 else 0 if dropped[hit] else before
@@ -67,11 +67,3 @@ def renumber_tracks(n: int, track_id: Array, before: Array, labels: Array) -> No
     for hit in prange(n):
         track = track_id[hit]
         labels[hit] = before[track + 1] if before[track + 1] > before[track] else 0
-
-
-@kernel
-def write_quality(n: int, logits: Array, width: int, parameters: Array) -> None:
-    for item in prange(n):
-        logit = clip(np.float64(logits[item + 1]), -50.0, 50.0)
-        is_fitted = parameters[item, width - 2] > 0
-        parameters[item, width - 1] = 1.0 / (1.0 + np.exp(-logit)) if is_fitted else 0.0

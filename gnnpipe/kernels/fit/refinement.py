@@ -1,4 +1,4 @@
-"""One event's tracks as they are refined: the launches, and what is kept between the rounds."""
+"""Refine one event's tracks: launch the kernels of each round, and keep the tables between rounds."""
 
 from dataclasses import dataclass
 
@@ -6,16 +6,16 @@ import numpy as np
 
 from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import packed_shapes
-from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH, count_links, link_inputs
-from gnnpipe.kernels.fit.candidates import LINK_WIDTH, MOST_CANDIDATES, SUMMARY_WIDTH, survey_tracks
+from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH, candidate_inputs, count_candidates
+from gnnpipe.kernels.fit.candidates import HIT_FIT_WIDTH, MOST_CANDIDATES, SUMMARY_WIDTH, describe_tracks
 from gnnpipe.kernels.fit.hit_search import bin_hits
 from gnnpipe.kernels.fit.kalman import FEWEST_HITS, MOST_HITS
-from gnnpipe.kernels.fit.parameters import Conditions, innovations, misfits, track_hits
+from gnnpipe.kernels.fit.parameters import Conditions, deviances, innovations, track_hits
 from gnnpipe.kernels.fit.reassign import accept_tracks, make_claims, release_unfittable, renumber_tracks, settle_claims
 from gnnpipe.kernels.runtime.arrays import offsets, true_rows
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, boolean, float32, int32, int64
 
-_SAMPLE = 512  # The tracks that decide an event's conditions.
+_SAMPLE = 512  # About this many tracks decide which conditions suit an event.
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,8 @@ class Tracker:
 
 
 @dataclass(frozen=True)
-class Links:
-    """Those of the `chosen[i]`th track are rows `offsets[i] : offsets[i + 1]`: first its hits, then its candidates."""
+class CandidateHits:
+    """The hits to judge. Track `chosen[i]` has rows `offsets[i] : offsets[i + 1]`: its own hits, then those nearby."""
 
     chosen: Tensor
     offsets: Tensor
@@ -38,7 +38,7 @@ class Links:
 
 
 class Refinement:
-    """Track numbers stay as they are until `kept`. Only tracks that changed or were in doubt are fitted again."""
+    """Track numbers stay as they are until `kept`. Only tracks that changed or were in k_error are fitted again."""
 
     def __init__(self, context: ExecutionContext, columns: Columns, track_id: Tensor, tracker: Tracker) -> None:
         n = columns.rows
@@ -50,47 +50,49 @@ class Refinement:
         self.tracks = track_hits(context, self.hits, track_id, count)
         self.conditions = self._likeliest(tracker.conditions)
         self._again = context.full((count + 1,), True, boolean)
-        self._links = context.empty((n + (count + 1) * MOST_CANDIDATES, LINK_WIDTH), float32)
+        self._hit_fits = context.empty((n + (count + 1) * MOST_CANDIDATES, HIT_FIT_WIDTH), float32)
         self._summaries = context.zeros((count + 1, SUMMARY_WIDTH), float32)
-        self._counts, self._candidates = (context.empty((count + 1, *more), int32) for more in ((), (MOST_CANDIDATES,)))
+        self._counts, self._nearby = (context.empty((count + 1, *more), int32) for more in ((), (MOST_CANDIDATES,)))
         # Without module numbers, every hit counts as on a module of its own.
         has_modules = "module_id" in columns
         self._module = (
             columns["module_id"].to(context, int32) if has_modules else context.upload(np.arange(n, dtype="i4"))
         )
 
-    def links(self) -> Links:
-        """Starts a round. Tracks that cannot be fitted lose their hits."""
+    def candidates(self) -> CandidateHits:
+        """Start a round: fit the tracks and search for hits. Tracks that cannot be fitted lose their hits."""
         context, n = self._context, self._columns.rows
         released = context.empty((n,), int64)
         release_unfittable(context, n, self.tracks.starts, self.track_id, released)
-        self.track_id, chosen = released, self._survey(released, search=True)
+        self.track_id, chosen = released, self._refit(released, search=True)
         totals = context.empty((len(chosen),), int32)
-        count_links(context, len(chosen), chosen, self.tracks.starts, self._counts, self._summaries, totals)
+        count_candidates(context, len(chosen), chosen, self.tracks.starts, self._counts, self._summaries, totals)
         rows = offsets(context, totals)
         total = int(rows[len(chosen)].item())
-        links = Links(chosen, rows, context.empty((total,), int32), context.empty((total, INPUT_WIDTH), float32))
-        link_inputs(
+        candidates = CandidateHits(
+            chosen, rows, context.empty((total,), int32), context.empty((total, INPUT_WIDTH), float32)
+        )
+        candidate_inputs(
             context, len(chosen), chosen, rows, self.tracks.starts, self.tracks.members, self.track_id,
-            self.hits.points, self.hits.layer, self._module, self._shapes, n, self.conditions.layers, self._links,
-            self._summaries, self._counts, self._candidates, links.hits, links.inputs,
+            self.hits.points, self.hits.layer, self._module, self._shapes, n, self.conditions.layers, self._hit_fits,
+            self._summaries, self._counts, self._nearby, candidates.hits, candidates.inputs,
         )  # fmt: skip
-        return links
+        return candidates
 
-    def apply(self, links: Links, logits: Tensor) -> None:
-        """Ends the round."""
+    def apply(self, candidates: CandidateHits, logits: Tensor) -> None:
+        """End the round: move the hits as their logits say."""
         context, n = self._context, self._columns.rows
         claims, dropped, moved = context.zeros((n,), int64), context.zeros((n,), boolean), context.empty((n,), int64)
         make_claims(
-            context, len(links.chosen), links.chosen, links.offsets, self.tracks.starts, links.hits, logits,
+            context, len(candidates.chosen), candidates.chosen, candidates.offsets, self.tracks.starts, candidates.hits, logits,
             self.hits.layer, self._module, claims, dropped, self._again,
         )  # fmt: skip
         settle_claims(context, n, claims, dropped, self.track_id, moved, self._again)
         self.track_id, self.tracks = moved, track_hits(context, self.hits, moved, len(self.tracks))
 
     def summaries(self) -> Tensor:
-        """[T+1,SUMMARY_WIDTH] by track number; zeros for one that cannot be fitted."""
-        self._survey(self.track_id, search=False)
+        """Describe the tracks in [T+1,SUMMARY_WIDTH], by track number. One that cannot be fitted has zeros."""
+        self._refit(self.track_id, search=False)
         return self._summaries
 
     def kept(self, logits: Tensor, min_hits: int, min_logit: float) -> Tensor:
@@ -101,16 +103,16 @@ class Refinement:
         renumber_tracks(context, len(labels), self.track_id, offsets(context, accepted), labels)
         return labels
 
-    def _survey(self, track_id: Tensor, *, search: bool) -> Tensor:
+    def _refit(self, track_id: Tensor, *, search: bool) -> Tensor:
         context = self._context
         self._again[:1].fill(context, False)
         chosen = true_rows(context, self._again)
         self._again.fill(context, False)
-        survey_tracks(
+        describe_tracks(
             context, len(chosen), chosen, self.tracks.starts, self.tracks.members, track_id, self.hits.points,
             self.hits.layer, self._shapes, self._columns.rows, self._binned.starts, self._binned.hits,
             self.conditions.layers, self._known, self.conditions.physics, search, self.tracks.scratch(context),
-            self._links, self._summaries, self._counts, self._candidates,
+            self._hit_fits, self._summaries, self._counts, self._nearby,
         )  # fmt: skip
         return chosen
 
@@ -121,6 +123,6 @@ class Refinement:
         sample = np.flatnonzero((sizes[1:] >= FEWEST_HITS) & (sizes[1:] <= MOST_HITS)) + 1
         sample = sample[:: 1 + len(sample) // _SAMPLE].copy()
         rows = (innovations(self._context, self.hits, self.tracks, sample, sizes[sample], each) for each in conditions)
-        found = np.array([misfits(each, sizes[sample]) for each in rows])
+        found = np.array([deviances(each, sizes[sample]) for each in rows])
         # No one track may decide, since it may be a fake.
         return conditions[int((found - found.min(axis=0)).clip(max=10).sum(axis=1).argmin())]
