@@ -6,6 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH
@@ -18,7 +19,6 @@ from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.tensor import ExecutionContext
 
 VERSION = 1
-GEV_PER_TESLA_MM = 0.299792458e-3
 
 
 def upload_conditions(layers: Array, physics: Array, field: float, context: ExecutionContext) -> Conditions:

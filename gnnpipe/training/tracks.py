@@ -126,12 +126,12 @@ def _begun(examples: list[Example], tracker: Tracker, activity: str, job: Job) -
 
 
 def _hit_cases(
-    example: Example, refinement: Refinement, candidates: CandidateHits, logits: Array | None, random: np.random.Generator,
+    example: Example, refinement: Refinement, found: CandidateHits, logits: Array | None, random: np.random.Generator,
     context: ExecutionContext,
 ) -> Cases:  # fmt: skip
     """A hit belongs to a track if it is of the track's particle, and not on a longer track of that particle."""
     track_id, chosen, offsets, hit, inputs = context.download_all(
-        [refinement.track_id, candidates.chosen, candidates.offsets, candidates.hits, candidates.inputs]
+        [refinement.track_id, found.chosen, found.offsets, found.hits, found.inputs]
     )
     track, owner = np.repeat(chosen, np.diff(offsets)), track_id[hit]
     majority = _Majorities.of(example, track_id, len(refinement.tracks))

@@ -1,9 +1,9 @@
-// small_algebra.py, operation for operation: another order would round differently, and move hits between tracks.
+// algebra.py, operation for operation: another order would round differently, and move hits between tracks.
 #pragma once
 
 namespace fit {
 
-constexpr double SMALL = 1e-12;
+#pragma constants SMALL
 
 struct Vec {
     double at[5];

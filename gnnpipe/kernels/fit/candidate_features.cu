@@ -5,9 +5,7 @@
 
 using namespace fit;
 
-constexpr int TRACK_INPUTS = MISSED_AFTER + 1, OWN_INPUTS = 9, MATE_INPUTS = 6, OWNER_INPUTS = 9;
-constexpr int INPUT_WIDTH = HIT_FIT_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_INPUTS;
-constexpr double NO_RIVAL = 5.0;
+#pragma constants TRACK_INPUTS, OWN_INPUTS, MATE_INPUTS, OWNER_INPUTS, INPUT_WIDTH, NO_RIVAL
 
 struct Described {
     const long long *starts, *track_id;
@@ -15,16 +13,7 @@ struct Described {
     const float *points, *hit_fits, *summaries;
 };
 
-extern "C" __global__ void count_candidates(long long n, const long long* chosen, const long long* starts, const int* counts,
-                                       const float* summaries, int* totals) {
-    const long long item = thread_item();
-    if (item >= n) return;
-    const long long track = chosen[item];
-    const bool is_fitted = summaries[track * SUMMARY_WIDTH + SIZE] > 0.0f;
-    totals[item] = is_fitted ? (int)(starts[track + 1] - starts[track]) + counts[track] : 0;
-}
-
-__device__ inline void describe_mates(const Described& s, long long hit, long long track, bool is_barrel, float* target) {
+__device__ inline void describe_mates(const Described& s, long long hit, long long track, bool barrel, float* target) {
     double mates = 0.0, shares_module = 0.0, worst = 0.0, depth = 0.0, distance2 = 0.0;
     const Point own = point_at(s.points, hit);
     for (long long slot = s.starts[track]; slot < s.starts[track + 1]; ++slot) {
@@ -34,7 +23,7 @@ __device__ inline void describe_mates(const Described& s, long long hit, long lo
         const double dx = other.x - own.x, dy = other.y - own.y, dz = other.z - own.z;
         if (mates == 0.0 || dx * dx + dy * dy + dz * dz < distance2) {
             distance2 = dx * dx + dy * dy + dz * dz;
-            depth = fabs(is_barrel ? (double)(other.r - own.r) : dz);
+            depth = fabs(barrel ? (double)(other.r - own.r) : dz);
         }
         mates += 1.0, worst = greater(worst, s.hit_fits[mate * HIT_FIT_WIDTH + FIT]);
         if (s.module[mate] == s.module[hit]) shares_module = 1.0;
@@ -66,14 +55,14 @@ __device__ inline void describe_owner(const Described& s, long long hit, long lo
 }
 
 extern "C" __global__ void candidate_inputs(long long n, const long long* chosen, const long long* offsets,
-                                       const long long* starts, const int* members, const long long* track_id,
-                                       const float* points, const int* layer, const int* module, const float* shapes,
-                                       long long hit_count, const double* layers, const float* hit_fits,
-                                       const float* summaries, const int* counts, const int* candidates, int* hits,
-                                       float* inputs) {
+                                            const long long* starts, const int* members, const long long* track_id,
+                                            const float* points, const int* layer, const int* module,
+                                            const float* shapes, long long hit_count, const double* layers,
+                                            const float* hit_fits, const float* summaries, const int* counts,
+                                            const int* candidates, int* hits, float* inputs) {
     const long long item = thread_item();
     if (item >= n) return;
-    const Described described = {starts, track_id, members, layer, module, counts, candidates, points, hit_fits, summaries};
+    const Described all = {starts, track_id, members, layer, module, counts, candidates, points, hit_fits, summaries};
     const long long track = chosen[item], first = starts[track], count = starts[track + 1] - first;
     const long long base = hit_count + track * MOST_CANDIDATES;
     const int* wanted = candidates + track * MOST_CANDIDATES;
@@ -99,7 +88,7 @@ extern "C" __global__ void candidate_inputs(long long n, const long long* chosen
         store(target, {place < count ? 1.0 : 0.0, rival, free_rival, plain_log(point.r),
                        plain_log(100.0 + fabs((double)point.z)), is_barrel ? 1.0 : 0.0, size[0] > 0.0f ? 1.0 : 0.0,
                        plain_log(1.0 + size[0]), plain_log(1.0 + size[1])});
-        describe_mates(described, hit, track, is_barrel, target + OWN_INPUTS);
-        describe_owner(described, hit, track, target + OWN_INPUTS + MATE_INPUTS);
+        describe_mates(all, hit, track, is_barrel, target + OWN_INPUTS);
+        describe_owner(all, hit, track, target + OWN_INPUTS + MATE_INPUTS);
     }
 }

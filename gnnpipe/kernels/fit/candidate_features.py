@@ -20,19 +20,12 @@ INPUT_WIDTH = HIT_FIT_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_IN
 NO_RIVAL = 5.0  # A fit worse than any candidate's.
 
 
-@kernel
-def count_candidates(n: int, chosen: Array, starts: Array, counts: Array, summaries: Array, totals: Array) -> None:
-    for item in prange(n):
-        track = chosen[item]
-        totals[item] = starts[track + 1] - starts[track] + counts[track] if summaries[track, SIZE] > 0 else 0
-
-
 @inline
 def describe_mates(
     hit: int, first: int, count: int, members: Array, points: Array, layer: Array, module: Array, is_barrel: bool,
     hit_fits: Array,
 ) -> Floats:  # fmt: skip
-    """Describe the track's other hits in this layer: their number, a shared module, the worst fit and the nearest."""
+    """Describe the track's other hits in this layer: their number, modules, worst fit and least distance."""
     mates, shares_module, worst, depth, distance2 = 0.0, 0.0, 0.0, 0.0, 0.0
     for slot in range(first, first + count):
         mate = members[slot]

@@ -6,7 +6,7 @@
 
 using namespace fit;
 
-constexpr double MOST_SKIPPED = 2;
+#pragma constants MOST_SKIPPED
 
 struct Members {
     double worst, mean_fit, area, layers, shaped, misshapen, worst_shape;
@@ -66,17 +66,18 @@ __device__ inline Prediction at_crossing(const Track& track, const Crossing& cro
 }
 
 extern "C" __global__ void describe_tracks(long long n, const long long* chosen, const long long* starts,
-                                         const int* members, const long long* track_id, const float* points,
-                                         const int* layer, const float* shapes, long long hit_count,
-                                         const long long* bin_starts, const int* binned, const double* layers,
-                                         long long known, const double* physics, bool search, double* scratch,
-                                         float* hit_fits, float* summaries, int* counts, int* candidates) {
+                                           const int* members, const long long* track_id, const float* points,
+                                           const int* layer, const float* shapes, long long hit_count,
+                                           const long long* bin_starts, const int* binned, const double* layers,
+                                           long long known, const double* physics, bool search, double* scratch,
+                                           float* hit_fits, float* summaries, int* counts, int* candidates,
+                                           int* totals) {
     if (thread_item() >= n) return;
     const long long number = chosen[thread_item()];
     const Track track = track_at(number, starts, members, points, layer, layers, physics, scratch);
     const int count = track.count;
     float* summary = summaries + number * SUMMARY_WIDTH;
-    counts[number] = 0;
+    counts[number] = totals[thread_item()] = 0;
     if (!fittable(count)) {
         for (int place = 0; place < SUMMARY_WIDTH; ++place) summary[place] = 0.0f;
         return;
@@ -135,5 +136,5 @@ extern "C" __global__ void describe_tracks(long long n, const long long* chosen,
             candidates[number * MOST_CANDIDATES + taken++] = candidate;
         }
     }
-    counts[number] = taken;
+    counts[number] = taken, totals[thread_item()] = count + taken;
 }

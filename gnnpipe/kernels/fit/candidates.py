@@ -102,12 +102,14 @@ def at_crossing(
 def describe_tracks(
     n: int, chosen: Array, starts: Array, members: Array, track_id: Array, points: Array, layer: Array, shapes: Array,
     hit_count: int, bin_starts: Array, binned: Array, layers: Array, known: int, physics: Array, search: bool,
-    scratch: Array, hit_fits: Array, summaries: Array, counts: Array, candidates: Array,
+    scratch: Array, hit_fits: Array, summaries: Array, counts: Array, candidates: Array, totals: Array,
 ) -> None:  # fmt: skip
+    """`counts` gets each track's number of candidates, and `totals`, in the order of `chosen`, adds its own hits."""
     for item in prange(n):
-        track = chosen[interleaved(signed(item), n, 4)]
+        at = interleaved(signed(item), n, 4)
+        track = chosen[at]
         first, count = starts[track], starts[track + 1] - starts[track]
-        counts[track] = 0
+        counts[track], totals[at] = 0, 0
         if not kalman.fittable(count):
             for place in range(SUMMARY_WIDTH):
                 summaries[track, place] = 0.0
@@ -168,4 +170,4 @@ def describe_tracks(
                 ))  # fmt: skip
                 candidates[track, taken] = candidate
                 taken += 1
-        counts[track] = taken
+        counts[track], totals[at] = taken, count + taken

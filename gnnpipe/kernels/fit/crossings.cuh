@@ -4,8 +4,7 @@
 
 namespace fit {
 
-constexpr int MOST_CROSSINGS = 24;
-constexpr double WIDEST_TURN = 1.6, MARGIN = 0.02;
+#pragma constants MOST_CROSSINGS, WIDEST_TURN, MARGIN
 
 struct Intersection {
     double path, beside;

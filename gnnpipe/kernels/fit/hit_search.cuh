@@ -4,10 +4,9 @@
 
 namespace fit {
 
-constexpr int BINS = 1024, NONE = -1;
-constexpr double PI = 3.141592653589793, WIDEST = 0.15, GATE = 32.0, TAKEN = 10.0;
+#pragma constants BINS, NONE, WIDEST, GATE, TAKEN, pi
 
-// Where a hit is expected, and how it is cov around that.
+// Where a hit is expected, and the covariance of its residual.
 struct Prediction {
     State state;
     Cov2 cov;
@@ -21,7 +20,7 @@ struct TwoHits {
     int hits[2];
 };
 
-__device__ inline int bin_of(double phi) { return (int)((phi + 3.0 * PI) * (BINS / (2.0 * PI))); }
+__device__ inline int bin_of(double phi) { return (int)((phi + 3.0 * pi) * (BINS / (2.0 * pi))); }
 
 __device__ inline Offsets offsets_from(const State& s, Position point) {
     const double dx = point.x - s.x, dy = point.y - s.y, ahead = dx * s.cx + dy * s.cy;

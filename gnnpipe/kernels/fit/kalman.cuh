@@ -4,10 +4,9 @@
 
 namespace fit {
 
-constexpr int FEWEST_HITS = 3, MOST_HITS = 64;
-constexpr double CORE = 9.0, WORST = 200.0, POOR_SEED = 0.15, SEED_SAGITTA = 0.15;
+#pragma constants FEWEST_HITS, MOST_HITS, NODE_WIDTH, CORE, WORST, POOR_SEED, SEED_SAGITTA
 
-// What the other hits say of one: its residual from them, and that residual's covariance.
+// A hit's residual from the fit to the other hits, and that residual's covariance.
 struct Unbiased {
     double u, w;
     Cov2 cov;
@@ -25,7 +24,7 @@ struct Node {
         Unbiased unbiased;
     };
 };
-static_assert(sizeof(Node) == 41 * sizeof(double), "NODE_WIDTH");
+static_assert(sizeof(Node) == NODE_WIDTH * sizeof(double));
 
 // One track, and all that its fit reads.
 struct Track {
@@ -169,7 +168,7 @@ __device__ inline Beam beam_measurement(const Track& track) {
     const Physics& physics = track.physics;
     const Node& before = track.nodes[track.count];
     const Step there = to_perigee(physics, before.state);
-    const Vec row = transposed_times(there.jacobian, {{1.0, 0.0, 0.0, 0.0, 0.0}});
+    const Vec row = times_ft(there.jacobian, {{1.0, 0.0, 0.0, 0.0, 0.0}});
     const double variance = dot(row, times(before.covariance.get(), row));
     return {row, there.left, variance + physics.beam * physics.beam + pipe_variance(physics, before.state),
             there.state.z};
@@ -208,7 +207,7 @@ __device__ inline void smooth_track(const Track& track, const Beam& beam, double
         const Jacobian jacobian = node.jacobian;
         const Cov2 cov = inverse({own.uu + SMALL, own.uw, own.ww + SMALL});
         node.unbiased = {cov.uu * adjoint_u + cov.uw * adjoint_w, cov.uw * adjoint_u + cov.ww * adjoint_w, cov};
-        adjoint = transposed_times(jacobian, adjoint);
+        adjoint = times_ft(jacobian, adjoint);
         information = transport_back(jacobian, information);
     }
 }

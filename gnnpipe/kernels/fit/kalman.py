@@ -14,7 +14,7 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.fit import algebra, propagation
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, added, clip, combine, dot, inverse, load3, position_cov, times
-from gnnpipe.kernels.fit.propagation import BEAM, KINK, LOSS, OVERLAP, PIPE, SLANT, inverse_momentum, transposed_times
+from gnnpipe.kernels.fit.propagation import BEAM, KINK, LOSS, OVERLAP, PIPE, SLANT, inverse_momentum, times_ft
 from gnnpipe.kernels.runtime.uncounted import inline, store
 
 FEWEST_HITS, MOST_HITS = 3, 64
@@ -179,7 +179,7 @@ def beam_measurement(physics: Array, nodes: Array, count: int) -> tuple[Floats, 
     """Treat the beam line as a hit. Returns its row of derivatives, its residual, that one's variance, and z0."""
     state = node_state(nodes, count)
     there, jacobian, u = propagation.to_perigee(physics, state)
-    row = transposed_times(jacobian, (1.0, 0.0, 0.0, 0.0, 0.0))
+    row = times_ft(jacobian, (1.0, 0.0, 0.0, 0.0, 0.0))
     variance = dot(row, times(algebra.load_matrix(nodes, count, COVARIANCE), row))
     return row, u, variance + physics[BEAM] * physics[BEAM] + pipe_variance(physics, state), there[2]
 
@@ -223,4 +223,4 @@ def smooth_track(nodes: Array, count: int, beam_row: Floats, beam_residual: Any,
         cov = inverse((own[0] + SMALL, own[1], own[2] + SMALL))
         residuals = (cov[0] * adjoint_u + cov[1] * adjoint_w, cov[1] * adjoint_u + cov[2] * adjoint_w)
         store(nodes, row, UNBIASED, residuals + cov)
-        adjoint, information = transposed_times(jacobian, adjoint), propagation.transport_back(jacobian, information)
+        adjoint, information = times_ft(jacobian, adjoint), propagation.transport_back(jacobian, information)

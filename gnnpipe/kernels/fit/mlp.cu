@@ -1,6 +1,6 @@
 #include "../runtime/launch.cuh"
 
-constexpr int HIDDEN = 32, ROWS_PER_ITEM = 8;
+#pragma constants HIDDEN, ROWS_PER_ITEM
 
 __device__ inline void dense(const float* source, int width, const float* weights, float (&target)[HIDDEN]) {
     for (int unit = 0; unit < HIDDEN; ++unit) target[unit] = weights[width * HIDDEN + unit];
@@ -10,7 +10,7 @@ __device__ inline void dense(const float* source, int width, const float* weight
 }
 
 extern "C" __global__ void evaluate_rows(long long n, long long rows, long long width, const float* inputs,
-                                    const float* weights, float* logits) {
+                                         const float* weights, float* logits) {
     const long long item = thread_item();
     if (item >= n) return;
     const float* last = weights + (width + HIDDEN + 2) * HIDDEN;

@@ -3,7 +3,7 @@
 
 using namespace fit;
 
-constexpr int PARAMETER_WIDTH = 15;
+#pragma constants PARAMETER_WIDTH
 
 extern "C" __global__ void sort_members(long long n, const long long* starts, const float* points, float* distances,
                                         int* members) {

@@ -4,7 +4,7 @@
 
 namespace fit {
 
-constexpr double PION_MASS = 0.13957;
+#pragma constants PION_MASS, LAYER_WIDTH, PHYSICS_WIDTH
 
 // A row of `layers`.
 struct Layer {
@@ -14,6 +14,7 @@ struct Layer {
 struct Physics {
     double slant, overlap, beam, pipe, loss, shape[6], length, bend;
 };
+static_assert(sizeof(Layer) == LAYER_WIDTH * sizeof(double) && sizeof(Physics) == PHYSICS_WIDTH * sizeof(double));
 
 struct State {
     double x, y, z, cx, cy, t, k;
@@ -97,14 +98,14 @@ __device__ inline Step to_perigee(const Physics& physics, const State& s) {
     return step(physics, s, {0.0, 0.0, s.z - s.t * (s.x * s.cx + s.y * s.cy)});
 }
 
-__device__ inline Vec jacobian_times(const Jacobian& f, const Vec& v) {
+__device__ inline Vec times_f(const Jacobian& f, const Vec& v) {
     const double turn = f[9] * v[3], rise = f[10] * v[2] + f[11] * v[4];
     return {{f[0] * v[0] + f[1] * (v[2] + 0.5 * turn) + f[2] * v[4],
              f[3] * v[0] + v[1] + f[4] * v[2] + f[5] * (v[3] + 0.5 * rise) + f[6] * v[4],
              f[7] * v[0] + f[0] * v[2] + f[8] * v[4] + turn, v[3] + rise, v[4] + f[12] * rise}};
 }
 
-__device__ inline Vec transposed_times(const Jacobian& f, const Vec& v) {
+__device__ inline Vec times_ft(const Jacobian& f, const Vec& v) {
     const double turn = 0.5 * f[1] * v[0] + v[2], rise = 0.5 * f[5] * v[1] + v[3] + f[12] * v[4];
     return {{f[0] * v[0] + f[3] * v[1] + f[7] * v[2], v[1], f[1] * v[0] + f[4] * v[1] + f[0] * v[2] + f[10] * rise,
              f[5] * v[1] + v[3] + f[9] * turn, f[2] * v[0] + f[6] * v[1] + f[8] * v[2] + v[4] + f[11] * rise}};
@@ -112,15 +113,15 @@ __device__ inline Vec transposed_times(const Jacobian& f, const Vec& v) {
 
 __device__ inline Matrix transport(const Jacobian& f, const Matrix& m) {
     Matrix half, whole;
-    for (int i = 0; i < 5; ++i) half.rows[i] = jacobian_times(f, m[i]);
-    for (int i = 0; i < 5; ++i) whole.rows[i] = jacobian_times(f, column(half, i));
+    for (int i = 0; i < 5; ++i) half.rows[i] = times_f(f, m[i]);
+    for (int i = 0; i < 5; ++i) whole.rows[i] = times_f(f, column(half, i));
     return symmetric(whole);
 }
 
 __device__ inline Matrix transport_back(const Jacobian& f, const Matrix& m) {
     Matrix half, whole;
-    for (int i = 0; i < 5; ++i) half.rows[i] = transposed_times(f, m[i]);
-    for (int i = 0; i < 5; ++i) whole.rows[i] = transposed_times(f, column(half, i));
+    for (int i = 0; i < 5; ++i) half.rows[i] = times_ft(f, m[i]);
+    for (int i = 0; i < 5; ++i) whole.rows[i] = times_ft(f, column(half, i));
     return symmetric(whole);
 }
 

@@ -104,7 +104,7 @@ def to_perigee(physics: Array, state: Floats) -> tuple[Floats, Floats, Any]:
 
 
 @inline
-def jacobian_times(f: Floats, v: Floats) -> Floats:
+def times_f(f: Floats, v: Floats) -> Floats:
     """F v"""
     turn, rise = f[9] * v[3], f[10] * v[2] + f[11] * v[4]  # What a radial field adds to φ and t.
     return (
@@ -115,7 +115,7 @@ def jacobian_times(f: Floats, v: Floats) -> Floats:
 
 
 @inline
-def transposed_times(f: Floats, v: Floats) -> Floats:
+def times_ft(f: Floats, v: Floats) -> Floats:
     """Fᵀ v"""
     turn, rise = 0.5 * f[1] * v[0] + v[2], 0.5 * f[5] * v[1] + v[3] + f[12] * v[4]
     return (
@@ -127,32 +127,20 @@ def transposed_times(f: Floats, v: Floats) -> Floats:
 @inline
 def transport(f: Floats, m: Floats) -> Floats:
     """Covariance transport: F m Fᵀ."""
-    half = (
-        jacobian_times(f, m[0]),
-        jacobian_times(f, m[1]),
-        jacobian_times(f, m[2]),
-        jacobian_times(f, m[3]),
-        jacobian_times(f, m[4]),
-    )
+    half = times_f(f, m[0]), times_f(f, m[1]), times_f(f, m[2]), times_f(f, m[3]), times_f(f, m[4])
     return symmetric(
-        jacobian_times(f, column(half, 0)), jacobian_times(f, column(half, 1)), jacobian_times(f, column(half, 2)),
-        jacobian_times(f, column(half, 3)), jacobian_times(f, column(half, 4)),
+        times_f(f, column(half, 0)), times_f(f, column(half, 1)), times_f(f, column(half, 2)),
+        times_f(f, column(half, 3)), times_f(f, column(half, 4)),
     )  # fmt: skip
 
 
 @inline
 def transport_back(f: Floats, m: Floats) -> Floats:
     """Transport of an information matrix, against the step: Fᵀ m F."""
-    half = (
-        transposed_times(f, m[0]),
-        transposed_times(f, m[1]),
-        transposed_times(f, m[2]),
-        transposed_times(f, m[3]),
-        transposed_times(f, m[4]),
-    )
+    half = times_ft(f, m[0]), times_ft(f, m[1]), times_ft(f, m[2]), times_ft(f, m[3]), times_ft(f, m[4])
     return symmetric(
-        transposed_times(f, column(half, 0)), transposed_times(f, column(half, 1)), transposed_times(f, column(half, 2)),
-        transposed_times(f, column(half, 3)), transposed_times(f, column(half, 4)),
+        times_ft(f, column(half, 0)), times_ft(f, column(half, 1)), times_ft(f, column(half, 2)),
+        times_ft(f, column(half, 3)), times_ft(f, column(half, 4)),
     )  # fmt: skip
 
 

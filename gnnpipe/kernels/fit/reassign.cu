@@ -3,7 +3,7 @@
 
 using namespace fit;
 
-constexpr float UNCERTAIN = 2.0f;
+#pragma constants UNCERTAIN
 
 extern "C" __global__ void release_unfittable(long long n, const long long* starts, const long long* track_id,
                                               long long* released) {

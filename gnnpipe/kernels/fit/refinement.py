@@ -6,7 +6,7 @@ import numpy as np
 
 from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import packed_shapes
-from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH, candidate_inputs, count_candidates
+from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH, candidate_inputs
 from gnnpipe.kernels.fit.candidates import HIT_FIT_WIDTH, MOST_CANDIDATES, SUMMARY_WIDTH, describe_tracks
 from gnnpipe.kernels.fit.hit_search import bin_hits
 from gnnpipe.kernels.fit.kalman import FEWEST_HITS, MOST_HITS
@@ -64,27 +64,26 @@ class Refinement:
         context, n = self._context, self._columns.rows
         released = context.empty((n,), int64)
         release_unfittable(context, n, self.tracks.starts, self.track_id, released)
-        self.track_id, chosen = released, self._refit(released, search=True)
-        totals = context.empty((len(chosen),), int32)
-        count_candidates(context, len(chosen), chosen, self.tracks.starts, self._counts, self._summaries, totals)
+        self.track_id = released
+        chosen, totals = self._refit(search=True)
         rows = offsets(context, totals)
         total = int(rows[len(chosen)].item())
-        candidates = CandidateHits(
+        found = CandidateHits(
             chosen, rows, context.empty((total,), int32), context.empty((total, INPUT_WIDTH), float32)
         )
         candidate_inputs(
             context, len(chosen), chosen, rows, self.tracks.starts, self.tracks.members, self.track_id,
             self.hits.points, self.hits.layer, self._module, self._shapes, n, self.conditions.layers, self._hit_fits,
-            self._summaries, self._counts, self._nearby, candidates.hits, candidates.inputs,
+            self._summaries, self._counts, self._nearby, found.hits, found.inputs,
         )  # fmt: skip
-        return candidates
+        return found
 
-    def apply(self, candidates: CandidateHits, logits: Tensor) -> None:
+    def apply(self, found: CandidateHits, logits: Tensor) -> None:
         """End the round: move the hits as their logits say."""
         context, n = self._context, self._columns.rows
         claims, dropped, moved = context.zeros((n,), int64), context.zeros((n,), boolean), context.empty((n,), int64)
         make_claims(
-            context, len(candidates.chosen), candidates.chosen, candidates.offsets, self.tracks.starts, candidates.hits, logits,
+            context, len(found.chosen), found.chosen, found.offsets, self.tracks.starts, found.hits, logits,
             self.hits.layer, self._module, claims, dropped, self._again,
         )  # fmt: skip
         settle_claims(context, n, claims, dropped, self.track_id, moved, self._again)
@@ -92,7 +91,7 @@ class Refinement:
 
     def summaries(self) -> Tensor:
         """Describe the tracks in [T+1,SUMMARY_WIDTH], by track number. One that cannot be fitted has zeros."""
-        self._refit(self.track_id, search=False)
+        self._refit(search=False)
         return self._summaries
 
     def kept(self, logits: Tensor, min_hits: int, min_logit: float) -> Tensor:
@@ -103,18 +102,20 @@ class Refinement:
         renumber_tracks(context, len(labels), self.track_id, offsets(context, accepted), labels)
         return labels
 
-    def _refit(self, track_id: Tensor, *, search: bool) -> Tensor:
+    def _refit(self, *, search: bool) -> tuple[Tensor, Tensor]:
+        """Fit the tracks that need it. Returns their numbers, and how many hits each has to judge."""
         context = self._context
         self._again[:1].fill(context, False)
         chosen = true_rows(context, self._again)
         self._again.fill(context, False)
+        totals = context.empty((len(chosen),), int32)
         describe_tracks(
-            context, len(chosen), chosen, self.tracks.starts, self.tracks.members, track_id, self.hits.points,
+            context, len(chosen), chosen, self.tracks.starts, self.tracks.members, self.track_id, self.hits.points,
             self.hits.layer, self._shapes, self._columns.rows, self._binned.starts, self._binned.hits,
             self.conditions.layers, self._known, self.conditions.physics, search, self.tracks.scratch(context),
-            self._hit_fits, self._summaries, self._counts, self._nearby,
+            self._hit_fits, self._summaries, self._counts, self._nearby, totals,
         )  # fmt: skip
-        return chosen
+        return chosen, totals
 
     def _likeliest(self, conditions: tuple[Conditions, ...]) -> Conditions:
         if len(conditions) == 1:

@@ -13,10 +13,10 @@ from gnnpipe.kernels.fit.propagation import IS_BARREL, LOSS, R_LOW, SHAPE, SLANT
 from gnnpipe.kernels.fit.refinement import Refinement
 from gnnpipe.models.track_model import DetectorModel
 from gnnpipe.tensor import ExecutionContext
-from tests.tracks.toy_tracker import FIELD, applied, event_of, exact_model, graph_of, labels_of, spoiled, toy_event
+from tests.stages.fit.toy_tracker import FIELD, applied, event_of, exact_model, graph_of, labels_of, spoiled, toy_event
 
 CPU = ExecutionContext("cpu")
-DEMO = Path(__file__).parents[2] / "data" / "demo"
+DEMO = Path(__file__).parents[3] / "data" / "demo"
 
 
 def groups(labels):

@@ -5,6 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gnnpipe import Event, Graph
+from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.kernels.fit.candidates import SUMMARY_WIDTH
 from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
@@ -21,7 +22,7 @@ from gnnpipe.kernels.fit.propagation import (
     R_LOW,
     SLANT,
 )  # fmt: skip
-from gnnpipe.models.track_model import GEV_PER_TESLA_MM, DetectorModel, TrackModel
+from gnnpipe.models.track_model import DetectorModel, TrackModel
 from gnnpipe.truth import Particles, Truth
 
 RADII = np.array([40.0, 80, 130, 190, 260, 340, 430])

@@ -12,7 +12,7 @@ from gnnpipe import Pipeline, load_config, read_events
 from gnnpipe.cli import main
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.tracks.tables import read_parameters, write_parameters
-from tests.tracks.toy_tracker import FIELD, toy_event
+from tests.stages.fit.toy_tracker import FIELD, toy_event
 
 STAGES = [
     {"type": "layer_graph", "windows": "windows.npz", "train": {"gate_efficiency": 0.9}},

@@ -9,8 +9,8 @@ from gnnpipe.models.track_model import TrackModel
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tracks import parameter_table
-from tests.tracks import toy_tracker as toy
-from tests.tracks.toy_tracker import FIELD, applied, event_of, exact_model, toy_event
+from tests.stages.fit import toy_tracker as toy
+from tests.stages.fit.toy_tracker import FIELD, applied, event_of, exact_model, toy_event
 
 CPU = ExecutionContext("cpu")
 

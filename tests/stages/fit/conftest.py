@@ -10,7 +10,7 @@ from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
 from gnnpipe.training.tracks import train_refiner
-from tests.tracks.toy_tracker import FIELD, exact_model, spoiled, toy_event
+from tests.stages.fit.toy_tracker import FIELD, exact_model, spoiled, toy_event
 
 
 class Silent:
