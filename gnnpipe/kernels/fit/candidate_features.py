@@ -25,7 +25,7 @@ def describe_mates(
     hit: int, first: int, count: int, members: Array, points: Array, layer: Array, module: Array, is_barrel: bool,
     hit_fits: Array,
 ) -> Floats:  # fmt: skip
-    """Describe the track's other hits in this layer: their number, modules, worst fit and least distance."""
+    """Describe the track's other hits in this layer: their count, module, worst fit and distance."""
     mates, shares_module, worst, depth, distance2 = 0.0, 0.0, 0.0, 0.0, 0.0
     for slot in range(first, first + count):
         mate = members[slot]
@@ -43,8 +43,8 @@ def describe_mates(
 
 @inline
 def describe_owner(
-    hit: int, track: int, starts: Array, members: Array, track_id: Array, layer: Array, hit_fits: Array, summaries: Array,
-    counts: Array, candidates: Array,
+    hit: int, track: int, starts: Array, members: Array, track_id: Array, layer: Array, hit_fits: Array,
+    summaries: Array, counts: Array, candidates: Array,
 ) -> Floats:  # fmt: skip
     """Describe the other track that has the hit: its size and fit, the hit's fit there, and what the tracks share."""
     owner = track_id[hit]

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 from gnnpipe import read_events
+from gnnpipe.detector import layer_keys
 from gnnpipe.errors import collect_notes
-from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH
 from gnnpipe.kernels.fit.candidates import FIT, HOLES, MISSED_AFTER, MISSED_BEFORE
 from gnnpipe.kernels.fit.mlp import HIDDEN, perceptron, weight_rows

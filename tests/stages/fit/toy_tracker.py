@@ -5,8 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from gnnpipe import Event, Graph
-from gnnpipe.detector import GEV_PER_TESLA_MM
-from gnnpipe.kernels.edges.layers import layer_keys
+from gnnpipe.detector import GEV_PER_TESLA_MM, layer_keys
 from gnnpipe.kernels.fit.candidates import SUMMARY_WIDTH
 from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
 from gnnpipe.kernels.fit.propagation import (
