@@ -1,7 +1,4 @@
-"""An event's hits in the one order that every run uses, with their cylindrical coordinates.
-
-Cluster shapes as hit columns: each cluster's extent, and what turns a track's direction into an expected extent.
-"""
+"""The columns of a graph's hits: cylindrical coordinates and cluster shapes, in the one order that every run uses."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace

@@ -10,9 +10,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.event import Array, Event
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.stages.misfit import lie_within
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
@@ -29,14 +29,14 @@ _VECTORS = (("x", "y", "z"), ("u_x", "u_y", "u_z"), ("v_x", "v_y", "v_z"))
 
 @dataclass(frozen=True)
 class _Mirror:
-    """For each of the layers' `keys`: that of its mirror image in z, and whether that really is one."""
+    """For each of the layers' `keys`: the layer nearest to its mirror image in z, and whether it matches that."""
 
     keys: Array
     partners: Array
     is_matched: Array
 
     def reflected(self, hits: dict[str, Array]) -> tuple[Array, Array]:
-        """The same for each hit."""
+        """Each hit's partner layer, and whether that matches."""
         layer = _positions(hits, self.keys)
         return self.partners[layer], self.is_matched[layer]
 
@@ -53,7 +53,7 @@ def copies_each(examples: Sequence[Example], settings: TrainingRun) -> int:
 
 
 def augmented(examples: Sequence[Example], settings: TrainingRun, context: ExecutionContext) -> list[Example]:
-    """The copies alone. Each example's first is its mirror image in z, where the detector is symmetric."""
+    """Make copies of the examples. Each example's first is its mirror image in z, where the detector is symmetric."""
     if not (count := copies_each(examples, settings)):
         return []
     random = np.random.default_rng([settings.seed, 2])

@@ -1,7 +1,4 @@
-"""Events with truth, as they make their way through the stages being trained.
-
-What a particle's own hits say of it: the circle through its first three layers, seen along the beam.
-"""
+"""Events with truth, as they pass through the stages that are being trained."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -9,6 +6,7 @@ from typing import Self
 
 import numpy as np
 
+from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.errors import EventError
 from gnnpipe.evaluation.edges import true_edges
 from gnnpipe.event import Array, Event
@@ -16,7 +14,6 @@ from gnnpipe.graph import Graph
 from gnnpipe.graph.hits import wants_cluster_features, with_cluster_features
 from gnnpipe.io.checks import rows_of
 from gnnpipe.io.readers.labelled import LabelledSource
-from gnnpipe.models.track_model import GEV_PER_TESLA_MM
 from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
@@ -29,7 +26,10 @@ _FEWEST_FOR_FIELD = 20
 
 @dataclass(frozen=True)
 class Circles:
-    """By particle number, NaN without three hits. `curvature` is positive for a left turn, and `miss` is |d0|."""
+    """The circle through each particle's first three hits, seen along the beam; NaN without three hits.
+
+    The arrays go by particle number. `curvature` is positive for a left turn, and `miss` is |d0|.
+    """
 
     curvature: Array
     miss: Array
@@ -70,7 +70,7 @@ class Circles:
 
 
 def measured_field(fields: Array) -> float | None:
-    """The typical one of the particles' `fields`, unless they are too few or disagree."""
+    """The median of the particles' `fields`, or None if they are too few or disagree."""
     if len(fields) < _FEWEST_FOR_FIELD:
         return None
     low, middle, high = np.quantile(fields, [0.25, 0.5, 0.75])

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 import torch
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.layers import layer_keys, locate_hits
+from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge
 from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.stages.misfit import measure_extents

@@ -9,9 +9,9 @@ from typing import Self
 
 import numpy as np
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.kernels.edges.module_links import HIT_COLUMNS, X, Y, Z, measure_doublets, measure_triplets
 from gnnpipe.kernels.edges.radius_graph import ROW_MASK, NeighbourSearch, build_tree
 from gnnpipe.models.module_map import ModuleMapModel

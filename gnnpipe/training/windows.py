@@ -48,9 +48,9 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
             overall = typical = _ranges(values, settings.coverage)
         else:
             # Many paths are broken, as in a full simulation. Their edges would set every quantile far out.
-            tame = _tame(values, pair_of_edge)
-            left, pair_of_edge, true_counts = np.unique(pair_of_edge[tame], return_inverse=True, return_counts=True)
-            values, pairs, bounds = values[tame], pairs[left], bounds[left]
+            usual = _usual(values, pair_of_edge)
+            left, pair_of_edge, true_counts = np.unique(pair_of_edge[usual], return_inverse=True, return_counts=True)
+            values, pairs, bounds = values[usual], pairs[left], bounds[left]
             overall = _ranges(values, settings.coverage)
             typical = overall.clip(*_fences(values))
         for pair in range(len(pairs)):
@@ -125,15 +125,15 @@ def _fences(values: Array) -> Array:
     return np.stack([low - _FENCE * (high - low), high + _FENCE * (high - low)])
 
 
-def _tame(values: Array, pair_of_edge: Array) -> Array:
+def _usual(values: Array, pair_of_edge: Array) -> Array:
     """Which edges have a curvature and a z0 that are usual among all, or in their own pair: coarse strips blur z0."""
-    tame, (all_low, all_high) = np.empty(len(values), bool), _fences(values)
+    usual, (all_low, all_high) = np.empty(len(values), bool), _fences(values)
     for pair in np.unique(pair_of_edge):
         own = values[pair_of_edge == pair]
         low, high = _fences(own) if len(own) >= _FEWEST_FOR_FENCES else (all_low, all_high)
         within = (own >= np.minimum(low, all_low)) & (own <= np.maximum(high, all_high))
-        tame[pair_of_edge == pair] = within[:, 1:3].all(axis=1)
-    return tame
+        usual[pair_of_edge == pair] = within[:, 1:3].all(axis=1)
+    return usual
 
 
 def _window(values: Array, overall: Array, typical: Array, coverage: float) -> Array:

@@ -6,8 +6,8 @@ from itertools import product
 import numpy as np
 import pytest
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.kernels.edges.layers import layer_keys
 from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.stages import ModuleMap

@@ -3,10 +3,11 @@
 import numpy as np
 import torch
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.graph import Graph
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.kernels.edges.layers import layer_keys, locate_hits
+from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE
 from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork

@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
+from gnnpipe.detector import layer_keys
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
 from gnnpipe.graph import Graph
@@ -17,7 +18,7 @@ from gnnpipe.io.checks import rows_of
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.kernels.edges.doublets import MAX_CURVATURE, MAX_DPHI, MAX_R, MAX_Z, MAX_Z0, MIN_R, MIN_Z, MIN_Z0
 from gnnpipe.kernels.edges.helix import helices
-from gnnpipe.kernels.edges.layers import layer_keys, locate_hits
+from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.module_links import DOUBLET_CUTS, HIT_COLUMNS, measure_doublets
 from gnnpipe.kernels.edges.shapes import has_shapes, packed_shapes, shape_residuals
 from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge

@@ -4,12 +4,7 @@
 #include "shapes.cuh"
 #include "../runtime/arrays.cuh"
 
-constexpr double LAYER_SPAN = 8.0;
-constexpr int CELLS_PER_LAYER = 1024;
-constexpr double CELLS_PER_RADIAN = CELLS_PER_LAYER / LAYER_SPAN;
-constexpr int SHAPE_ROW = 4;
-constexpr double PI = 3.141592653589793;
-constexpr double PHI_END = PI + 1e-6;
+#pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, SHAPE_ROW, PI, PHI_END
 
 // A row of `bounds`.
 struct Window {

@@ -1,4 +1,4 @@
-"""Every outward pair of hits that lies inside the window of its pair of layers, and fits their shapes."""
+"""The search for doublets: outward pairs of hits that lie inside their layers' window and fit their shapes."""
 
 from dataclasses import dataclass
 
@@ -15,7 +15,7 @@ from gnnpipe.kernels.runtime.uncounted import inline
 from gnnpipe.limits import check_edges
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int16, int32, int64
 
-# A window's columns. The last four bound the inner hit, which spares most hits most searches.
+# A window's columns. The last four bound the inner hit, so that most hits can skip most pairs of layers.
 WINDOW_COLUMNS = MAX_DPHI, MAX_CURVATURE, MIN_Z0, MAX_Z0, MIN_R, MAX_R, MIN_Z, MAX_Z = range(8)
 LAYER_SPAN = 8.0  # A sort key is layer * LAYER_SPAN + phi, so layers cannot overlap.
 CELLS_PER_LAYER = 1024  # A power of two, so that a key's cell is found without rounding.
@@ -48,7 +48,7 @@ class ShapeCheck:
 
 @inline
 def wrapped(phi: float) -> float:
-    """A ready graph may hold any phi, which must not carry its key into another layer."""
+    """Bring phi into range. A loaded graph may hold any value, which would move its sort key into another layer."""
     if abs(phi) < PHI_END:
         return phi
     phi -= 2 * PI * np.floor(phi / (2 * PI) + 0.5)
@@ -111,7 +111,7 @@ def search(
 ) -> int:  # fmt: skip
     """Count the edges from one sorted hit and, unless `first` is negative, write their targets from there on.
 
-    Counting notes what `passing` said in the hit's `verdicts`, as far as they reach, and writing reads them.
+    Counting stores the first results of `passing` in the hit's `verdicts`, so that writing need not repeat them.
     """
     layer = int(keys[inner] / LAYER_SPAN + 0.5)
     phi, z, r = keys[inner] - layer * LAYER_SPAN, columns[2, inner], columns[3, inner]
@@ -181,7 +181,7 @@ def fill_doublets(
 
 @dataclass(frozen=True)
 class Census:
-    """A piece's doublets, counted. `starts`, [N+1] int64, says how many come before each slot's."""
+    """The counts of a piece's doublets. `starts`, [N+1] int64, gives the place of each slot's first one."""
 
     piece: range
     starts: Tensor

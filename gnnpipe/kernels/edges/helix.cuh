@@ -1,7 +1,7 @@
 // helix.py, operation for operation: another order would round differently, and move edges across cuts.
 #pragma once
 
-constexpr float TINY = 1e-9f;
+#pragma constants TINY
 
 // A row of `points`. The alignment lets one instruction load it.
 struct alignas(16) Point {

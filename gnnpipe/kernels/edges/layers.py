@@ -25,12 +25,6 @@ class LocatedHits:
     unknown: Tensor
 
 
-def layer_keys(volume_id: Array, layer_id: Array) -> Array:
-    """One int64 a layer, which sorts by volume and then layer."""
-    keys: Array = (volume_id.astype(np.int64) << 32) + layer_id
-    return keys
-
-
 @kernel
 def locate(
     n: int, x: Array, y: Array, z: Array, r: Array, volume_id: Array, layer_id: Array,

@@ -32,7 +32,7 @@ def squared_reach(context: ExecutionContext, hits: Columns) -> Tensor:
 
 
 def pointed_outward(context: ExecutionContext, reach: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    """Each edge towards its greater `reach`, or else its higher node: so no cycles. And how many pointed inward."""
+    """Point each edge to its greater `reach`, or else its higher node, and count the edges that pointed inward."""
     outward, turned = context.empty(edge_index.shape, int64), context.zeros((1,), int64)
     turn_outward(context, edge_index.shape[1], edge_index, reach, outward, turned)
     return outward, turned

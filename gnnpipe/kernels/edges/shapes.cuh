@@ -1,8 +1,7 @@
 #pragma once
 #include "helix.cuh"
 
-constexpr float SPREAD = 0.1f;
-constexpr float LONGEST = 1e4f;
+#pragma constants SPREAD, LONGEST
 
 struct Vector {
     float x, y, z;

@@ -57,7 +57,7 @@ def hit_residuals(shapes: Array, hit: int, dx: Any, dy: Any, dz: Any) -> tuple[A
 
 @inline
 def directions(dx: Any, dy: Any, dz: Any, curvature: Any, arc: Any) -> tuple[Any, Any]:
-    """Of the helix over this step, where it leaves and where it arrives."""
+    """The directions of the helix at the start and at the end of this step."""
     chord = sqrt(dx * dx + dy * dy) + TINY
     dz = dz * chord / arc
     sine = HALF * curvature * chord

@@ -2,7 +2,7 @@
 #include "../runtime/launch.cuh"
 #include "triplets.cuh"
 
-constexpr int TARGET = 1;
+#pragma constants TARGET
 
 extern "C" __global__ void edge_bearings(long long n, const int* edges, const long long* sources,
                                          const long long* targets, const float* points, const int* layer,

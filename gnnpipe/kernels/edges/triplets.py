@@ -72,11 +72,11 @@ class End:
 
 
 @inline
-def bear(
+def write_bearings(
     first: int, count: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array, pair_of: Array,
     variances: Array, end: int, bearings: Array,
 ) -> None:  # fmt: skip
-    """Up to RUN slots from `first` on. Their hits and variances are copied side by side, for the lanes to read."""
+    """Compute the bearings of up to RUN slots from `first` on. Their inputs are first gathered for the lanes."""
     inner, outer, terms = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32)
     for place in range(RUN):
         edge = unsigned(edges[unsigned(first + min(place, count - 1))])
@@ -103,7 +103,8 @@ def edge_bearings(
 ) -> None:  # fmt: skip
     for run in prange((n + RUN - 1) // RUN):
         first = signed(run) * RUN
-        bear(first, min(RUN, n - first), edges, sources, targets, points, layer, pair_of, variances, end, bearings)
+        count = min(RUN, n - first)
+        write_bearings(first, count, edges, sources, targets, points, layer, pair_of, variances, end, bearings)
 
 
 @inline

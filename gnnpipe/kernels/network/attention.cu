@@ -1,6 +1,6 @@
 // A thread sums one row's links in order, a group of columns at a time so that the sums stay in registers.
 #include "../runtime/launch.cuh"
-#include "../../models/line_graph/fused.cuh"
+#include "attention.cuh"
 
 extern "C" __global__ void average_messages(long long n, const float* own, long long own_step, const float* partner,
                                             long long width, const long long* starts, const int* partners,

@@ -1,6 +1,6 @@
-"""`network.attend` for the CPU, with nothing stored per link. Widths are multiples of LANES.
+"""`network.attend` as kernels, which unlike torch's operations store nothing for each link.
 
-`network.attend` as a kernel, for inference. Unlike torch's operations, it stores nothing for a link.
+Widths are multiples of LANES.
 """
 
 from typing import Any

@@ -3,15 +3,13 @@
 Every sum runs in one fixed order, so no result depends on how rows fall into blocks, or blocks to threads.
 """
 
-from typing import Any, cast
+from typing import Any
 
-import numba
 import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.helix import HALF, ONE
 from gnnpipe.kernels.edges.triplets import KINK_COUNT
-from gnnpipe.kernels.runtime.compile import Function
 from gnnpipe.kernels.runtime.launch import unsigned
 from gnnpipe.kernels.runtime.simd import (
     LANES,
@@ -26,16 +24,11 @@ from gnnpipe.kernels.runtime.simd import (
     total,
     where_positive,
 )
+from gnnpipe.kernels.runtime.uncounted import inline
 
 ROWS = 64  # A block's temporaries stay in the core's nearest cache.
-LINKS = 64  # Taken at a time, whichever rows they belong to: a loop for each row would mostly wait for its own end.
+LINKS = 64  # Links are taken in runs across rows, since a short loop for each row would be mispredicted.
 FOUR = np.float32(4)
-
-
-def inline(function: Function) -> Function:
-    """Like `_uncounted.inline`, but Python cannot call it: the wrappers for that would each be another large copy."""
-    unwrapped = {"no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    return cast(Function, numba.njit(function, error_model="numpy", forceinline=True, _nrt=False, **unwrapped))
 
 
 @inline
@@ -60,7 +53,7 @@ def _store_rows(out: Array, row: int, column: int, sums: Any, rectify: bool) -> 
 
 @inline
 def _fetch(table: Array, picks: Array, first_row: int, rows: int) -> None:
-    """These rows' share of the picks."""
+    """Prefetch the share of the picked rows that falls to these rows of the block."""
     for pick in range(len(picks) * first_row // ROWS, len(picks) * (first_row + rows) // ROWS):
         for column in range(0, table.shape[1], LANES):
             prefetch(table, picks[unsigned(pick)], column)
@@ -99,7 +92,7 @@ def product(out: Array, base: Array, rows: Array, weights: Array, rectify: bool,
 
 @inline
 def linked_rows(table: Array, starts: Array, partners: Array, at: int) -> Any:
-    """As `wanted`, those that the block at row `at` is linked to; none past the end."""
+    """The `wanted` argument of `product` for the rows that the block at row `at` is linked to."""
     last = len(starts) - 1
     return table, partners[starts[min(at, last)] : starts[min(at + ROWS, last)]]
 
@@ -128,7 +121,7 @@ def _write_messages(
     own: Array, owners: Array, partner: Array, partners: Array, kinks: Array, kink_weights: Array, focus: Array,
     has_kinks: bool, messages: Array, weights: Array,
 ) -> None:  # fmt: skip
-    """Of up to LINKS links. Links without kinks carry only their partner's row."""
+    """Compute the messages and weights of up to LINKS links. A link without kinks carries its partner's row."""
     attention = tile(LINKS, LANES, np.float32)
     for column in range(0, messages.shape[1], LANES):
         focused = load(focus, 0, column)
@@ -158,7 +151,7 @@ def attend_block(
     own: Array, partner: Array, starts: Array, partners: Array, kinks: Array, kink_weights: Array, focus: Array,
     has_kinks: bool, messages: Array, heard: Array,
 ) -> None:  # fmt: skip
-    """`network.attend` for the first ROWS rows of `starts`; those that it lacks hear nothing."""
+    """`network.attend` for the first ROWS rows of `starts`; rows past its end get zeros."""
     owners, weights, norms = tile(1, LINKS, np.int32), tile(1, LINKS, np.float32), tile(1, ROWS, np.float32)
     clear(heard)
     for at in range(0, LINKS, LANES):

@@ -1,4 +1,4 @@
-"""What a classifier sees of each edge. Rotating the event in phi, or mirroring it, changes none of it."""
+"""A network's inputs for each edge. They stay the same when the event is rotated about the beam or mirrored."""
 
 from collections.abc import Sequence
 from typing import Any

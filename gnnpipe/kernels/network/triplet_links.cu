@@ -2,7 +2,7 @@
 #include "../runtime/launch.cuh"
 #include "../edges/triplets.cuh"
 
-constexpr int KINK_COUNT = 3;
+#pragma constants KINK_COUNT
 
 __device__ inline float squared_pull(Angle own, Angle other) {
     const float difference = other.value - own.value;

@@ -1,4 +1,4 @@
-"""The line graph's links: each edge's best triplets at either hit, with their kinks."""
+"""The links of the line graph. A link joins two edges that form a triplet, and carries the kink between them."""
 
 from typing import Any
 
@@ -32,7 +32,7 @@ def count_triplets(
     n: int, hit: Array, edges: Array, own: Array, other_starts: Array, other: Array, stride: int, max_chi2: float,
     counts: Array,
 ) -> None:  # fmt: skip
-    """`counts` comes in holding the most that each edge may have."""
+    """On entry, `counts` holds the most triplets that each edge may have."""
     for item in prange(n):
         slot = interleaved(signed(item), n, 256)
         edge = edges[slot]
@@ -51,7 +51,7 @@ def squared_pull(own: Array, slot: int, other: Array, partner: int, row: int) ->
 
 @inline
 def insert(partner: int, chi2: Any, first: int, link: int, stop: int, partners: Array, kinks: Array) -> None:
-    """Into links `first` to `link`, which ascend in the chi2 that stands in for their first kink, up to `stop`."""
+    """Insert a partner among the links `first` to `link`, in order of chi2, which `kinks[:, 0]` holds for now."""
     while link > first and chi2 < kinks[link - 1, 0]:
         if link < stop:
             partners[link], kinks[link, 0] = partners[link - 1], kinks[link - 1, 0]
@@ -136,7 +136,7 @@ def measure_kinks(
     n: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array, other_edges: Array, other: Array,
     stride: int, points: Array, partners: Array, kinks: Array,
 ) -> None:  # fmt: skip
-    """It also turns `partners` from slots into edges."""
+    """Compute each link's kinks, and turn `partners` from slots into edges."""
     for run in prange((n + RUN - 1) // RUN):
         at = signed(run) * RUN
         measure_run(at, min(RUN, n - at), owners, hit, far_hit, edges, own, other_edges, other, points, partners, kinks)

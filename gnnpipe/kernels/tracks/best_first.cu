@@ -1,7 +1,7 @@
 // A cluster's thread is that of its lowest hit, and writes to its own hits only, or to those of the partner it takes in.
 #include "../runtime/launch.cuh"
 
-constexpr int NONE = -1;
+#pragma constants NONE
 
 struct Hits {
     const int *volume_id, *layer_id, *module_id;

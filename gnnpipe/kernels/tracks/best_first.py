@@ -76,7 +76,7 @@ def merge_in_order(
     ends: Array, track_id: Array, roots: Array, overlap: Any, volume_id: Array, layer_id: Array, module_id: Array,
     x: Array, y: Array, z: Array,
 ) -> None:  # fmt: skip
-    """Clusters that share none of their `layer_bits` share no layer."""
+    """Take the edges one by one. Clusters that share none of their `layer_bits` need no test for a conflict."""
     following, layer_bits = np.empty_like(roots), np.empty(len(roots), np.int64)
     for hit in range(len(roots)):
         roots[hit] = following[hit] = hit

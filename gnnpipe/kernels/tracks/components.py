@@ -1,6 +1,6 @@
-"""Connected components, by a lock-free union-find in which the lower node always becomes the parent.
+"""Connected components, and the numbering of clusters of hits as tracks.
 
-Clusters of hits to track numbers.
+The components are found by a lock-free union-find, in which the lower node always becomes the parent.
 """
 
 from gnnpipe.event import Array

@@ -1,6 +1,6 @@
 #include "../runtime/launch.cuh"
 
-const int NONE = -1;
+#pragma constants NONE
 
 struct State {
     int root, start, previous, next, length, tried;

@@ -1,7 +1,4 @@
-"""The model of `edge_classifier`, a .safetensors file: a network, and the gate that finds its triplets.
-
-A learned triplet gate, and the layers and pairs of layers that it knows.
-"""
+"""The model file of `edge_classifier`, in safetensors format: a network, and the gate that finds its triplets."""
 
 import json
 from collections.abc import Mapping

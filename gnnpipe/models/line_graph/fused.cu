@@ -1,10 +1,9 @@
 // One thread an edge, or a hit. All the threads of a warp read the same weight at once, which costs one load.
 // `scratch` and `cursor` are for CPU threads.
 #include "../../kernels/runtime/launch.cuh"
-#include "fused.cuh"
+#include "../../kernels/network/attention.cuh"
 
-constexpr int WIDEST_TWIN = 128;
-constexpr int INPUT_COUNT = 32;
+#pragma constants WIDEST_TWIN, INPUT_COUNT
 
 struct alignas(16) Row {
     float values[WIDEST_TWIN];

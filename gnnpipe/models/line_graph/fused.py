@@ -12,12 +12,13 @@ import torch
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.triplets import Links
-from gnnpipe.kernels.network.blocks import LINKS, ROWS, add_gathered, attend_block, clear, inline, linked_rows, product
+from gnnpipe.kernels.network.blocks import LINKS, ROWS, add_gathered, attend_block, clear, linked_rows, product
 from gnnpipe.kernels.network.features import INPUT_COUNT
 from gnnpipe.kernels.runtime.arrays import take, true_rows
 from gnnpipe.kernels.runtime.atomics import atomic_add
 from gnnpipe.kernels.runtime.launch import kernel, prange, signed
 from gnnpipe.kernels.runtime.simd import LANES, fma, load, splat, store, tile, total
+from gnnpipe.kernels.runtime.uncounted import inline
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork, Round
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int64
 
@@ -77,7 +78,7 @@ def pool_rivals(
     n: int, width: int, scratch: Array, cursor: Array, zero: Array, state: Array, hits: Array, starts: Array,
     edges: Array, no_kinks: Array, focus: Array, weights: Array, pooled: Array,
 ) -> None:  # fmt: skip
-    """Over the `hits` that have edges, whose `starts` these are."""
+    """Pool the edges at each of the `hits`. Only hits that have edges are listed, here and in `starts`."""
     for thread in prange(len(scratch)):
         hidden, heard, messages = scratch[thread, HIDDEN], scratch[thread, HEARD], scratch[thread, MESSAGES]
         at = signed(thread) * STRETCH
@@ -204,7 +205,7 @@ class FusedNetwork:
         return logits
 
     def _shared(self) -> tuple[int, Tensor, Tensor]:
-        """The width, the scratch and a cursor behind each thread's first stretch."""
+        """The width, the scratch memory, and a cursor that starts behind the threads' first stretches."""
         return self.width, self._scratch, self._context.full((1,), len(self._scratch) * STRETCH, int64)
 
 

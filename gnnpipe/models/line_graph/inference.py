@@ -1,9 +1,7 @@
-"""Run a trained network: fused on the CPU; through torch on a GPU, or at reduced precision, unless told otherwise.
+"""Running a trained network. The CPU uses the fused kernels; a GPU, or a reduced precision, uses torch by default.
 
-`LineGraphNetwork` on a GPU, or at reduced precision: matrix products through torch, and attention as a kernel.
-
-A round first takes all that edges need from one another out of the old states. It can then update any batch of edges
-in place, so only three arrays of states need to be whole.
+With torch, a round first computes from the old states all that the edges need from one another. It can then update
+any batch of edges in place, so only three arrays of states are held whole.
 """
 
 from dataclasses import dataclass, replace
@@ -31,7 +29,7 @@ class _Batch:
 
 @dataclass(frozen=True)
 class _Surroundings:
-    """At one end of the edges: what each edge says to its partners, and each hit's word on its rivals."""
+    """At one end of the edges: each edge's message to its partners, and the pooled rivals at each hit."""
 
     side: Side
     triplets: Links
@@ -81,7 +79,7 @@ def _run_round(step: Round, graph: LineGraph, state: Tensor, batches: list[_Batc
             hidden = torch.addmm(step.hidden_bias, rows, step.hidden)
             for name, surroundings in zip(_ENDS, around, strict=True):
                 hidden.add_(surroundings.rivals.index_select(0, batch.edges[name].torch(read_only=True)))
-                hidden.addmm_(_hear_triplets(surroundings, rows, batch, context), surroundings.side.from_triplets)
+                hidden.addmm_(_from_triplets(surroundings, rows, batch, context), surroundings.side.from_triplets)
             rows.addmm_(hidden.relu_(), step.update)
 
 
@@ -99,7 +97,7 @@ def _pool_rivals(side: Side, state: Tensor, rivals: Links, context: ExecutionCon
     return heard.torch().to(state.dtype) @ side.from_rivals
 
 
-def _hear_triplets(around: _Surroundings, rows: torch.Tensor, batch: _Batch, context: ExecutionContext) -> torch.Tensor:
+def _from_triplets(around: _Surroundings, rows: torch.Tensor, batch: _Batch, context: ExecutionContext) -> torch.Tensor:
     side = around.side
     links = replace(around.triplets, starts=around.triplets.starts[batch.rows.start : batch.rows.stop + 1])
     own, kinks, focus = _as_float32(torch.addmm(side.own_bias, rows, side.own), side.kinks, side.triplet_focus)

@@ -1,9 +1,7 @@
-"""The one form of network that gnnpipe trains: attention on the line graph.
+"""gnnpipe's own network: attention on the line graph, whose nodes are edges and whose links are triplets.
 
-Each edge carries a state. In a round it listens, at either hit, to the edges that continue it and to its rivals
-there, and a small MLP updates the state from what it heard. `fused.py` computes the same function without torch.
-
-A classifier's input: the graph whose nodes are edges and whose links are triplets.
+Each edge carries a state. In a round it gathers messages, at either hit, from the edges that continue it and from its
+rivals there, and a small MLP updates the state from them. `fused.py` computes the same function without torch.
 """
 
 from collections.abc import Callable
@@ -84,7 +82,7 @@ def _bias(width: int) -> nn.Parameter:
 
 
 class Side(nn.Module):
-    """What an edge hears at one of its hits."""
+    """The messages that an edge gathers at one of its hits."""
 
     def __init__(self, width: int) -> None:
         super().__init__()

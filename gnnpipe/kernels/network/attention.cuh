@@ -1,7 +1,6 @@
 #pragma once
 
-constexpr int LANES = 16;
-constexpr int KINK_COUNT = 3;
+#pragma constants LANES, KINK_COUNT
 
 // The alignment lets four values be loaded at a time.
 struct alignas(16) Lanes {
