@@ -14,7 +14,7 @@ _OWN = "CONFIG"
 
 
 class _Reporter:
-    """One bar for whatever is going on. With no terminal, a line now and then."""
+    """Show the current activity as a progress bar or, without a terminal, as an occasional line."""
 
     def __init__(self, bar: "Progress", seconds_between_lines: float) -> None:
         self._bar, self._task = bar, bar.add_task("", total=None)

@@ -1,4 +1,4 @@
-"""Load, check and save configs. Private, but for what `gnnpipe` exports."""
+"""Load, check and save configs. Only the names that `gnnpipe` exports are public."""
 
 from gnnpipe.config.load import load_config
 from gnnpipe.config.save import save_config

@@ -73,22 +73,22 @@ class DumpChoice(Settings):
     """Dumps of some stages, arrays or events only."""
 
     stages: Names | None = None
-    """By name, position or type, besides those that have `dump: true`. If none is chosen either way, all."""
+    """The stages to dump, by name, position or type, besides those with `dump: true`. If none is chosen, all are."""
     arrays: Names | None = None
-    """Such as [edge_index, scores]. By default all, which a restart needs."""
+    """The arrays to save, such as [edge_index, scores]. By default all are saved, as a restart needs them."""
     events: Events | None = None
-    """Such as 0-7,12. By default all."""
+    """The events to dump, such as 0-7,12. By default all are dumped."""
 
 
 class LimitSettings(Settings):
-    """An event past one of these is refused before it takes the memory."""
+    """An event that exceeds one of these limits is refused before the memory is allocated."""
 
     max_hits: Count = _also("max_hits", "hits", default=Limits.max_hits)
-    """Hits in an event."""
+    """The most hits in an event."""
     max_edges: Count = _also("max_edges", "edges", default=Limits.max_edges)
-    """Edges in a graph, counted before they are allocated."""
+    """The most edges in a graph, counted before they are allocated."""
     max_file_bytes: Count = _also("max_file_bytes", "file_bytes", "max_bytes", default=Limits.max_file_bytes)
-    """Bytes in an input file, once decompressed."""
+    """The most bytes in an input file, once decompressed."""
 
     def bounds(self) -> Limits:
         return Limits(self.max_hits, self.max_edges, self.max_file_bytes)

@@ -19,7 +19,7 @@ class Contents:
     tracks: bool
 
     def lack(self, needs: Needs) -> str | None:
-        """What is missing, with the remedy, as the end of a sentence about the stage."""
+        """Say what the graph lacks and how to supply it. The text is meant to follow the stage's label."""
         if needs.edges and not self.edges:
             return "needs edges, and there are none: put a stage such as layer_graph before it, or give ready graphs"
         if needs.scores and self.scores is None:
@@ -46,7 +46,7 @@ ANY_GRAPH = Contents(edges=True, scores="any", tracks=True)
 
 
 def check_chain(stages: Sequence[Stage], given: Contents = ANY_GRAPH, first: int = 0) -> None:
-    """Raise ConfigError unless the stages from `first` on can run on `given`: by default, on some input at all."""
+    """Raise ConfigError unless the stages from `first` on can run on `given`, which by default is any input."""
     for position in range(first, len(stages)):
         stage = stages[position]
         if lack := given.lack(stage.needs):

@@ -15,7 +15,7 @@ _BLOCKS: dict[Location, type[BaseModel]] = {("cluster",): Cluster, ("limits",): 
 
 
 def apply_override(data: dict[str, Any], override: str) -> Location:
-    """Change `data` in place, and say where."""
+    """Change `data` in place, and return the location of the changed value."""
     key, equals, text = override.partition("=")
     *parents, last = parts = key.strip().split(".")
     if not equals or not all(parts):

@@ -1,7 +1,4 @@
-"""The paths in a config, at any depth.
-
-The configs that come with gnnpipe.
-"""
+"""Find the files that a config names, and the configs that come with gnnpipe."""
 
 import os
 from collections.abc import Callable
@@ -15,9 +12,12 @@ from gnnpipe.errors import ConfigError
 
 Location = tuple[str | int, ...]
 
+_PACKAGE = Path(__file__).resolve().parents[1]
+_RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
+
 
 def absolute(path: Path, base: Path) -> Path:
-    """Links to folders are followed; a file keeps its own name, which may hold its event's number."""
+    """Follow symbolic links to folders, but not to a file, whose own name may hold its event's number."""
     path = base / os.path.expanduser(path)  # noqa: PTH111 (Path.expanduser raises on a name such as ~backup)
     try:
         real = Path(os.path.realpath(path))
@@ -40,29 +40,25 @@ def map_paths(value: Any, change: Callable[[Path, Location], Any], location: Loc
     return value
 
 
-_PACKAGE = Path(__file__).resolve().parents[1]
-_RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
-
-
 def _all_shipped() -> dict[str, Path]:
-    """By name. A wheel carries them inside the package; a checkout has them beside it."""
+    """The shipped configs by name. A wheel carries them inside the package; a checkout has them beside it."""
     root = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
     return {path.stem: path for path in sorted((root / "configs").glob("*.yaml"))}
 
 
 def shipped_recipes() -> dict[str, Path]:
-    """Those that must be trained before they run."""
+    """The shipped configs that must be trained before they run."""
     return {name: path for name, path in _all_shipped().items() if path.read_text("utf-8").startswith(_RECIPE_MARK)}
 
 
 def shipped_configs() -> dict[str, Path]:
-    """Those that come with their weights."""
+    """The shipped configs that come with their weights."""
     recipes = shipped_recipes()
     return {name: path for name, path in _all_shipped().items() if name not in recipes}
 
 
 def missing_model_remedy(model: Path) -> str:
-    """A recipe's models would lie in a folder of its name, beside it."""
+    """Say what to do about a missing model. One in a folder named after a recipe has yet to be trained."""
     for name, recipe in shipped_recipes().items():
         if model.parent == recipe.with_suffix(""):
             return (
@@ -73,7 +69,7 @@ def missing_model_remedy(model: Path) -> str:
 
 
 def find_config(path_or_name: Path | str) -> Path:
-    """A file of that name comes before a shipped config."""
+    """Find a config file. An existing file is preferred to a shipped config of the same name."""
     path = Path(path_or_name)
     shipped = _all_shipped()
     if str(path) in shipped and not path.is_file():

@@ -97,9 +97,8 @@ def _keys(schema: Schema, definitions: Schema, prefix: str = "", within: tuple[S
             continue
         blocks = [each for each in _alternatives(entry, definitions) if "properties" in each]
         required = name in schema.get("required", ())
-        yield Key(
-            prefix + name, _values(entry, definitions), required, entry.get("default"), entry.get("description", "")
-        )
+        description = entry.get("description", "")
+        yield Key(prefix + name, _values(entry, definitions), required, entry.get("default"), description)
         for block in blocks:
             if block not in within:
                 yield from _keys(block, definitions, f"{prefix}{name}.", (*within, block))
@@ -126,7 +125,7 @@ def _one_kind(schema: Schema, definitions: Schema) -> str:
     bounds = [
         f"{sign} {schema[key]:g}"
         for key, sign in _BOUNDS.items()
-        if key in schema and schema[key] < _MERELY_TECHNICAL_BOUND
+        if key in schema and abs(schema[key]) < _MERELY_TECHNICAL_BOUND
     ]
     if "multipleOf" in schema:
         bounds.append(f"a multiple of {schema['multipleOf']}")
@@ -146,5 +145,5 @@ def _gives_text(gives: Gives) -> str:
 
 
 def without_links(markdown: str) -> str:
-    """Only each link's text stays. Other brackets, as of a shape, are no link."""
+    """Replace each Markdown link by its text."""
     return re.sub(r"\[([^][]*)\]\([^)]*\)", r"\1", markdown)

@@ -85,7 +85,5 @@ class Config(RunSettings):
                 chosen |= of_type if of_type and not is_name else {self.position(wanted)}
             except ConfigError as error:
                 raise ConfigError(f"dump.stages: {error}") from error
-        everything = self.dump is True or (
-            isinstance(self.dump, DumpChoice) and self.dump.stages is None and not chosen
-        )
-        return list(range(len(self.stages))) if everything else sorted(chosen)
+        chooses_none = isinstance(self.dump, DumpChoice) and self.dump.stages is None and not chosen
+        return list(range(len(self.stages))) if self.dump is True or chooses_none else sorted(chosen)

@@ -1,7 +1,4 @@
-"""From a stage's `type` to its class and back: built in, an entry point, an import path, or a file.
-
-How stages are referred to, by users and in messages.
-"""
+"""Find a stage's class from its `type`, and a stage from what the user calls it."""
 
 import re
 from collections.abc import Callable, Iterable, Sequence
@@ -14,6 +11,8 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.plugins import import_plugin, locate, source_file
+
+ENTRY_POINT_GROUP = "gnnpipe.stages"
 
 
 def suggest(wrong: str, known: Iterable[str]) -> str:
@@ -67,9 +66,6 @@ def check_names(stages: Sequence[Stage]) -> None:
         if stage.name in seen:
             raise ConfigError(f"stages {seen[stage.name]} and {position} are both named '{stage.name}'; rename one")
         seen[stage.name] = position
-
-
-ENTRY_POINT_GROUP = "gnnpipe.stages"
 
 
 def stage_class(spelling: str) -> type[Stage]:

@@ -51,7 +51,7 @@ def _stage_lines(stage: Stage, entry: dict[str, Any], explain: bool) -> Iterator
 
 
 def _given(settings: Settings, data: dict[str, Any]) -> dict[str, Any]:
-    """Of a block's data, the part that is not just the defaults."""
+    """The part of a block's data that the user set, as opposed to the defaults."""
     given = {}
     for name, field in type(settings).model_fields.items():
         key, value = field.alias or name, getattr(settings, name)
@@ -71,12 +71,12 @@ def _key_lines(key: Key, given: dict[str, Any]) -> list[str]:
 
 
 def _comment(text: str) -> list[str]:
-    """Two marks tell an explanation from a key that is commented out."""
+    """An explanation starts with ##, so that it differs from a key that is commented out."""
     return [f"## {line}" for line in textwrap.wrap(without_links(text), _WIDTH)]
 
 
 def _setting(name: str, value: Any) -> str:
-    """On one line. The text is composed again from the config's own dumper, which knows what needs quotes."""
+    """Write a key and its value on one line. The config's own dumper decides what needs quotes."""
     node = yaml.compose(format_yaml({name: value}), yaml.BaseLoader)
     assert node is not None
     return f"{name}: {_inline(node.value[0][1])}"

@@ -1,4 +1,4 @@
-"""Plain values to typed settings, strictly, with mistakes put in the config's own terms."""
+"""Turn plain values into typed settings, and describe a mistake in the config's own terms."""
 
 import json
 import re

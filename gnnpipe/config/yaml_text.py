@@ -1,4 +1,4 @@
-"""YAML as people mean it: `1e6` is a number, `010` is ten, a date is text, and a repeated key is a mistake."""
+"""Read and write YAML, in which `1e6` is a number, `010` is ten, a date is text, and a repeated key is an error."""
 
 import os
 import re
@@ -11,7 +11,7 @@ import yaml
 from gnnpipe.errors import ConfigError
 
 _TAG = "tag:yaml.org,2002:"
-# Environment variables, since a config cannot set what it takes to read it.
+# These limits are environment variables, because they apply before a config has been read.
 _BYTES, _DEPTH = "GNNPIPE_MAX_CONFIG_BYTES", "GNNPIPE_MAX_CONFIG_DEPTH"
 _DEFAULT_LIMITS = {_BYTES: 1_000_000, _DEPTH: 50}
 _INTEGER = re.compile(r"[-+]?[0-9][0-9_]*$")
@@ -88,7 +88,7 @@ def read_yaml(path: Path) -> Any:
 
 
 def parse_yaml(text: str | bytes) -> Any:
-    """Plain values with text keys. Nothing is shared, so that changing one use of an anchor leaves the others."""
+    """Parse YAML into plain values with text keys. Anchors are copied, so that `--set` changes only one use of one."""
     _check_limit(_BYTES, len(text), "it is too large for a config")
     try:
         return _unshared(yaml.load(text, _Loader))

@@ -14,7 +14,7 @@ _BLOCK_EDGES = 16_384  # Their temporaries stay in the cache.
 
 
 class Interaction(MessagePassing):  # type: ignore[misc]
-    """One round: each node hears the sums of its incoming and of its outgoing edges, and each edge its two nodes."""
+    """One round: a node is updated from the sums of its incoming and outgoing edges, and an edge from its two nodes."""
 
     def __init__(self, width: int) -> None:
         super().__init__(aggr="sum")
@@ -52,11 +52,8 @@ class InteractionNet(StandardNetwork):
 
     def __init__(self, design: Design) -> None:
         super().__init__(design)
-        width, node_inputs, edge_inputs = (
-            design.width,
-            len(design.features) - 1,
-            len(EDGE_FEATURE_NAMES) + _HELIX_INPUTS,
-        )
+        width, node_inputs = design.width, len(design.features) - 1
+        edge_inputs = len(EDGE_FEATURE_NAMES) + _HELIX_INPUTS
         self.standardise_nodes, self.standardise_edges = Standardise(node_inputs), Standardise(edge_inputs)
         self.encode_nodes = perceptron(node_inputs, width, width) if design.depth else nn.Identity()
         self.encode_edges = perceptron(2 * node_inputs + edge_inputs, width, width, hidden_layers=2)
@@ -84,7 +81,7 @@ def _without_phi(nodes: Tensor) -> Tensor:
 
 
 def _with_helix(nodes: Tensor, edge_index: Tensor, edge_features: Tensor) -> Tensor:
-    """Adds what a track from the beam line keeps: curvature, z0 and dip. A small network is slow to derive them."""
+    """Append the curvature, z0 and dip of a track from the beam line, which a small network is slow to derive."""
     r, z = nodes[edge_index[0], 0], nodes[edge_index[0], 2]
     dr, dphi, dz = edge_features[:, 0], math.pi * edge_features[:, 1], edge_features[:, 2]
     chord = (dr.square() + 4 * r * (r + dr) * (dphi / 2).sin().square() + 1e-12).sqrt()

@@ -17,7 +17,7 @@ VERSION = 1
 
 @dataclass(frozen=True)
 class ModuleMapModel:
-    """All keys and links ascend.
+    """A module map. Every array of keys or of pairs is in ascending order.
 
     Attributes:
         layers: [L] `layer_keys`.
@@ -61,7 +61,7 @@ class ModuleMapModel:
             )
 
     def upload(self, context: ExecutionContext) -> tuple[Links, Links]:
-        """The doublets, with one more module for the hits that take no part, and the triplets."""
+        """The doublets, and the triplets. An extra module with no doublets stands for the hits that are left out."""
 
         def links(pairs: Array, bounds: Array, count: int) -> Links:
             starts = np.searchsorted(pairs[:, 0], np.arange(count + 1))

@@ -1,7 +1,4 @@
-"""What the embedding and the interaction network share: their inputs' scaling, their layers and their file.
-
-The network of `metric_learning`: a perceptron that puts a particle's successive hits close together.
-"""
+"""The embedding network, and the scaling, layers and file format that it shares with the interaction network."""
 
 import json
 from pathlib import Path
@@ -41,7 +38,7 @@ class Design(BaseModel):
         return NodeFeatures(self.features, self.scales)
 
     def note_misfit(self, graph: Graph, model: Path) -> None:
-        """Call it inside the context."""
+        """Warn if many hits lie outside the detector that the network was trained on. Call it inside the context."""
         (least, greatest, length), r, z = self.extent, hit_column(graph, "r"), hit_column(graph, "z")
         astray = int(((r < least / _SLACK) | (r > greatest * _SLACK) | (z.abs() > length * _SLACK)).sum())
         if astray > _MOST_ASTRAY * len(r):
@@ -55,7 +52,7 @@ class Design(BaseModel):
 
 
 class Standardise(nn.Module):
-    """Centres and scales each column, and draws in its tails."""
+    """Centres and scales each column, and compresses its tails."""
 
     centre: torch.Tensor
     spread: torch.Tensor
@@ -109,7 +106,7 @@ class StandardNetwork(nn.Module):
     def load(cls, path: Path) -> Self:
         with reading(path, f"a model for {cls.kind}"), safetensors.safe_open(path, "np") as file:
             if cls.kind not in (metadata := file.metadata() or {}):
-                raise ValueError("it is another stage's, or another program's")
+                raise ValueError("it was written for another stage, or by another program")
             header = json.loads(metadata[cls.kind])
             check_version(path, header["version"], VERSION)
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 (not a dict)

@@ -1,4 +1,4 @@
-"""Private. One file a stage, with its typed settings."""
+"""The built-in stages, by the `type` that a config gives. This package is private."""
 
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier

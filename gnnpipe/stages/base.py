@@ -14,7 +14,7 @@ from gnnpipe.tensor import ExecutionContext
 
 
 class Settings(BaseModel):
-    """A block of a config: unknown keys are mistakes."""
+    """A block of a config. An unknown key in it is an error."""
 
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -78,7 +78,7 @@ class Stage(Settings, ABC):
 
     @property
     def columns_read(self) -> tuple[str, ...]:
-        """Hit columns that it may read. An event gets its cluster features only if some stage names one here."""
+        """The hit columns that the stage may read. Cluster features are computed only if some stage lists one here."""
         return self.needs.columns
 
     @property
@@ -96,11 +96,11 @@ class Stage(Settings, ABC):
 
     @abstractmethod
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
-        """The next graph. The one passed in may be overwritten, and must not be used again."""
+        """Return the next graph. The one passed in may be overwritten, and must not be used again."""
 
 
 def role_of(stage: Stage) -> Role:
-    """What follows from a stage's needs and gives. It is no attribute, since a plugin may have a key named `role`."""
+    """Derive the role from needs and gives. This is not a method, because a plugin may have a key named `role`."""
     gives = stage.gives
     built_ins = (cls for cls in type(stage).__mro__ if cls.__module__.startswith("gnnpipe.stages."))
     built_in = next((vars(cls)["type"] for cls in built_ins if "type" in vars(cls)), None)

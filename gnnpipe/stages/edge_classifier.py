@@ -1,3 +1,5 @@
+"""The stage that scores edges with gnnpipe's line-graph network, or with a model from outside."""
+
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,7 +17,7 @@ from gnnpipe.models.line_graph.network import LineGraphNetwork
 from gnnpipe.models.outside.formats import PROGRAMS, external_weights, model_format
 from gnnpipe.stages.base import Needs
 from gnnpipe.stages.outside_classifier import GraphClassifier, OutsideClassifier
-from gnnpipe.stages.settings import GateTraining
+from gnnpipe.stages.settings import DescentTraining, GateTraining
 from gnnpipe.stages.torch_module import FileOrModule, ModuleName
 from gnnpipe.tensor import ExecutionContext
 
@@ -24,21 +26,16 @@ _FOR_OUTSIDE_MODELS = ("features", "scales", "edge_features", "undirected", "chu
 _FOR_MODULES = ("weights", "arguments")
 
 
-class ClassifierTraining(GateTraining):
+class ClassifierTraining(DescentTraining, GateTraining):
     width: int = Field(default=32, gt=0, multiple_of=LANES)
     """The length of each edge's state."""
     rounds: int = Field(default=4, ge=0)
-    """How often each edge listens to its continuations and rivals."""
+    """The rounds of attention, in which each edge attends to the edges that continue it or compete with it."""
     max_triplets: int = Field(default=8, gt=0, lt=2**31)
-    """An edge listens to no more than this many continuations at either hit: those with the smallest kinks."""
+    """An edge attends to at most this many continuing edges at either hit: those with the smallest kinks."""
     epochs: float = Field(default=40, gt=0)
-    """The most passes over the events."""
-    max_steps: int = Field(default=2000, gt=0)
-    """Training ends after `epochs` passes over the events or `max_steps` steps, whichever comes first."""
     batch_edges: int = Field(default=20_000, gt=0)
     """Events are cut into as many as 16 sectors of about this size, one for each step."""
-    learning_rate: float = Field(default=0.01, gt=0)
-    """At its peak."""
 
 
 class EdgeClassifier(GraphClassifier):
@@ -91,12 +88,12 @@ class EdgeClassifier(GraphClassifier):
             return True
         try:
             return not hasattr(self, "_network") and model_format(self.model) in (*PROGRAMS, "checkpoint")
-        except ConfigError:  # Loading reports it.
+        except ConfigError:  # The file is damaged, which `load` will report.
             return True
 
     @property
     def needs(self) -> Needs:
-        # `gnnpipe stages` asks a stage that has no model.
+        # `gnnpipe stages` asks this of a stage that was constructed without a model.
         return Needs(columns=() if hasattr(self, "model") and self.is_outside else LOCATING_COLUMNS)
 
     @property

@@ -1,7 +1,9 @@
+"""The stage that scores edges with an interaction network."""
+
 import math
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, ClassVar, Literal
 
 import torch
 from pydantic import Field, PrivateAttr
@@ -9,7 +11,8 @@ from pydantic import Field, PrivateAttr
 from gnnpipe.errors import EventError
 from gnnpipe.graph import Graph
 from gnnpipe.models.outside.inputs import without_unused_nodes
-from gnnpipe.stages.base import Gives, Needs, Settings, Stage
+from gnnpipe.stages.base import Gives, Needs, Stage
+from gnnpipe.stages.settings import DescentTraining
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
@@ -20,34 +23,29 @@ if TYPE_CHECKING:
 CYLINDRICAL = {"r": 1000.0, "phi": math.pi, "z": 1000.0, "eta": 1.0}
 
 
-class InteractionTraining(Settings):
+class InteractionTraining(DescentTraining):
     width: int = Field(default=32, gt=0, le=4096)
     """The length of each node's and each edge's state."""
     rounds: int = Field(default=4, ge=0, le=64)
-    """Of message passing. With none, each edge is judged by itself, as in the usual filter."""
+    """The rounds of message passing. With 0, each edge is judged by itself, as in the usual filter."""
     extra_features: tuple[str, ...] = ()
     """Hit columns that the network gets besides the positions, such as `cell_count`."""
     true_edges: Literal["same_particle", "successive"] = "same_particle"
-    """What it is taught to accept: every edge between two hits of a particle, or only those of the particle's longest
+    """Which edges count as true: every edge between two hits of a particle, or only those of the particle's longest
     path outward through the graph. `junction_removal` needs the latter."""
-    epochs: float = Field(default=100, gt=0)
-    """The most passes over the events."""
-    max_steps: int = Field(default=2000, gt=0)
-    """Training ends after `epochs` passes over the events or `max_steps` steps, whichever comes first."""
     batch_edges: int = Field(default=4000, gt=0)
-    """A step learns from about so many edges that lie together in phi and eta. The others at their hits come along."""
-    learning_rate: float = Field(default=0.01, gt=0)
-    """At its peak."""
+    """A step learns from about this many edges, close in phi and eta. The other edges at their hits are context."""
 
 
 class InteractionNetwork(Stage):
     """Sets the scores to the logits of an interaction network, built on PyTorch Geometric.
 
-    It sees each hit's r, z and eta, and ACTS's six features of each edge, so it needs no layer numbers. See
-    [the standard pipelines](standard-pipelines.md).
+    It sees each hit's r, z and eta, and ACTS's six features of each edge, so it needs no layer numbers.
     """
 
     type = "interaction_network"
+    needs: ClassVar[Needs] = Needs(columns=("r", "phi", "z"))
+    gives: ClassVar[Gives] = Gives(scores="logits", drops_edges=False)
 
     model: Path
     """The `.safetensors` file that `gnnpipe train` wrote."""
@@ -57,14 +55,6 @@ class InteractionNetwork(Stage):
     """How `gnnpipe train` learns the network."""
 
     _network: "InteractionNet" = PrivateAttr()
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(columns=("r", "phi", "z"))
-
-    @property
-    def gives(self) -> Gives:
-        return Gives(scores="logits", drops_edges=False)
 
     @property
     def columns_read(self) -> tuple[str, ...]:

@@ -1,5 +1,7 @@
+"""The stage that builds a graph from the neighbours in a learned embedding."""
+
 from pathlib import Path
-from typing import Literal
+from typing import ClassVar, Literal
 
 import torch
 from pydantic import AliasChoices, Field, PrivateAttr
@@ -8,32 +10,27 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
 from gnnpipe.kernels.edges.radius_graph import radius_graph
-from gnnpipe.models.outside.formats import external_weights, model_format
+from gnnpipe.models.outside.formats import external_weights, load_outside, model_format
 from gnnpipe.models.outside.model import OutsideModel
+from gnnpipe.models.outside.torch_models import ModuleModel
 from gnnpipe.models.standard import Design, Embedding
 from gnnpipe.stages.base import Gives, Needs
-from gnnpipe.stages.settings import ParticleChoice, ReadsFeatures
+from gnnpipe.stages.settings import DescentTraining, ParticleChoice, ReadsFeatures
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
 
-class EmbeddingTraining(ParticleChoice):
+class EmbeddingTraining(DescentTraining, ParticleChoice):
     dimensions: int = Field(default=8, gt=0, le=256)
-    """Of the space in which the neighbours are sought."""
+    """The dimensions of the space in which the neighbours are sought."""
     width: int = Field(default=128, gt=0, le=4096)
-    """Of the hidden layers."""
+    """The width of the hidden layers."""
     layers: int = Field(default=3, gt=0, le=32)
     """How many hidden layers there are."""
     efficiency: float | None = Field(default=0.99, gt=0, le=1)
     """`radius` is set to hold this share of the chosen particles' held-out edges. With `null`, it stays as it is."""
-    epochs: float = Field(default=100, gt=0)
-    """The most passes over the true edges."""
-    max_steps: int = Field(default=2000, gt=0)
-    """Training ends after `epochs` passes or `max_steps` steps, whichever comes first."""
     batch_edges: int = Field(default=512, gt=1, le=16_384)
     """The true edges in a step. All other pairs of their hits, and of as many random ones, are its false edges."""
-    learning_rate: float = Field(default=0.01, gt=0)
-    """At its peak."""
 
 
 class MetricLearning(ReadsFeatures):
@@ -41,10 +38,11 @@ class MetricLearning(ReadsFeatures):
 
     The model maps the features of each hit to a point. Each hit is joined to its nearest `neighbours` within `radius`,
     exactly, and each pair is kept once. It needs no layer numbers. gnnpipe's own model knows its `features`: by default
-    r, z, eta, cos_phi and sin_phi. See [the standard pipelines](standard-pipelines.md).
+    r, z, eta, cos_phi and sin_phi.
     """
 
     type = "metric_learning"
+    gives: ClassVar[Gives] = Gives(edges=True)
 
     model: Path
     """The `.safetensors` file that `gnnpipe train` wrote, or a TorchScript, torch.export or ONNX file. All but the
@@ -59,7 +57,7 @@ class MetricLearning(ReadsFeatures):
             "neighbours", "neighbors", "max_neighbours", "max_neighbors", "k", "knn", "knn_val", "knnVal"
         ),
     )
-    """How many of its nearest each hit chooses (ACTS's `knnVal`); others may choose it. Ties go to the lower node."""
+    """Each hit chooses at most this many of its nearest neighbours (ACTS's `knnVal`). Ties go to the lower node."""
     direction: Literal["lower_first", "outward", "shuffled"] = "lower_first"
     """`lower_first` starts each edge at its lower node, as ACTS does; `outward`, at the lesser r² + z². `shuffled`
     turns half of them round, the same in every run (ACTS's `shuffleDirections`)."""
@@ -77,10 +75,6 @@ class MetricLearning(ReadsFeatures):
         return Needs(columns=columns, edges=False, tracks=self.hits == "unused")
 
     @property
-    def gives(self) -> Gives:
-        return Gives(edges=True)
-
-    @property
     def columns_read(self) -> tuple[str, ...]:
         return (*super().columns_read, *(self._design.node_features.names if self._design else ()))
 
@@ -89,9 +83,6 @@ class MetricLearning(ReadsFeatures):
         return external_weights(self.model)
 
     def load(self, context: ExecutionContext) -> None:
-        from gnnpipe.models.outside.formats import load_outside
-        from gnnpipe.models.outside.torch_models import ModuleModel
-
         if model_format(self.model) == "safetensors":
             network = Embedding.load(self.model)
             self._model, self._design = ModuleModel(self.model, network, context), network.design
@@ -122,7 +113,7 @@ class MetricLearning(ReadsFeatures):
         return Graph(graph.hits, graph.feature_names, edge_index, track_id=graph.track_id)
 
     def embedded(self, graph: Graph, context: ExecutionContext) -> torch.Tensor:
-        """[N,D] float32. On one thread, since torch's rounding may depend on how it shares out the rows."""
+        """Map the hits to [N,D] float32 points, on one thread, since torch's rounding depends on the threads."""
         with context, bounded_threads(1):
             nodes = (self._design or self).node_features.matrix(graph)
             if len(nodes) == 0:  # Many models fail on no rows.
@@ -147,4 +138,6 @@ class MetricLearning(ReadsFeatures):
         given = {"features": self.features, "scales": tuple(scales) if isinstance(scales, list) else scales}
         for key, value in given.items():
             if value is not None and value != getattr(design, key):
-                raise ConfigError(f"{self.model} was trained with other `{key}`, which it knows; remove that key")
+                raise ConfigError(
+                    f"{self.model} was trained with other `{key}`, which are stored in the file; remove that key"
+                )

@@ -1,6 +1,7 @@
-import math
+"""The stage that builds a graph from a module map."""
+
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
@@ -12,7 +13,7 @@ from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, NodeFeatures
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.stages.misfit import note_misplaced_hits
-from gnnpipe.stages.settings import ParticleChoice, Scale
+from gnnpipe.stages.settings import ParticleChoice, Scale, divisor
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 
 _MOST_UNKNOWN = 0.2
@@ -20,21 +21,21 @@ _MOST_UNKNOWN = 0.2
 
 class ModuleMapTraining(ParticleChoice):
     rotations: Literal["auto"] | Annotated[int, Field(ge=0)] = "auto"
-    """Each track is also used turned about the beam by so many angles, each hit on the module of the nearest real hit
-    in its layer. `auto` takes more for smaller samples, and at most 255."""
+    """Each track is also used after this many rotations about the beam. A rotated hit takes the module of the nearest
+    real hit in its layer. `auto` takes more rotations for smaller samples, and at most 255."""
     margin: float = Field(default=1.0, ge=0)
-    """With 1, the cuts of a link seen n times are widened on either side by a fifth of their range, plus 1/n of the
-    range that is usual between its layers. With 0, they are the plain minimum and maximum."""
+    """With 1, the cuts of a doublet or triplet that was seen n times are widened on either side by a fifth of their
+    range, plus 1/n of the usual range between its layers. With 0, they are the plain minimum and maximum."""
 
 
 class ModuleMap(Stage):
-    """Replaces the edges by the pairs of hits on modules that particles crossed in turn, within each link's cuts.
+    """Replaces the edges by the pairs of hits on modules that particles crossed in turn, within the map's cuts.
 
-    The edges point along the tracks, and get ACTS's six edge features. See
-    [the standard pipelines](standard-pipelines.md).
+    The edges point along the tracks, and get ACTS's six edge features.
     """
 
     type = "module_map"
+    gives: ClassVar[Gives] = Gives(edges=True)
 
     model: Path
     """The `.npz` file that `gnnpipe train` wrote."""
@@ -56,30 +57,21 @@ class ModuleMap(Stage):
     def needs(self) -> Needs:
         return Needs(columns=(*LOCATING_COLUMNS, "phi", "module_id"), edges=False, tracks=self.hits == "unused")
 
-    @property
-    def gives(self) -> Gives:
-        return Gives(edges=True)
-
     def load(self, context: ExecutionContext) -> None:
         self._map = ModuleMapModel.load(self.model)
         self._layers, self._modules = context.upload(self._map.layers), context.upload(self._map.modules)
         self._links = self._map.upload(context)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
-        scales = [math.pi if isinstance(scale, str) else scale for scale in self.scales]
+        scales = [divisor(scale) for scale in self.scales]
         doublets, triplets = self._links
         with context:
             hits, module = Tensor(NodeFeatures(HIT_COLUMNS).matrix(graph)), self._located(graph, context)
             edge_index = linked_edges(context, hits, module, doublets, triplets if self.triplets else None)
             features = NodeFeatures(HIT_COLUMNS[:4], scales).edge_features(graph, edge_index.torch(read_only=True))
-            return Graph(
-                graph.hits,
-                graph.feature_names,
-                edge_index,
-                Tensor(features),
-                EDGE_FEATURE_NAMES,
-                track_id=graph.track_id,
-            )
+        return Graph(
+            graph.hits, graph.feature_names, edge_index, Tensor(features), EDGE_FEATURE_NAMES, track_id=graph.track_id
+        )
 
     def _located(self, graph: Graph, context: ExecutionContext) -> Tensor:
         located, count = locate_hits(context, graph.hits, self._layers), graph.num_nodes

@@ -1,7 +1,4 @@
-"""Scoring edges with a model of nodes and edges, under ACTS's conventions.
-
-An outside model, loaded, with the settings that it runs under.
-"""
+"""Score edges with a model from outside, whose inputs and output follow ACTS's conventions."""
 
 import logging
 from collections.abc import Mapping
@@ -26,9 +23,11 @@ from gnnpipe.stages.torch_module import ModuleName, load_module
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
-# So many different logits are hardly all between 0 and 1 by chance.
+# If this many logits all lie between 0 and 1, they are probably probabilities.
 _ENOUGH_TO_SUSPECT = 100
 _CHANGE_SIGN_WHEN_REVERSED = EDGE_FEATURE_NAMES[:4]
+
+log = logging.getLogger("gnnpipe")
 
 
 class GraphClassifier(ReadsFeatures):
@@ -42,7 +41,7 @@ class GraphClassifier(ReadsFeatures):
     undirected: bool = False
     """Show the model every edge in both directions, and keep the scores of the graph's own direction."""
     chunks: int = Field(default=1, ge=1, validation_alias=AliasChoices("chunks", "n_chunks", "nChunks"))
-    """Split the edges into so many parts, each with all nodes. It saves memory, but is wrong for message passing."""
+    """Split the edges into this many parts, each with all nodes. It saves memory, but is wrong for message passing."""
     hide_unused_nodes: bool = Field(
         default=False,
         validation_alias=AliasChoices("hide_unused_nodes", "hide_unused", "shrink_nodes", "shrinkNodes"),
@@ -59,7 +58,7 @@ class GraphClassifier(ReadsFeatures):
         return Gives(scores=self.output, drops_edges=False)
 
     def check_inputs(self, model: OutsideModel) -> None:
-        """Raise ConfigError for what would fail on every event."""
+        """Raise ConfigError if the model's inputs do not fit the settings, so that every event would fail."""
         if len(model.inputs) < 2 or model.required_inputs > 3:
             raise ConfigError(
                 f"{model.source} takes {model.required_inputs} input(s), but an edge classifier takes two or three: "
@@ -145,11 +144,10 @@ def _one_an_edge(model: OutsideModel, context: ExecutionContext, *inputs: torch.
     return scores.reshape(edges)
 
 
-log = logging.getLogger("gnnpipe")
-
-
 @dataclass(frozen=True)
 class OutsideClassifier:
+    """A loaded model, with the settings that it runs under."""
+
     model: OutsideModel
     settings: GraphClassifier
     zero_if_missing: tuple[str, ...]
@@ -163,7 +161,7 @@ class OutsideClassifier:
         weights: Path | None,
         context: ExecutionContext,
     ) -> Self:
-        """What an exported file carries stands in for the keys that the config leaves unset."""
+        """The settings stored in an exported file fill in the keys that the config leaves unset."""
         if isinstance(source, ModuleName):
             model = load_module(source, arguments, weights, context)
         else:

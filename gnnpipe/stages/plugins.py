@@ -22,7 +22,7 @@ _imported_files: dict[str, Path] = {}
 
 @contextmanager
 def plugins_beside(folder: Path) -> Iterator[None]:
-    """While a config is read: a module in its folder comes before an installed one, as it would for a script."""
+    """Prefer a module in the config's folder to an installed one, as Python does for a script."""
     token = _config_folder.set(folder)
     try:
         yield
@@ -31,11 +31,11 @@ def plugins_beside(folder: Path) -> Iterator[None]:
 
 
 def locate(spelling: str) -> tuple[Path | None, str]:
-    """The file and the name in it, for `FILE.py:NAME` or a module beside the config; else None and `spelling`."""
+    """Split `FILE.py:NAME`, or a module beside the config, into a file and a name. Any other gives (None, spelling)."""
     where, _, name = spelling.rpartition(":")
     folder = _config_folder.get()
     if where.endswith(".py"):
-        # One given by --set is relative to the working directory.
+        # A file given by --set is relative to the working directory.
         given = os.path.expanduser(where)  # noqa: PTH111 (Path.expanduser raises on a name such as ~backup)
         candidates = [Path(os.path.normpath(base / given)) for base in (folder or Path.cwd(), Path.cwd())]
         return next(filter(os.path.isfile, candidates), candidates[0]), name
@@ -48,7 +48,7 @@ def locate(spelling: str) -> tuple[Path | None, str]:
 
 
 def import_plugin(file: Path | None, name: str, offered: EntryPoints) -> object:
-    """What `locate` found. A name with no file and no colon is one of those `offered`. Raises ConfigError."""
+    """Import what `locate` found. A bare name is one of the entry points `offered`. Raises ConfigError."""
     spelling = name if file is None else f"{file}:{name}"
     if file is not None and not file.is_file():
         raise ConfigError(f"cannot import '{spelling}': the file does not exist; correct the path")
@@ -64,12 +64,12 @@ def import_plugin(file: Path | None, name: str, offered: EntryPoints) -> object:
 
 
 def source_file(module_name: str) -> Path | None:
-    """The file by which this module was imported, if it was: another process needs that to find it."""
+    """The file from which a plugin module was imported. Another process needs it to find the module."""
     return _imported_files.get(module_name)
 
 
 def _import_file(file: Path) -> ModuleType:
-    """As part of its package, if it has one, and with its neighbours importable."""
+    """Import a file as part of its package, if it has one. The files beside it become importable too."""
     top = file
     while (top.parent / "__init__.py").is_file() and top.parent != top:
         top = top.parent

@@ -1,5 +1,7 @@
+"""The stages that turn logits into probabilities, and that select edges."""
+
 from dataclasses import replace
-from typing import Literal, Self
+from typing import ClassVar, Literal, Self
 
 from pydantic import Field, model_validator
 
@@ -16,14 +18,8 @@ class Sigmoid(Stage):
     """Turns logits into probabilities, in place, without overflow at any logit."""
 
     type = "sigmoid"
-
-    @property
-    def needs(self) -> Needs:
-        return Needs(scores="logits")
-
-    @property
-    def gives(self) -> Gives:
-        return Gives(scores="probabilities", drops_edges=False)
+    needs: ClassVar[Needs] = Needs(scores="logits")
+    gives: ClassVar[Gives] = Gives(scores="probabilities", drops_edges=False)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None
@@ -33,13 +29,14 @@ class Sigmoid(Stage):
 
 class CutTraining(Settings):
     efficiency: float | None = Field(default=None, gt=0, le=1)
-    """The share of true edges to keep. Without it, the cut that gives the next track builder its best tracks."""
+    """The share of true edges to keep. Without it, training picks the cut that gives the best tracks."""
 
 
 class ScoreCut(Stage):
     """Keeps the edges whose score is at least `cut`, in order, with their scores and features."""
 
     type = "score_cut"
+    gives: ClassVar[Gives] = Gives(threshold="cut")
 
     cut: float = 0.5
     """Edges with a score of at least this stay."""
@@ -58,10 +55,6 @@ class ScoreCut(Stage):
     def needs(self) -> Needs:
         return Needs(scores=self.scores)
 
-    @property
-    def gives(self) -> Gives:
-        return Gives(threshold="cut")
-
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None
         return graph.select_edges(at_least(context, graph.scores, self.cut), context)
@@ -71,19 +64,16 @@ class EdgeLimit(Stage):
     """Keeps at most `max_edges` edges, the first or the best by score, in order, with their scores and features."""
 
     type = "edge_limit"
+    gives: ClassVar[Gives] = Gives(loss="limit", threshold="max_edges")
 
     max_edges: int = Field(ge=0)
-    """The stage warns of how many edges it dropped."""
+    """The most edges to keep. A warning says how many were dropped."""
     keep: Literal["first", "best"] = "first"
     """`first` needs no scores. `best` goes by score, and ties go to the earlier edge."""
 
     @property
     def needs(self) -> Needs:
         return Needs(scores="any" if self.keep == "best" else None)
-
-    @property
-    def gives(self) -> Gives:
-        return Gives(loss="limit", threshold="max_edges")
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         dropped = graph.num_edges - self.max_edges
@@ -96,7 +86,7 @@ class EdgeLimit(Stage):
         return graph.select_edges(best_edges(context, graph.scores, self.max_edges), context)
 
 
-_FEW = 0.2  # With more than this share of the edges pointing either way, their directions mean nothing.
+_FEW = 0.2  # If more than this share of the edges point inward, and as many outward, their directions are arbitrary.
 
 
 class JunctionRemoval(Stage):
@@ -107,6 +97,7 @@ class JunctionRemoval(Stage):
     """
 
     type = "junction_removal"
+    gives: ClassVar[Gives] = Gives(loss="junction")
 
     direction: Literal["given", "outward"] = "given"
     """`given` takes the edges' own directions, as ACTS does. `outward` judges each as pointing away from the origin,
@@ -115,10 +106,6 @@ class JunctionRemoval(Stage):
     @property
     def needs(self) -> Needs:
         return Needs(columns=OUTWARD_COLUMNS if self.direction == "outward" else (), scores="any")
-
-    @property
-    def gives(self) -> Gives:
-        return Gives(loss="junction")
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         assert graph.scores is not None

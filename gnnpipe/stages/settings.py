@@ -1,7 +1,4 @@
-"""The keys that choose and scale a model's node features.
-
-The `train:` keys that are not one stage's own.
-"""
+"""The config keys that several stages share: those of node features, and those of training."""
 
 import math
 from pathlib import Path
@@ -13,13 +10,13 @@ from gnnpipe.models.outside.inputs import NodeFeatures, scales_problem
 from gnnpipe.stages.base import Settings, Stage
 
 
-def _divisor(scale: float | str) -> float | str:
+def _not_zero(scale: float | str) -> float | str:
     if scale == 0:
         raise ValueError("features are divided by their scales, so none can be 0; 1 leaves a feature as it is")
     return scale
 
 
-Scale = Annotated[float | Literal["pi", "π"], AfterValidator(_divisor)]
+Scale = Annotated[float | Literal["pi", "π"], AfterValidator(_not_zero)]
 Feature = str | Annotated[int, Field(ge=0)]
 
 
@@ -51,11 +48,11 @@ class ReadsFeatures(Stage):
     @property
     def node_features(self) -> NodeFeatures:
         if isinstance(self.scales, dict):
-            return NodeFeatures(self.features, {name: _number(scale) for name, scale in self.scales.items()})
-        return NodeFeatures(self.features, None if self.scales is None else [_number(each) for each in self.scales])
+            return NodeFeatures(self.features, {name: divisor(scale) for name, scale in self.scales.items()})
+        return NodeFeatures(self.features, None if self.scales is None else [divisor(each) for each in self.scales])
 
 
-def _number(scale: float | str) -> float:
+def divisor(scale: float | str) -> float:
     return math.pi if isinstance(scale, str) else scale
 
 
@@ -63,7 +60,7 @@ class TrainingRun(Settings):
     """A config's top-level `train:` block."""
 
     seed: int = Field(default=0, ge=0)
-    """Decides the held-out events, the copies, and the networks' first weights and batches."""
+    """The seed chooses the held-out events, the copies, and the networks' first weights and batches."""
     held_out: float = Field(default=0.15, gt=0, lt=1)
     """The share of the events on which cuts are picked and models are judged."""
     max_events: int = Field(default=64, ge=1)
@@ -75,26 +72,33 @@ class TrainingRun(Settings):
     augment: Literal["auto"] | bool | Annotated[int, Field(ge=0)] = "auto"
     """How many rotated and mirrored copies of each event to add. `auto` adds some to small samples; `false`, none."""
     overlay: int = Field(default=2, ge=1)
-    """A copy holds up to this many small events at once, each turned its own way, which makes new false edges."""
+    """A copy overlays up to this many small events, each with its own rotation, which makes new false edges."""
     start_from: Path | None = None
     """Start from this config's weights: a shipped config's name, a config file, or a training's folder."""
 
 
-class GateTraining(Settings):
-    """For the stages that learn a triplet gate."""
+class ParticleChoice(Settings):
+    """The `train:` keys that choose the particles whose edges a stage is meant to keep."""
 
     min_pt: float = Field(default=0.0, ge=0)
-    """The tolerances are fitted to the particles above this pT, in GeV."""
+    """The stage is fitted to the particles above this pT, in GeV. A classifier's network still learns all edges."""
     max_production_radius: float = Field(default=2.0, gt=0)
-    """The tolerances are fitted to the particles that start this close to the beam line, in mm."""
+    """The stage is fitted to the particles that start this close to the beam line, in mm."""
+
+
+class GateTraining(ParticleChoice):
+    """The `train:` keys of the stages that learn a triplet gate."""
+
     gate_efficiency: float = Field(default=0.98, gt=0, le=1)
     """The share of those particles' triplets that pass the gate."""
 
 
-class ParticleChoice(Settings):
-    """The `train:` keys that say whose edges a graph is meant to hold."""
+class DescentTraining(Settings):
+    """The `train:` keys of the stages that learn a network by gradient descent."""
 
-    min_pt: float = Field(default=0.0, ge=0)
-    """It learns the edges of the particles above this pT, in GeV."""
-    max_production_radius: float = Field(default=2.0, gt=0)
-    """It learns the edges of the particles that start this close to the beam line, in mm."""
+    epochs: float = Field(default=100, gt=0)
+    """The greatest number of passes over the training events."""
+    max_steps: int = Field(default=2000, gt=0)
+    """Training ends after `epochs` passes or `max_steps` steps, whichever comes first."""
+    learning_rate: float = Field(default=0.01, gt=0)
+    """The peak learning rate. It rises over the first 2% of the steps, and falls to zero over the last 60%."""

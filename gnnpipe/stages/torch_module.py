@@ -27,10 +27,10 @@ log = logging.getLogger("gnnpipe")
 
 
 class ModuleName(Settings):
-    """What `package.module:Class` or `FILE.py:Class` stands for. It is saved so, with the file's path set right."""
+    """The parsed form of `package.module:Class` or `FILE.py:Class`, in which a saved config stores it."""
 
     name: str
-    """If `model` is a block, as a saved config has a torch module: its name in `file`, or else its import path."""
+    """A saved config gives a torch module as a block. This is its name in `file`, or else its import path."""
     file: Path | None = None
     """The module's Python source."""
 

@@ -6,9 +6,10 @@ import numpy as np
 import torch
 
 from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
-from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork
+from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork, attend
 from gnnpipe.stages.edge_classifier import ClassifierTraining, EdgeClassifier
-from gnnpipe.training.descent import descend
+from gnnpipe.training.attention import compiled_attend
+from gnnpipe.training.descent import batch_order, edge_loss, minimise
 from gnnpipe.training.gate import fit_gate, known_layers, layer_pairs
 from gnnpipe.training.job import Job
 from gnnpipe.training.sectors import Sector, sector_count, sectors
@@ -39,13 +40,24 @@ def train_classifier(stage: EdgeClassifier, job: Job) -> EdgeClassifier:
             _calibrate(network, batches)
         # A pass over the copies is several passes over the same tracks.
         fresh = sum(len(each.particle) for each in job.distinct) / sum(len(each.particle) for each in job.training)
-        descend(network, batches, settings.model_copy(update={"epochs": fresh * settings.epochs}), job)
+        _descend(network, batches, settings.model_copy(update={"epochs": fresh * settings.epochs}), job)
     elif job.start is None:
         job.reporter.say(f"{job.label}: warning: no labelled edges reach it, so it will reject every edge")
         torch.nn.init.zeros_(network.logit)
         torch.nn.init.constant_(network.logit_bias, _NEVER)
     ClassifierModel(network, gate, settings.max_triplets).save(stage.file)
     return stage
+
+
+def _descend(network: LineGraphNetwork, batches: list[Sector], settings: ClassifierTraining, job: Job) -> None:
+    order = batch_order(len(batches), settings, np.random.default_rng(job.seed))
+    attention = attend if job.context.uses_twins else compiled_attend(job.context)
+
+    def loss_at(step: int) -> torch.Tensor:
+        batch = batches[order[step]]
+        return edge_loss(network(batch.graph, attention), batch.pure, batch.weight)
+
+    minimise(network, loss_at, len(order), settings.learning_rate, job)
 
 
 def _fit_gate(settings: ClassifierTraining, job: Job) -> GateModel:
@@ -59,8 +71,8 @@ def _fit_gate(settings: ClassifierTraining, job: Job) -> GateModel:
 
 
 def _batches(gate: GateModel, settings: ClassifierTraining, job: Job) -> list[Sector]:
-    """No more sectors than the steps will use. Events share the memory equally, so that dense ones do not dominate."""
-    # A shower's edges crowd into one sector, whose step then takes as long as a hundred others. Once is enough.
+    """Cut the events into as many sectors as the steps will use. Each event gets an equal share of the memory."""
+    # A shower's edges crowd into one sector, which takes as long as a hundred others, so its copies are left out.
     largest = _LARGEST_COPIED_SECTOR * settings.batch_edges
     examples = [each for each in job.training if not each.is_repeat or each.graph.num_edges < 4 * largest]
     counts = [sector_count(example.graph.num_edges, settings.batch_edges) for example in examples]

@@ -6,9 +6,8 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.stages.base import Stage
-from gnnpipe.stages.select import EdgeLimit, JunctionRemoval, ScoreCut
-from gnnpipe.stages.track_builders import TrackBuilder
+from gnnpipe.stages.base import Stage, role_of
+from gnnpipe.stages.select import ScoreCut
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
 from gnnpipe.truth import NOISE, UNLABELLED
@@ -27,17 +26,24 @@ def train_cut(stage: ScoreCut, job: Job) -> ScoreCut:
     return stage.model_copy(update={"cut": cut})
 
 
-def builder_chain(following: tuple[Stage, ...], label: str) -> tuple[Stage, ...]:
-    """The stages from just after a cut to its track builder."""
+def check_cut(stage: ScoreCut, following: tuple[Stage, ...]) -> None:
+    if stage.train is not None and stage.train.efficiency is None:
+        _builder_chain(following)
+
+
+def _builder_chain(following: tuple[Stage, ...]) -> tuple[Stage, ...]:
+    """The stages from just after a cut to its track builder. They must need no model and no training."""
     for position, stage in enumerate(following):
-        if isinstance(stage, TrackBuilder):
-            return following[: position + 1]
-        if not isinstance(stage, EdgeLimit | JunctionRemoval):
+        role = role_of(stage)
+        if stage.files or getattr(stage, "train", None) is not None or role.kind not in ("select", "tracks"):
             break
-    raise ConfigError(f"{label}: no track builder follows this cut, so its `train:` block needs an `efficiency`")
+        if role.kind == "tracks":
+            return following[: position + 1]
+    raise ConfigError("no track builder follows this cut, so its `train:` block needs an `efficiency`")
 
 
 def _keeping(efficiency: float, fallback: float, job: Job) -> float:
+    """The highest cut that keeps this share of the held-out true edges."""
     parts = []
     for example in job.held_out:
         assert example.graph.scores is not None
@@ -50,7 +56,9 @@ def _keeping(efficiency: float, fallback: float, job: Job) -> float:
 
 
 def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
-    chain = builder_chain(job.following, job.label)
+    chain = [step.model_copy() for step in _builder_chain(job.following)]
+    for step in chain:
+        step.load(job.context)
 
     def merit(cut: float) -> float:
         total = 0.0
@@ -66,9 +74,9 @@ def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
 
 
 def track_merit(example: Example, track_id: Array) -> float:
-    """The importance of the hits on their own particle's track, less half that of the tracks' other hits.
+    """Score an event's tracks: a hit adds its weight if its track matches its particle, and else subtracts half.
 
-    A track is a particle's own if each holds most of the other's labelled hits.
+    A track matches a particle by double majority: each holds more than half of the other's labelled hits.
     """
     used = (track_id > 0) & (example.particle != UNLABELLED)
     track, particle, importance = track_id[used], example.particle[used], example.importance[used]

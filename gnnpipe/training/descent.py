@@ -1,4 +1,4 @@
-"""Gradient descent on sectors, resumable to the bit."""
+"""Gradient descent that can be resumed from a checkpoint, with bit-identical results."""
 
 import math
 import time
@@ -9,12 +9,10 @@ import torch
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from gnnpipe.errors import GnnpipeError
+from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.models.line_graph.network import Attend, LineGraphNetwork, attend
-from gnnpipe.stages.edge_classifier import ClassifierTraining
-from gnnpipe.training.attention import compiled_attend
+from gnnpipe.stages.settings import DescentTraining
 from gnnpipe.training.job import Job
-from gnnpipe.training.sectors import Sector
 
 CHECKPOINT_SECONDS = 20.0
 _WARM_UP, _COOL_DOWN = 0.02, 0.6  # Shares of the steps.
@@ -24,17 +22,10 @@ def edge_loss(logits: torch.Tensor, pure: torch.Tensor, weight: torch.Tensor) ->
     return binary_cross_entropy_with_logits(logits, pure, weight, reduction="sum") / weight.sum()
 
 
-def descend(network: LineGraphNetwork, batches: list[Sector], settings: ClassifierTraining, job: Job) -> None:
-    steps = min(math.ceil(settings.epochs * len(batches)), settings.max_steps)
-    rng = np.random.default_rng(job.seed)
-    order = np.concatenate([rng.permutation(len(batches)) for _ in range(math.ceil(steps / len(batches)))])
-    attention: Attend = attend if job.context.uses_twins else compiled_attend(job.context)
-
-    def loss_at(step: int) -> torch.Tensor:
-        batch = batches[order[step]]
-        return edge_loss(network(batch.graph, attention), batch.pure, batch.weight)
-
-    minimise(network, loss_at, steps, settings.learning_rate, job)
+def batch_order(batches: int, settings: DescentTraining, random: np.random.Generator) -> Array:
+    """The batch that each step takes. Every epoch has an order of its own."""
+    steps = min(math.ceil(settings.epochs * batches), settings.max_steps)
+    return np.concatenate([random.permutation(batches) for _ in range(math.ceil(steps / batches))])[:steps]
 
 
 def minimise(

@@ -17,24 +17,21 @@ from gnnpipe.limits import applying_limits
 from gnnpipe.models.outside.formats import PROGRAMS, model_format
 from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.step import apply_stage
-from gnnpipe.stages.base import Stage
-from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.select import ScoreCut
+from gnnpipe.stages.base import Stage, role_of
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training.cuts import builder_chain
 from gnnpipe.training.examples import Example
 from gnnpipe.training.folder import TrainingFolder, digest, relocated
-from gnnpipe.training.job import Job, Reporter
+from gnnpipe.training.job import Job, Reporter, Trainer
 from gnnpipe.training.sample import chosen_sources, read_sample
-from gnnpipe.training.trainers import TRAINERS
+from gnnpipe.training.trainers import trainer_of
 from gnnpipe.training.warm_start import earlier_stages
 
 
 def train(
     config: Config, events: Path | str, output: Path, context: ExecutionContext, reporter: Reporter, overwrite: bool
 ) -> Path:
-    """Returns the path of the trained config. Run again, it goes on from where it stopped."""
+    """Train a config into a folder, and return the trained config's path. An interrupted training is resumed."""
     settings = config.train or TrainingRun()
     labels = [stage_label(position, stage) for position, stage in enumerate(config.stages)]
     _check(config, labels, context)
@@ -53,13 +50,13 @@ def train(
         for position, (original, label) in enumerate(zip(config.stages, labels, strict=True)):
             planned = stages[position]
             stage = folder.finished(position, planned)
-            if stage is None and _learns(original):
+            if stage is None and (trainer := _trainer(original)):
                 job = Job(
                     label, [examples[i] for i in training], [examples[i] for i in held_out],
                     tuple(stages[position + 1 :]), settings.seed * 1000 + position, folder.checkpoint(position),
                     context, reporter, starts[position],
                 )  # fmt: skip
-                stage = TRAINERS[type(planned)](planned, job)
+                stage = trainer.train(planned, job)
                 del job
             elif stage is None:
                 stage = _copied(original, planned, output, label, reporter)
@@ -67,7 +64,7 @@ def train(
             _advance(examples, stage.model_copy(), label, context, reporter)
             figures = _edge_figures([examples[i] for i in held_out], context)
             folder.finish(position, planned, stage, figures)
-            if stage.gives.edges or isinstance(stage, ScoreCut):
+            if stage.gives.edges or role_of(stage).threshold:
                 reporter.say(f"{label}: held out: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
 
     trained: dict[str, Any] = {"stages": tuple(stages), "input": None, "output": None, "from_stage": None}
@@ -76,30 +73,28 @@ def train(
     return folder.config_path
 
 
-def _learns(stage: Stage) -> bool:
-    """A stage with no `train:` block stays as it is, unless it has no model yet."""
+def _trainer(stage: Stage) -> Trainer | None:
+    """None if the stage is to stay as it is: it has no trainer, or it has its model and no `train:` block."""
     asked = getattr(stage, "train", None) is not None
-    return type(stage) in TRAINERS and (asked or not all(file.exists() for file in stage.files.values()))
+    return trainer_of(stage) if asked or not all(file.exists() for file in stage.files.values()) else None
 
 
 def _check(config: Config, labels: list[str], context: ExecutionContext) -> None:
-    """Find now what would otherwise end the training half way."""
+    """Find now the mistakes that would otherwise end the training half way."""
     if config.stages[0].needs.edges or config.stages[0].needs.tracks:
-        raise ConfigError(
-            f"{labels[0]} needs a graph, but training starts from hits; "
-            "put a layer_graph, metric_learning or module_map first"
-        )
+        raise ConfigError(f"{labels[0]} needs a graph, but training starts from hits; put a graph builder first")
     for position, (stage, label) in enumerate(zip(config.stages, labels, strict=True)):
-        if isinstance(stage, ScoreCut) and stage.train is not None and stage.train.efficiency is None:
-            builder_chain(config.stages[position + 1 :], label)
-        if not _learns(stage):
+        if (trainer := _trainer(stage)) is None:
             stage.model_copy().load(context)
             continue
-        files = [stage.file] if isinstance(stage, EdgeClassifier) else stage.files.values()  # Refuses a torch module.
-        if foreign := [file for file in files if model_format(file) in PROGRAMS]:
+        try:
+            trainer.check(stage, config.stages[position + 1 :])
+        except ConfigError as error:
+            raise ConfigError(f"{label}: {error}") from error
+        if foreign := [file for file in stage.files.values() if model_format(file) in PROGRAMS]:
             raise ConfigError(
-                f"{label}: `gnnpipe train` learns only its own networks, and {foreign[0]} is none; remove `train` to "
-                "keep this model, or name a new .safetensors file"
+                f"{label}: `gnnpipe train` learns only its own networks, and {foreign[0]} is not one; remove `train` "
+                "to keep this model, or name a new .safetensors file"
             )
 
 
@@ -133,7 +128,7 @@ def _advance(examples: list[Example], stage: Stage, label: str, context: Executi
 
 
 def _edge_figures(examples: list[Example], context: ExecutionContext) -> dict[str, Any]:
-    """Edges an event; the share of the true edges between unused hits that are there; the share that is pure."""
+    """The mean number of edges, their efficiency for the true edges between unused hits, and their purity."""
     edges = found = wanted = pure = judged = 0
     for example in examples:
         edge_index = context.download(example.graph.edge_index)

@@ -14,7 +14,7 @@ from gnnpipe.training.standard import earlier_network, extent_of, require_edges,
 from gnnpipe.training.warm_start import RATE_SHARE
 from gnnpipe.truth import NOISE
 
-_SOFTNESS = 0.1  # Of the hinge at distance 1.
+_SOFTNESS = 0.1  # The width over which the hinge at distance 1 is rounded.
 _REACH = 1 + 5 * _SOFTNESS  # Longer false edges add next to nothing to the loss.
 _FALSE_WEIGHT = 20.0  # Joining 1 in 1,000 more of all pairs is as bad as losing 2% of the true edges.
 _FEWEST_STEPS = 500  # However few the edges, the layers need so many to find the detector's shape.
@@ -63,7 +63,7 @@ def train_embedding(stage: MetricLearning, job: Job) -> MetricLearning:
 
 
 def hinge_loss(points: torch.Tensor, particle: torch.Tensor) -> torch.Tensor:
-    """The thirds of the rows are true edges' sources, their targets, and random hits."""
+    """The first third of the rows are the sources of true edges, the second their targets, and the last random hits."""
     count = len(points) // 3
     with torch.no_grad():
         first, second = (torch.cdist(points[:count], points) < _REACH).nonzero().unbind(1)

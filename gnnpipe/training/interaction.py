@@ -16,7 +16,7 @@ from gnnpipe.models.outside.inputs import acts_edge_features, without_unused_nod
 from gnnpipe.models.standard import Design
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork, InteractionTraining
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training.descent import edge_loss, minimise
+from gnnpipe.training.descent import batch_order, edge_loss, minimise
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
 from gnnpipe.training.standard import earlier_network, extent_of
@@ -97,21 +97,20 @@ def train_interaction(stage: InteractionNetwork, job: Job) -> InteractionNetwork
     if earlier is None:
         network.calibrate(*_sample([event for event in events if event.tiles][:_CALIBRATING_EVENTS]))
 
-    steps = min(math.ceil(settings.epochs * len(batches)), settings.max_steps)
-    order = np.concatenate([random.permutation(len(batches)) for _ in range(math.ceil(steps / len(batches)))])
+    order = batch_order(len(batches), settings, random)
 
     def loss_at(step: int) -> torch.Tensor:
         event, tile = batches[order[step]]
         inputs, is_true, weight = event.batch(tile, with_neighbours=network.design.depth > 0)
         return edge_loss(network(*inputs)[: len(is_true)], is_true, weight)
 
-    minimise(network, loss_at, steps, settings.learning_rate * (RATE_SHARE if earlier else 1), job)
+    minimise(network, loss_at, len(order), settings.learning_rate * (RATE_SHARE if earlier else 1), job)
     network.save(stage.model)
     return stage
 
 
 def on_longest_paths(graph: Graph, edges: Array, context: ExecutionContext) -> Array:
-    """Which of these edges are steps of the paths that a walk takes if it may use them all."""
+    """Mark the edges that join successive hits of the longest outward paths through these edges."""
     reach, scores = squared_reach(context, graph.hits), context.full((edges.shape[1], 1), 1.0)
     path = context.download(walkthrough(context, reach, context.upload(edges), scores, 0.0, 0.0, 2))
     place = np.argsort(np.lexsort((context.download(reach), path)))
@@ -120,7 +119,7 @@ def on_longest_paths(graph: Graph, edges: Array, context: ExecutionContext) -> A
 
 
 def _sample(events: list[_Tiles]) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Inputs to be scaled by. They are the true edges, if any: it is among their values that differences matter."""
+    """The sample that sets the inputs' scaling. It holds the true edges, since their values must be told apart."""
     parts, first = [], 0
     for event in events:
         parts.append(event.edge_index[:, event.is_true if event.is_true.any() else event.tiles[0]] + first)

@@ -1,8 +1,9 @@
-"""What a trainer is given."""
+"""What a trainer is, and what it is given."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import ExecutionContext
@@ -17,7 +18,7 @@ class Reporter(Protocol):
 
 @dataclass(frozen=True)
 class Job:
-    """The examples' graphs are as they reach the stage. `checkpoint` is a file that the trainer may use.
+    """One stage's training. The examples' graphs are those that reach the stage, and `checkpoint` is a file to use.
 
     `start` is the stage of an earlier config whose model files the trainer may begin with.
     """
@@ -36,3 +37,18 @@ class Job:
     def distinct(self) -> list[Example]:
         """The training examples that repeat no other's tracks. A fit that counts its sample takes only these."""
         return [example for example in self.training if not example.is_repeat]
+
+
+@dataclass(frozen=True)
+class Trainer:
+    """How a class of stages is trained.
+
+    Attributes:
+        train: Writes the stage's model files, and returns the stage with any settings that it has learned.
+        check: Given the stage and those after it, raises ConfigError for what would stop the training later.
+        wants_copies: Whether `train.augment: auto` adds rotated copies of a small sample for this stage's sake.
+    """
+
+    train: Callable[[Any, Job], Stage]
+    check: Callable[[Any, tuple[Stage, ...]], object] = lambda stage, following: None
+    wants_copies: bool = False

@@ -1,7 +1,7 @@
-"""Learn `module_map`: the modules that particles cross in turn, and the range of each cut on each link.
+"""Learn `module_map`: the modules that particles cross in turn, and the cuts of each doublet and triplet.
 
-A plain map needs many thousands of events. Here a track also counts turned about the beam: that changes none of the
-values that are cut on, only the modules that its hits are on.
+A plain map needs many thousands of events. Here each track is also used rotated about the beam. That changes none of
+the values that are cut on, only the modules that its hits are on.
 """
 
 from dataclasses import dataclass
@@ -35,7 +35,7 @@ _USUAL = 0.05  # A range is usual if only this share of the links reach beyond e
 
 @dataclass(frozen=True)
 class _Seen:
-    """Links, by their modules [n,2 or 3], with how often each was seen and its lowest and highest values."""
+    """Doublets or triplets of modules, [n,2] or [n,3], with how often each was seen, and its extreme values."""
 
     modules: Array
     counts: Array
@@ -44,12 +44,12 @@ class _Seen:
 
     @classmethod
     def of(cls, modules: Array, values: Array) -> Self:
-        """One link for each crossing, but for those that stay on a module."""
+        """Make one row for each crossing that goes from one module to another."""
         moves = (modules[:, 1:] != modules[:, :-1]).all(axis=1)
         return cls(modules[moves], np.ones(moves.sum(), np.int64), values[moves], values[moves])
 
     def merged(self, other: Self, module_count: int) -> Self:
-        """Each link once, in ascending order."""
+        """Join two tables. The result has each doublet or triplet once, in ascending order."""
         modules, counts, low, high = map(np.concatenate, zip(vars(self).values(), vars(other).values(), strict=True))
         keys = _keys(modules, module_count)
         order = np.argsort(keys, kind="stable")
@@ -60,13 +60,11 @@ class _Seen:
         return type(self)(modules[order[firsts]], *reduced)
 
     def bounds(self, module_layer: Array, margin: float) -> Array:
-        """[n,cut,2]. Few crossings understate a link's range, so it borrows from all between the same layers."""
+        """The cuts, [n,cut,2]. A few crossings understate a range, so it is widened by that of the same layers."""
         kinds = _keys(module_layer[self.modules], int(module_layer.max()) + 1)
         order, usual = np.argsort(kinds, kind="stable"), np.zeros_like(self.low)
         for links in np.split(order, np.flatnonzero(np.diff(kinds[order])) + 1) if len(order) else ():
-            usual[links] = np.quantile(self.high[links], 1 - _USUAL, axis=0) - np.quantile(
-                self.low[links], _USUAL, axis=0
-            )
+            usual[links] = np.quantile(self.high[links], 1 - _USUAL, 0) - np.quantile(self.low[links], _USUAL, 0)
         slack = (margin * (_OWN_SHARE * (self.high - self.low) + usual / self.counts[:, None])).astype(np.float32)
         return np.stack([self.low - slack, self.high + slack], axis=2)
 

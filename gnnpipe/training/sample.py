@@ -9,12 +9,12 @@ from gnnpipe.config import Config
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, EventRanges
 from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
-from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Reporter
+from gnnpipe.training.trainers import trainer_of
 
 
 @dataclass(frozen=True)
@@ -44,8 +44,7 @@ def read_sample(
     training, held_out = _split(len(examples), settings, reporter)
     learned, judged = (EventRanges.of(sources[each].number for each in part) for part in (training, held_out))
     reporter.say(f"Learning from the events {learned}; held out: {judged}.")
-    # Other graph builders tell hits apart by their modules or their φ, which a copy changes.
-    if settings.augment != "auto" or any(isinstance(stage, LayerGraph) for stage in config.stages):
+    if settings.augment != "auto" or any(each and each.wants_copies for each in map(trainer_of, config.stages)):
         if copies := augmented([examples[each] for each in training], settings, context):
             reporter.say(f"Adding {len(copies)} rotated, mirrored and overlaid copies; train.augment sets that.")
         training = [*training, *range(len(examples), len(examples) + len(copies))]
@@ -64,13 +63,13 @@ def _read(
             examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, columns_read))
             _check_needs(examples[-1], source, config)
         except EventError as error:
-            raise EventError(f"{source.name}: {error}. Mend this event or leave it out.") from error
+            raise EventError(f"{source.name}: {error}. Repair this event, or leave it out with --events.") from error
         reporter.advance("reading events", len(examples), len(sources))
     return examples
 
 
 def _check_needs(example: Example, source: LabelledSource, config: Config) -> None:
-    """A later stage may get other columns from an earlier one, but the geometry's come only from the input."""
+    """Check that the event has the columns that no earlier stage could add: the first stage's, and the geometry's."""
     for position, stage in enumerate(config.stages):
         for name in stage.needs.columns:
             if name not in example.graph.hits and (position == 0 or name in GEOMETRY_COLUMNS):

@@ -1,7 +1,7 @@
 """Cut an event's line graph into training batches.
 
-A sector is a wedge in phi on one side in z. Its own edges make the loss. All other edges at their hits come along,
-so that the own edges have all their triplets and rivals.
+A sector is a wedge in phi on one side in z. Its own edges make the loss. The other edges at their hits are
+included as context, so that each of its own edges has all its triplets and competitors.
 """
 
 from collections.abc import Iterator

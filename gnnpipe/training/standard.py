@@ -18,7 +18,7 @@ Network = TypeVar("Network", bound=StandardNetwork)
 
 
 def wanted_hits(example: Example, stage: MetricLearning | ModuleMap, context: ExecutionContext) -> Array:
-    """A particle whose origin is unknown counts as prompt."""
+    """Mark the hits of the particles that the stage is fitted to. One with an unknown vertex counts as prompt."""
     choice = stage.train or ParticleChoice()
     wanted: Array = (example.pt >= choice.min_pt) & ~(example.radius > choice.max_production_radius)
     return wanted & example.unused(context) if stage.hits == "unused" else wanted

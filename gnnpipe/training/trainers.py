@@ -1,32 +1,41 @@
-"""The trainer of each stage type that learns."""
+"""Find a stage's trainer, among the built-in ones and those of plugins."""
 
-from collections.abc import Callable
-from typing import Any
+from importlib.metadata import entry_points
 
+from gnnpipe import stages
 from gnnpipe.stages.base import Stage
-from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.interaction_network import InteractionNetwork
-from gnnpipe.stages.layer_graph import LayerGraph
-from gnnpipe.stages.metric_learning import MetricLearning
-from gnnpipe.stages.module_map import ModuleMap
-from gnnpipe.stages.select import ScoreCut
-from gnnpipe.stages.track_fit import FitTracks, RefineTracks
+from gnnpipe.stages.plugins import import_plugin
 from gnnpipe.training.classifier import train_classifier
-from gnnpipe.training.cuts import train_cut
+from gnnpipe.training.cuts import check_cut, train_cut
 from gnnpipe.training.embedding import train_embedding
 from gnnpipe.training.interaction import train_interaction
-from gnnpipe.training.job import Job
+from gnnpipe.training.job import Trainer
 from gnnpipe.training.module_map import train_module_map
 from gnnpipe.training.tracks import train_fitter, train_refiner
 from gnnpipe.training.windows import train_windows
 
-TRAINERS: dict[type[Stage], Callable[[Any, Job], Stage]] = {
-    LayerGraph: train_windows,
-    MetricLearning: train_embedding,
-    ModuleMap: train_module_map,
-    EdgeClassifier: train_classifier,
-    InteractionNetwork: train_interaction,
-    ScoreCut: train_cut,
-    RefineTracks: train_refiner,
-    FitTracks: train_fitter,
+ENTRY_POINT_GROUP = "gnnpipe.trainers"
+
+TRAINERS: dict[type[Stage], Trainer] = {
+    # The other graph builders tell hits apart by their modules or their φ, which a rotated copy changes.
+    stages.LayerGraph: Trainer(train_windows, wants_copies=True),
+    stages.MetricLearning: Trainer(train_embedding),
+    stages.ModuleMap: Trainer(train_module_map),
+    stages.EdgeClassifier: Trainer(train_classifier, lambda stage, _: stage.file),
+    stages.InteractionNetwork: Trainer(train_interaction),
+    stages.ScoreCut: Trainer(train_cut, check_cut),
+    stages.RefineTracks: Trainer(train_refiner),
+    stages.FitTracks: Trainer(train_fitter),
 }
+
+
+def trainer_of(stage: Stage) -> Trainer | None:
+    """The trainer of the stage's class, or else of its nearest base class. An entry point is named after a `type`."""
+    offered = entry_points(group=ENTRY_POINT_GROUP)
+    for cls in type(stage).__mro__:
+        if cls in TRAINERS:
+            return TRAINERS[cls]
+        if (name := vars(cls).get("type")) in offered.names:
+            found = import_plugin(None, str(name), offered)
+            return found if isinstance(found, Trainer) else Trainer(found)  # type: ignore[arg-type]
+    return None

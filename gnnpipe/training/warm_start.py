@@ -11,13 +11,12 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
 from gnnpipe.models.line_graph.network import LineGraphNetwork
 from gnnpipe.stages.base import Stage
-from gnnpipe.stages.edge_classifier import EdgeClassifier
 
-RATE_SHARE = 0.3  # Of the learning rate. The full one would soon wipe out what the weights know.
+RATE_SHARE = 0.3  # The share of the learning rate to use. The full rate would soon erase what the weights know.
 
 
 def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Stage | None]:
-    """For each stage, the earlier config's of its type: its namesake, the next as wide, or else the next one left."""
+    """Pair each stage with an earlier one of its class: by name, or else by width, or else in order."""
     if start_from is None:
         return [None] * len(stages)
     earlier = [stage for stage in load_config(_config_file(start_from)).stages if _has_own_model(stage)]
@@ -38,11 +37,11 @@ def _width(stage: Stage) -> int | None:
 
 
 def _has_own_model(stage: Stage) -> bool:
-    return bool(stage.files) and not (isinstance(stage, EdgeClassifier) and stage.is_outside)
+    return bool(stage.files) and not getattr(stage, "is_outside", False)
 
 
 def _config_file(start_from: Path) -> Path:
-    """Configs' paths are made absolute when they are read, a shipped config's name among them."""
+    """Find the config. A shipped config's name arrives as an absolute path, since loading resolves every path."""
     if (start_from / "config.yaml").is_file():
         return start_from / "config.yaml"
     if start_from.is_file():

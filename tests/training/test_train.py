@@ -12,7 +12,7 @@ from gnnpipe import load_config
 from gnnpipe.cli import main
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training import descent
+from gnnpipe.training import classifier, descent
 from gnnpipe.training.cuts import track_merit
 from gnnpipe.training.examples import Example
 from gnnpipe.truth import NOISE, UNLABELLED
@@ -97,7 +97,7 @@ def test_an_interrupted_training_resumes_to_the_same_models(trained, train, tmp_
         return edge_loss(*arguments)
 
     monkeypatch.setattr(descent, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(descent, "edge_loss", interrupting)
+    monkeypatch.setattr(classifier, "edge_loss", interrupting)
     train(tmp_path, status=130)
     assert not (tmp_path / "config.yaml").exists()
     assert "resuming at step 14 of 40" in train(tmp_path).stderr

@@ -1,9 +1,4 @@
-"""Tell model files apart by their content.
-
-From a file to a model that can be called.
-
-The settings that `gnnpipe export` stores in a model's file, so that it runs with no options.
-"""
+"""Recognise a model file's format by its content, and load it with the settings that are stored in it."""
 
 import re
 import zipfile
@@ -21,6 +16,7 @@ from gnnpipe.models.outside.torch_models import ExportedModel, load_torchscript
 from gnnpipe.tensor import ExecutionContext
 
 Format = Literal["TorchScript", "torch.export", "ONNX", "checkpoint", "safetensors"]
+VERSION = 1  # Of the settings that `gnnpipe export` stores.
 PROGRAMS = ("TorchScript", "torch.export", "ONNX")
 
 # An ONNX file starts with its field ir_version, and names each file of weights in an entry whose key is "location".
@@ -30,7 +26,7 @@ _PICKLE_START = re.compile(rb"\x80[\x02-\x05]")
 
 
 def model_format(path: Path) -> Format | None:
-    """None for anything else, or if it cannot be read. Raises ConfigError for a zip archive that is cut short."""
+    """The format, or None if it is unknown or the file cannot be read. Raises ConfigError for a truncated archive."""
     try:
         with path.open("rb") as file:
             start = file.read(16)
@@ -108,15 +104,12 @@ def _calls_scatter(path: Path) -> bool:
         return any(b"torch_scatter" in archive.read(name) for name in programs)
 
 
-VERSION = 1
-
-
 class _Versioned(BaseModel):
     version: int = VERSION
 
 
 class Carried(_Versioned):
-    """`zero_if_missing` are the hit columns that the model can do without. The others are `edge_classifier`'s keys."""
+    """The stage's keys that an exported file stores. `zero_if_missing` lists the hit columns that are optional."""
 
     features: tuple[str | int, ...] | None = None
     scales: tuple[float, ...] | dict[str, float] | None = None

@@ -1,4 +1,4 @@
-"""What every outside model is: a function of tensors, with what its file declares about them."""
+"""The interface of a model from outside: a function of tensors, with the inputs that its file declares."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
@@ -58,7 +58,7 @@ class OutsideModel(ABC):
     def _run(self, context: ExecutionContext, tensors: list[torch.Tensor]) -> object: ...
 
     def misfit(self, place: int, shape: Sequence[int | None]) -> str | None:
-        """Why this input cannot have this shape, with the remedy."""
+        """If the input at this position cannot have this shape, say why, and what to do."""
         wanted = self.inputs[place].shape
         if wanted is None:
             return None
@@ -95,7 +95,7 @@ class OutsideModel(ABC):
 
 
 def cause_of(error: BaseException) -> str:
-    """One line. TorchScript puts the cause after a traceback of its own; others put it first."""
+    """The cause of an error, in one line. TorchScript puts the cause after a traceback of its own."""
     lines = [line.strip() for line in str(error).splitlines() if line.strip()] or [type(error).__name__]
     text = lines[-1] if any(line.startswith("Traceback of TorchScript") for line in lines) else " ".join(lines[:2])
     return text if len(text) <= 300 else f"{text[:150]} ... {text[-150:]}"

@@ -1,7 +1,7 @@
 """torch_scatter's compiled operators in plain torch, for saved models that call them.
 
-As there: a group with no member gives 0 (1 for a product), and its argument is the source's length; of equal extremes
-the first wins; NaN is never an extreme; and `out`, if given, is written to and takes part in the result.
+As in torch_scatter, a group with no member gives 0 (1 for a product), and its argument is the source's length.
+Of equal extremes the first wins, and NaN is never an extreme. `out`, if given, takes part in the result.
 """
 
 from contextlib import suppress
@@ -96,7 +96,7 @@ def gather_csr(src: Tensor, indptr: Tensor, out: Tensor | None = None) -> Tensor
 
 @cache
 def register_scatter_operators() -> torch.library.Library:
-    """Those that are not there yet: the package itself comes first. They last as long as the result is kept."""
+    """Register the operators that torch_scatter, if installed, does not. They exist as long as the result is kept."""
     with suppress(ImportError, OSError):
         import_module("torch_scatter")
     library = torch.library.Library("torch_scatter", "FRAGMENT")

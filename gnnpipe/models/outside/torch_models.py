@@ -1,9 +1,4 @@
-"""Models that torch runs: a TorchScript file, a torch.export file, or a module made in Python.
-
-Tracing and torch.export write a module's mode into its operators, where `eval()` no longer reaches it.
-
-Each function here switches dropout and batch statistics off in place, and says whether any were on.
-"""
+"""Models that torch runs: a TorchScript file, a torch.export file, or a module made in Python."""
 
 import copy
 import inspect
@@ -22,10 +17,16 @@ from gnnpipe.tensor import ExecutionContext
 
 _HAS_MODE = re.compile(r"aten::\w*(dropout|batch_norm)")
 _SWITCHES = ("train", "training")
+_SAVED_IN_TRAINING = "%s was saved in training mode; it runs as after eval(), without dropout or batch statistics"
+
+log = logging.getLogger("gnnpipe")
 
 
 def leave_training_scripted(module: torch.jit.ScriptModule) -> bool:
-    """Call it before the module first runs."""
+    """Switch dropout and batch statistics off before the module first runs, and return whether any were on.
+
+    Tracing and torch.export write a module's mode into its operators, where `eval()` no longer reaches it.
+    """
     was_on = False
     for graph in (each.forward.graph for each in module.modules() if hasattr(each, "forward")):  # type: ignore[attr-defined]
         for node in [node for node in graph.nodes() if _HAS_MODE.match(node.kind())]:
@@ -60,11 +61,6 @@ def _switch_left_on(arguments: dict[str, Any]) -> str | None:
     return next((name for name in _SWITCHES if arguments.get(name) is True), None)
 
 
-_SAVED_IN_TRAINING = "%s was saved in training mode; it runs as after eval(), without dropout or batch statistics"
-
-log = logging.getLogger("gnnpipe")
-
-
 class ModuleModel(OutsideModel):
     """A module, scripted or not, in evaluation mode."""
 
@@ -85,7 +81,7 @@ class ModuleModel(OutsideModel):
                     if not context.device.is_cuda or "same device" not in str(error):
                         raise
                     self._on_cpu = copy.deepcopy(self._module).cpu()
-            self._note_fallback("it makes tensors there, as a model does that was traced on the CPU")
+            self._note_fallback("it creates tensors on the CPU, probably because it was traced there")
             return self._on_cpu(*(tensor.cpu() for tensor in tensors))
 
 
@@ -140,7 +136,7 @@ class ExportedModel(OutsideModel):
 
 @contextmanager
 def quietly() -> Iterator[None]:
-    """Without torch's deprecation warnings and logged tracebacks, which a user of the file can do nothing about."""
+    """Silence torch's deprecation warnings and logged tracebacks, which the user of a file can do nothing about."""
     logger = logging.getLogger("torch.export")
     level = logger.level
     logger.setLevel(logging.CRITICAL)
