@@ -19,7 +19,7 @@ from gnnpipe.pipeline.step import apply_stage
 from tests.support.outside_models import Passing, bare_graph, passing_scores, random_graph
 from tests.toy import TRACKS, Project, toy_stages
 
-PAGE = (Path(__file__).parents[2] / "docs/python.md").read_text()
+PAGE = (Path(__file__).parents[3] / "docs/python.md").read_text()
 PASSING = "tests.support.outside_models:Passing"
 
 

@@ -19,7 +19,7 @@ from gnnpipe.stages import InteractionNetwork, MetricLearning
 from gnnpipe.training.examples import Example
 from tests.support.outside_models import save_model
 
-DEMO = Path(__file__).parents[2] / "data" / "demo"
+DEMO = Path(__file__).parents[3] / "data" / "demo"
 
 
 @pytest.fixture
