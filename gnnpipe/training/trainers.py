@@ -2,9 +2,15 @@
 
 from importlib.metadata import entry_points
 
-from gnnpipe import stages
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.edge_classifier import EdgeClassifier
+from gnnpipe.stages.interaction_network import InteractionNetwork
+from gnnpipe.stages.layer_graph import LayerGraph
+from gnnpipe.stages.metric_learning import MetricLearning
+from gnnpipe.stages.module_map import ModuleMap
 from gnnpipe.stages.plugins import import_plugin
+from gnnpipe.stages.select import ScoreCut
+from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.training.classifier import train_classifier
 from gnnpipe.training.cuts import check_cut, train_cut
 from gnnpipe.training.embedding import train_embedding
@@ -18,14 +24,14 @@ ENTRY_POINT_GROUP = "gnnpipe.trainers"
 
 TRAINERS: dict[type[Stage], Trainer] = {
     # The other graph builders tell hits apart by their modules or their φ, which a rotated copy changes.
-    stages.LayerGraph: Trainer(train_windows, wants_copies=True),
-    stages.MetricLearning: Trainer(train_embedding),
-    stages.ModuleMap: Trainer(train_module_map),
-    stages.EdgeClassifier: Trainer(train_classifier, lambda stage, _: stage.file),
-    stages.InteractionNetwork: Trainer(train_interaction),
-    stages.ScoreCut: Trainer(train_cut, check_cut),
-    stages.RefineTracks: Trainer(train_refiner),
-    stages.FitTracks: Trainer(train_fitter),
+    LayerGraph: Trainer(train_windows, wants_copies=True),
+    MetricLearning: Trainer(train_embedding),
+    ModuleMap: Trainer(train_module_map),
+    EdgeClassifier: Trainer(train_classifier, lambda stage, _: stage.file),
+    InteractionNetwork: Trainer(train_interaction),
+    ScoreCut: Trainer(train_cut, check_cut),
+    RefineTracks: Trainer(train_refiner),
+    FitTracks: Trainer(train_fitter),
 }
 
 
