@@ -13,7 +13,7 @@ import click
 
 from gnnpipe import Config, GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
-from gnnpipe.batch.identity import identity_hash, run_identity
+from gnnpipe.batch.identity import run_identity
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.markdown import markdown_table
 from gnnpipe.evaluation.tables import rate_text
@@ -97,7 +97,7 @@ def main(
     work, reports = work.absolute(), {}
     try:
         config = load_config(config_file, [f"threads={threads}", "device=cpu"])
-        folder = work / "reports" / f"{identity_hash(run_identity(config))[:12]}-threads{threads}"
+        folder = work / "reports" / f"{run_identity(config).config_hash[:12]}-threads{threads}"
         for factor in sorted(factors):
             events = events_folder(work, seed, max(round(factor * particles), 1))
             run = partial(measure, config, events, REPEATS if factor <= MOST_REPEATED else 1, folder / "tracks")
