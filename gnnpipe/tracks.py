@@ -18,6 +18,14 @@ PARAMETER_DTYPES = {
 }
 
 
+def current_parameters(parameters: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Add `p` to a stored table that has only the first release's columns. Any other array is returned as it is."""
+    if "p" not in PARAMETER_COLUMNS or parameters.shape[1:] != (PARAMETER_COLUMNS.index("p"),):
+        return parameters
+    pt, eta = (parameters[:, PARAMETER_COLUMNS.index(name)] for name in ("pt", "eta"))
+    return np.column_stack([parameters, pt * np.cosh(eta)])
+
+
 def parameter_table(parameters: NDArray[np.float32]) -> dict[str, NDArray[Any]]:
     """Named columns from [T,PARAMETER_COLUMNS], whose first row is track 1. Tracks without a fit are left out."""
     fitted = np.flatnonzero(parameters[:, PARAMETER_COLUMNS.index("ndf")] > 0)
