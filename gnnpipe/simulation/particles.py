@@ -1,7 +1,6 @@
 """Making, selecting and joining tables of particles, and the vector algebra that the simulation shares."""
 
 from collections.abc import Sequence
-from dataclasses import fields
 
 import numpy as np
 
@@ -13,6 +12,7 @@ MASS = {ELECTRON: 0.000511, MUON: 0.105658, PION: 0.139570, KAON: 0.493677, PROT
 
 # TrackML follows no particle below this transverse momentum, in GeV.
 MIN_PT = 0.15
+_COLUMNS = ("vertex", "momentum", "charge", "pdg_id")
 
 
 def charged(species: Array, charge: Array, vertex: Array, momentum: Array) -> Particles:
@@ -23,12 +23,12 @@ def charged(species: Array, charge: Array, vertex: Array, momentum: Array) -> Pa
 
 
 def select(particles: Particles, rows: Array) -> Particles:
-    return Particles(*(getattr(particles, field.name)[rows] for field in fields(Particles)))
+    return Particles(particles.particle_id[rows], *(getattr(particles, name)[rows] for name in _COLUMNS))
 
 
 def joined(parts: Sequence[Particles]) -> Particles:
     """Concatenate the tables, and number the particles again from 1."""
-    _, *columns = (np.concatenate([getattr(part, field.name) for part in parts]) for field in fields(Particles))
+    columns = [np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS]
     return Particles(np.arange(1, len(columns[0]) + 1, dtype=np.int64), *columns)
 
 
