@@ -11,8 +11,7 @@ import numpy as np
 from gnnpipe import Config, Event, GnnpipeError, load_config
 from gnnpipe.batch.run import run_batch
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.markdown import markdown_table
-from gnnpipe.evaluation.tables import rate_text
+from gnnpipe.evaluation.text import rate_text
 from gnnpipe.event import GEOMETRY_COLUMNS, Array, Cells
 from gnnpipe.simulation.detector import Detector
 from gnnpipe.simulation.events import simulate_event
@@ -20,6 +19,7 @@ from gnnpipe.simulation.folder import record_of, save, save_geometry, unfinished
 from gnnpipe.simulation.settings import Settings
 from gnnpipe.tensor.heap import keep_freed_memory
 from gnnpipe.truth import Truth
+from scripts.markdown_table import markdown_table
 
 Labelled = tuple[Event, Truth]
 

@@ -57,7 +57,7 @@ def command(
     The status is 0 if A and B are the same, 1 if they differ, and 2 if they cannot be compared.
     """
     from gnnpipe.errors import ConfigError, EventError
-    from gnnpipe.inspection.diff.dumps import Tolerances
+    from gnnpipe.inspection.diff.results import Tolerances
     from gnnpipe.inspection.diff.runs import diff
     from gnnpipe.inspection.diff.text import difference_lines
     from gnnpipe.inspection.target import find_target
@@ -70,4 +70,4 @@ def command(
         # Status 1 would say that they differ.
         raise ConfigError(str(error)) from error
     click.echo(json_text(report) if as_json else page(difference_lines(report)))
-    click.get_current_context().exit(0 if report["same"] else 1)
+    click.get_current_context().exit(0 if report.content.same else 1)

@@ -14,8 +14,6 @@ if TYPE_CHECKING:
     from gnnpipe.event import Array
     from gnnpipe.io.snapshot import Snapshot
 
-_PRIMARY_RADIUS = 1.0
-
 
 class _Number(click.FloatRange):
     """FloatRange lets NaN through."""
@@ -37,7 +35,7 @@ def _volumes(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
-    """Imports torch, and so only once there is a stage to replay."""
+    """Import torch only once there is a stage to replay."""
     from gnnpipe.inspection.rerun import graph_parts
 
     return graph_parts(run, position, dump)
@@ -59,7 +57,7 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
 @click.option("--min-layers", type=click.IntRange(1), default=3, help="Targets' fewest layers with a hit.")
 @click.option("--min-hits", type=click.IntRange(1), default=1, help="Targets' fewest hits.")
 @click.option("--max-radius", type=_Number(0), help="Targets' greatest production radius, in mm.")
-@click.option("--primaries", is_flag=True, help=f"The same as --max-radius {_PRIMARY_RADIUS:g}.")
+@click.option("--primaries", is_flag=True, help="The same as --max-radius 1.")
 @click.option(
     "--match",
     type=click.Choice(["double", "track", "particle", "perfect"]),
@@ -118,9 +116,10 @@ def command(
 
     from gnnpipe.cli.event_reading import event_reading
     from gnnpipe.errors import EventError
-    from gnnpipe.evaluation.criteria import Matching, Selection
-    from gnnpipe.evaluation.evaluate import Options, evaluate
-    from gnnpipe.evaluation.tables import render
+    from gnnpipe.evaluation.criteria import PRIMARY_RADIUS, Matching, Selection
+    from gnnpipe.evaluation.evaluate import Options, score_run
+    from gnnpipe.evaluation.json_form import json_form
+    from gnnpipe.evaluation.text import render
     from gnnpipe.event import EventRanges
     from gnnpipe.limits import applying_limits
     from gnnpipe.report.plots import require_matplotlib, write_plots
@@ -128,7 +127,7 @@ def command(
     if primaries and max_radius is not None:
         raise click.UsageError("--primaries sets --max-radius; pass one of them.")
     if max_radius is None:
-        max_radius = _PRIMARY_RADIUS if primaries else math.inf
+        max_radius = PRIMARY_RADIUS if primaries else math.inf
     selection = Selection(min_pt, max_eta, min_layers, min_hits, max_radius)
     matching = Matching(match, match_fraction, min_track_hits)
     if plots:
@@ -148,15 +147,15 @@ def command(
         expected=reading.events,
     )
     with applying_limits(reading.limits):
-        report = evaluate(events, tracks, options)
+        evaluation = score_run(events, tracks, options)
 
     if as_json:
-        click.echo(json.dumps(report, allow_nan=False))
+        click.echo(json.dumps(json_form(evaluation), allow_nan=False))
     else:
-        Console(highlight=False).print(*render(report))
+        Console(highlight=False).print(*render(evaluation))
     if plots:
-        click.echo(f"Wrote {write_plots(report, plots)}", err=True)
-    for name, cause in report["failed"].items():
+        click.echo(f"Wrote {write_plots(json_form(evaluation), plots)}", err=True)
+    for name, cause in evaluation.failed.items():
         click.echo(f"{name}: {cause}", err=True)
-    if failures := len(report["failed"]):
-        raise EventError(f"the figures leave out {failures} of {failures + report['events']} events")
+    if failures := len(evaluation.failed):
+        raise EventError(f"the figures leave out {failures} of {failures + len(evaluation.events)} events")

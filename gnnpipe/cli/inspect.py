@@ -29,7 +29,7 @@ def command(path: str, truth: str | None, event: str | None, stage: str | None, 
         from gnnpipe.inspection.text import json_text, page
 
         report = describe(find_target(path, event, stage, first_event=True), truth, event)
-        gc.freeze()  # Nor need the one at exit go through the modules.
+        gc.freeze()  # This spares the collection at exit from going through the modules.
     click.echo(json_text(report) if as_json else page(description_lines(report)))
-    if report["problems"]:
-        raise EventError(page(report["problems"]))
+    if report.problems:
+        raise EventError(page(report.problems))

@@ -39,7 +39,7 @@ def command(
     from gnnpipe.errors import ConfigError, EventError
     from gnnpipe.event import EventRanges
     from gnnpipe.inspection.labels import find_truth
-    from gnnpipe.inspection.scan import find_setting, parse_values, split_words, usual_values
+    from gnnpipe.inspection.scan_values import find_setting, parse_values, split_words, usual_values
     from gnnpipe.inspection.target import find_run
     from gnnpipe.inspection.text import json_text, page
 
@@ -64,5 +64,5 @@ def command(
     with showing_log(console), progress_bar(console, "events") as progress:
         report = Scan(folder, stage, key, values, starts, device, threads).run(labels, progress)
     click.echo(json_text(report) if as_json else page(scan_lines(report)))
-    if report["failed"]:
-        raise EventError(page(f"the figures leave out {name}: {cause}" for name, cause in report["failed"].items()))
+    if report.failed:
+        raise EventError(page(f"the figures leave out {name}: {cause}" for name, cause in report.failed.items()))

@@ -1,1 +1,1 @@
-"""Tracks and graphs compared with truth. Private: nothing here is public API, and nothing imports torch."""
+"""Compares tracks and graphs with truth. Nothing here imports torch."""

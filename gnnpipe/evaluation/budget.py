@@ -1,28 +1,46 @@
-"""The loss budget: the best result still within reach after each step, and where each lost target was lost."""
+"""The loss budget gives the best result still within reach after each step, and where each lost target was lost."""
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import PRIMARY_RADIUS, Matching, Selection
-from gnnpipe.evaluation.figures import HARD_PT, PT_THRESHOLDS
+from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS, PT_THRESHOLDS, Matching, Selection
+from gnnpipe.evaluation.json_form import Hidden, Inline
 from gnnpipe.evaluation.particles import SeenParticles
-from gnnpipe.evaluation.rates import Figures, ratio
-from gnnpipe.evaluation.steps import Reach, ReachJudge, Step
+from gnnpipe.evaluation.rates import Rate
+from gnnpipe.evaluation.reach import Reach, ReachJudge
+from gnnpipe.evaluation.steps import Step
 from gnnpipe.event import Array, Event
 from gnnpipe.truth import Truth
 
 KINDS = ("displaced", "short", "soft", "forward", "other")
 SHORT_LAYERS, SOFT_PT, FORWARD_ETA = 3, 0.25, 2.5
 LOSS_THRESHOLDS = (0, 0.9, HARD_PT)
+CAUSES = {
+    "windows": "outside the graph's windows",
+    "shapes": "dropped for its clusters' shapes",
+    "gate": "dropped by the triplet gate",
+    "graph": "not in the graph",
+    "cut": "scored below a cut",
+    "limit": "dropped by an edge limit",
+    "junction": "lost a junction to a better edge",
+    "taken": "an earlier pass gave its hits to other tracks",
+    "merged": "too many of its hits are on other tracks",
+    "split": "its hits are in fragments, or on no track",
+    "rejected": "its track was removed",
+    "not dumped": "lost here, or at a stage before that has no dump",
+}
+
+Counts = dict[str, int]
+"""A number of targets, under "all" and under each of KINDS."""
 
 
-class Place(NamedTuple):
-    """A step's name. Its `stage` is None for the run's tracks file, and for all passes together."""
+@dataclass(frozen=True)
+class Place:
+    """Names a step. `stage` is None for the run's tracks file, and for all passes together."""
 
     stage: int | None
     type: str
@@ -30,7 +48,45 @@ class Place(NamedTuple):
 
 
 @dataclass(frozen=True)
-class _Seen:
+class Ceiling:
+    """`alone` has the rates within reach after this step, and `ceiling` those after this step or any later one."""
+
+    place: Inline[Place]
+    events: int
+    ceiling: dict[str, float | None]
+    alone: dict[str, float | None]
+
+
+@dataclass(frozen=True)
+class Loss:
+    stage: int | None
+    type: str
+    cause: str
+    lost: Counts
+
+
+@dataclass(frozen=True)
+class Losses:
+    targets: Counts
+    lost: Counts
+    places: list[Loss]
+
+
+@dataclass(frozen=True)
+class Budget:
+    """`losses` are keyed by the pT threshold in GeV. `notes` says which losses could not be told apart."""
+
+    events: list[int]
+    steps: list[Ceiling]
+    losses: Hidden[dict[float, Losses]]
+    notes: list[str] | None = None
+
+    def json_keys(self) -> dict[str, object]:
+        return {"events": len(self.events)} | {f"losses_{cut}": losses for cut, losses in self.losses.items()}
+
+
+@dataclass(frozen=True)
+class JudgedStep:
     place: Place
     cause: str | None
     has_edges: bool
@@ -38,18 +94,23 @@ class _Seen:
 
 
 class EventBudget:
-    """One event's steps, in order. Only a few numbers for each particle are kept of each."""
+    """Takes one event's steps in order, and keeps only a few numbers for each particle from each."""
 
     def __init__(self, event: Event, truth: Truth, matching: Matching) -> None:
-        self.judge = ReachJudge(event, truth, matching)
-        self.steps: list[_Seen] = []
+        self.number, self.judge = event.number, ReachJudge(event, truth, matching)
+        self.steps: list[JudgedStep] = []
 
     def add(self, step: Step) -> None:
         place = Place(step.stage, step.type, step.part)
-        self.steps.append(_Seen(place, step.cause, step.edges is not None, self.judge.reach(step)))
+        self.steps.append(JudgedStep(place, step.cause, step.edges is not None, self.judge.reach(step)))
+
+    @property
+    def later_passes(self) -> list[int]:
+        """The steps at which a pass other than the first begins."""
+        return [at for at, step in enumerate(self.steps) if at and step.has_edges and not self.steps[at - 1].has_edges]
 
     def losses(self) -> Iterator[tuple[Place, str, NDArray[np.bool_]]]:
-        """Each lost particle, once: at the step after the last that had it within reach."""
+        """Yield each lost particle once, at the step after the last one that had it within reach."""
         steps = self.steps
         still_reached = _best_from_here_on([step.reach.found for step in steps])
         yield from self._never_reached(~still_reached[0])
@@ -64,25 +125,23 @@ class EventBudget:
             yield step.place, "rejected", lost & rejected
 
     def _never_reached(self, lost: NDArray[np.bool_]) -> Iterator[tuple[Place, str, NDArray[np.bool_]]]:
-        first, steps = self.steps[0], self.steps
-        later_passes = [at for at in range(1, len(steps)) if steps[at].has_edges and not steps[at - 1].has_edges]
-        taken = lost & steps[later_passes[-1]].reach.robbed if later_passes else np.zeros_like(lost)
-        place = first.place._replace(stage=None) if later_passes else first.place
-        yield place, first.cause or "not dumped", lost & ~taken
-        for step in steps:
+        first, later = self.steps[0], self.later_passes
+        taken = lost & self.steps[later[-1]].reach.robbed if later else np.zeros_like(lost)
+        yield Place(None, first.place.type, None) if later else first.place, first.cause or "not dumped", lost & ~taken
+        for step in self.steps:
             yield step.place, "taken", taken & step.reach.robbed
             taken = taken & ~step.reach.robbed
 
 
-class Budget:
-    """Sums over events. With `hard_only`, it has only the figures that hold if softer particles are unlabelled."""
+class BudgetSums:
+    """Adds events up. With `hard_only`, it keeps only the figures that hold if softer particles are unlabelled."""
 
     def __init__(self, selection: Selection, hard_only: bool) -> None:
         self._selection, self._hard_only = selection, hard_only
-        self._events = 0
+        self._events: list[int] = []
         self._targets = np.zeros((len(LOSS_THRESHOLDS), len(KINDS)), np.int64)
         self._lost: dict[tuple[Place, str], Array] = defaultdict(lambda: np.zeros_like(self._targets))
-        self._sums: dict[tuple[Place, str], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._rates: dict[tuple[Place, str], dict[str, Rate]] = defaultdict(lambda: defaultdict(Rate))
         self._step_events: Counter[Place] = Counter()
 
     def add(self, event: EventBudget) -> None:
@@ -93,7 +152,7 @@ class Budget:
             groups = (chosen & targets & (particles.pt > cut) for cut in LOSS_THRESHOLDS)
             return np.array([np.bincount(kind[group], minlength=len(KINDS)) for group in groups])
 
-        self._events += 1
+        self._events.append(event.number)
         self._targets += by_kind(targets)
         for place, cause, lost in event.losses():
             self._lost[place, cause] += by_kind(lost)
@@ -102,45 +161,31 @@ class Budget:
         self._step_events.update(step.place for step in event.steps)
         for view, columns in (("ceiling", [_best_from_here_on(column) for column in alone]), ("alone", alone)):
             for step, found, perfect, weight in zip(event.steps, *columns, strict=True):
-                sums = self._sums[step.place, view]
-                for cut in PT_THRESHOLDS:
-                    sums[f"targets_{cut}"] += (above := targets & (particles.pt > cut)).sum()
-                    sums[f"found_{cut}"] += found[above].sum()
-                sums["perfect"] += perfect[targets & (particles.pt > HARD_PT)].sum()
-                sums["score"] += weight.sum()
-                sums["scored_events"] += event.judge.has_weights
+                rates = self._rates[step.place, view]
+                for cut in [HARD_PT] if self._hard_only else PT_THRESHOLDS:
+                    rates[f"eff_{cut}"] += Rate.of(found[targets & (particles.pt > cut)])
+                rates["perfect_1"] += Rate.of(perfect[targets & (particles.pt > HARD_PT)])
+                if not self._hard_only:
+                    rates["score"] += Rate(weight.sum(), event.judge.has_weights)
 
-    def figures(self) -> Figures:
+    def result(self, notes: list[str] | None = None) -> Budget:
         steps = [
-            place._asdict()
-            | {"events": self._step_events[place]}
-            | {view: self._rates(self._sums[place, view]) for view in ("ceiling", "alone")}
+            Ceiling(place, self._step_events[place], self._values(place, "ceiling"), self._values(place, "alone"))
             for place in sorted(self._step_events, key=lambda place: (place.stage is None, place.stage))
         ]
-        rows = [row for row, cut in enumerate(LOSS_THRESHOLDS) if cut >= HARD_PT or not self._hard_only]
-        losses = {f"losses_{LOSS_THRESHOLDS[row]}": self._losses(row) for row in rows}
-        return {"events": self._events, "steps": steps, **losses}
+        cuts = [cut for cut in LOSS_THRESHOLDS if cut >= HARD_PT or not self._hard_only]
+        return Budget(self._events, steps, {cut: self._losses(LOSS_THRESHOLDS.index(cut)) for cut in cuts}, notes)
 
-    def _rates(self, sums: dict[str, float]) -> Figures:
-        cuts = [HARD_PT] if self._hard_only else PT_THRESHOLDS
-        rates = {f"eff_{cut}": ratio(sums[f"found_{cut}"], sums[f"targets_{cut}"]) for cut in cuts}
-        rates["perfect_1"] = ratio(sums["perfect"], sums[f"targets_{HARD_PT}"])
-        return rates if self._hard_only else rates | {"score": ratio(sums["score"], sums["scored_events"])}
+    def _values(self, place: Place, view: str) -> dict[str, float | None]:
+        return {key: rate.value for key, rate in self._rates[place, view].items()}
 
-    def _losses(self, row: int) -> Figures:
-        def counted(counts: Array) -> Figures:
+    def _losses(self, row: int) -> Losses:
+        def counted(counts: Array) -> Counts:
             return {"all": int(counts[row].sum()), **dict(zip(KINDS, counts[row].tolist(), strict=True))}
 
-        places = [
-            {"stage": place.stage, "type": place.type, "cause": cause, "lost": counted(counts)}
-            for (place, cause), counts in self._lost.items()
-            if counts[row].any()
-        ]
-        return {
-            "targets": counted(self._targets),
-            "lost": counted(sum(self._lost.values(), np.zeros_like(self._targets))),
-            "places": sorted(places, key=lambda place: -place["lost"]["all"]),
-        }
+        places = [Loss(at.stage, at.type, cause, counted(lost)) for (at, cause), lost in self._lost.items()]
+        places = sorted((place for place in places if place.lost["all"]), key=lambda place: -place.lost["all"])
+        return Losses(counted(self._targets), counted(sum(self._lost.values(), 0 * self._targets)), places)
 
 
 def _best_from_here_on(values: list[Array]) -> list[Array]:
@@ -148,7 +193,7 @@ def _best_from_here_on(values: list[Array]) -> list[Array]:
 
 
 def _kinds(particles: SeenParticles) -> NDArray[np.int64]:
-    """The first of KINDS that applies."""
+    """Give each particle the first of KINDS that applies."""
     tests = [
         particles.radius > PRIMARY_RADIUS,
         particles.layers <= SHORT_LAYERS,

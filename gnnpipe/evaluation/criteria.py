@@ -1,4 +1,4 @@
-"""Which particles should be found, and when one counts as found."""
+"""Says which particles should be found, and when one counts as found."""
 
 import math
 from dataclasses import dataclass
@@ -12,11 +12,13 @@ from gnnpipe.event import Array
 MatchRule = Literal["double", "track", "particle", "perfect"]
 
 PRIMARY_RADIUS = 1.0
+HARD_PT = 1
+PT_THRESHOLDS = (HARD_PT, 0.9, 0.5, 0)
 
 
 @dataclass(frozen=True)
 class Selection:
-    """The targets: pT above `min_pt`, |η| below `max_eta`, and produced within `max_radius` of the z axis."""
+    """Targets have pT above `min_pt` and |η| below `max_eta`, and are produced within `max_radius` of the z axis."""
 
     min_pt: float = 0.0
     max_eta: float = 4.0
@@ -27,24 +29,21 @@ class Selection:
 
 @dataclass(frozen=True)
 class Matching:
-    """`double`: a particle has over `fraction` of a track's hits, and the track over `fraction` of the particle's.
+    """Under `double`, over `fraction` of the track's hits and of the particle's hits must be in common.
 
-    `track` asks only the first, `particle` only the second, and `perfect` that they have the same hits.
+    `track` asks this only of the track's hits, `particle` only of the particle's, and `perfect` asks for all of both.
     """
 
     rule: MatchRule = "double"
     fraction: float = 0.5
     min_track_hits: int = 3
 
-    def is_majority(self, shared: Array, hits: Array) -> NDArray[np.bool_]:
+    def is_majority(self, shared: Array | int, hits: Array | int) -> NDArray[np.bool_]:
         # Dividing rounds as the fraction itself was rounded, so 63 of 90 is not over 0.7.
         return np.greater(shared / hits, self.fraction)
 
     def matches(self, shared: Array, track_hits: Array, particle_hits: Array) -> NDArray[np.bool_]:
         if self.rule == "perfect":
             return np.equal(shared, track_hits) & np.equal(shared, particle_hits)
-        if self.rule == "track":
-            return self.is_majority(shared, track_hits)
-        if self.rule == "particle":
-            return self.is_majority(shared, particle_hits)
-        return self.is_majority(shared, track_hits) & self.is_majority(shared, particle_hits)
+        of_track, of_particle = self.is_majority(shared, track_hits), self.is_majority(shared, particle_hits)
+        return {"track": of_track, "particle": of_particle, "double": of_track & of_particle}[self.rule]

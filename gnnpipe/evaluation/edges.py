@@ -9,7 +9,7 @@ from gnnpipe.truth import NOISE, Truth
 
 
 def layer_keys(event: Event) -> NDArray[np.int64]:
-    """One number for each (volume, layer). Without `layer_id`, every hit counts as a layer of its own."""
+    """Give each (volume, layer) one number. Without `layer_id`, every hit counts as a layer of its own."""
     if "layer_id" not in event.hits:
         return np.arange(len(event), dtype=np.int64)
     layer: NDArray[np.int64] = event.hits["layer_id"].astype(np.int64)
@@ -19,7 +19,7 @@ def layer_keys(event: Event) -> NDArray[np.int64]:
 
 
 def true_edges(event: Event, truth: Truth) -> NDArray[np.int64]:
-    """[2,T] rows of the event: every hit of a particle in one layer, to each of its hits in the next one crossed."""
+    """Join each hit of a particle to each of its hits in the next layer that it crosses. Returns [2,T] rows."""
     layer = layer_keys(event)
     rows = _along_particles(event, truth, layer)
     particle, layer = truth.particle_id[rows], layer[rows]
@@ -38,7 +38,7 @@ def true_edges(event: Event, truth: Truth) -> NDArray[np.int64]:
 
 
 def _along_particles(event: Event, truth: Truth, layer: NDArray[np.int64]) -> NDArray[np.int64]:
-    """The rows of particles' hits, by particle and then by distance from its vertex (or its innermost hit)."""
+    """Sort the particles' hits by particle, and then by distance from its vertex or else its innermost hit."""
     rows = np.flatnonzero(truth.particle_id > NOISE)
     hit_id = event.hits["hit_id"][rows]
     position = np.column_stack([event.hits[name][rows] for name in POSITION_COLUMNS]).astype(np.float64)

@@ -1,27 +1,25 @@
-"""The hits that tracks and particles have in common.
+"""Matches tracks to particles by the hits that they have in common."""
 
-The TrackML challenge's score: the weight of the hits that are on their own particle's track.
-"""
-
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import Matching
-from gnnpipe.evaluation.particles import SeenParticles
+from gnnpipe.evaluation.criteria import HARD_PT, Matching
+from gnnpipe.evaluation.particles import SeenParticles, seen_particles
 from gnnpipe.event import Array, Event
 from gnnpipe.io.checks import rows_of
 from gnnpipe.tracks import Tracks
-from gnnpipe.truth import Truth
+from gnnpipe.truth import UNLABELLED, Truth
 
 
 @dataclass(frozen=True)
 class Members:
-    """One entry for each hit of each track, in the file's order: the event's row, and the track, from 0."""
+    """Has an entry for each hit of each track: its `row` in the event, and its `track`, which indexes the `ids`."""
 
     row: NDArray[np.int64]
     track: NDArray[np.int64]
+    ids: NDArray[np.int64] = field(default_factory=lambda: np.empty(0, np.int64))
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -30,7 +28,7 @@ class Members:
 
 @dataclass(frozen=True)
 class Overlaps:
-    """One row for each track and particle with a hit in common."""
+    """Has a row for each pair of a track and a particle with a hit in common."""
 
     track: NDArray[np.int64]
     particle: NDArray[np.int64]
@@ -42,16 +40,70 @@ class Overlaps:
     def matched(self, matching: Matching) -> NDArray[np.bool_]:
         return matching.matches(self.shared, self.track_hits, self.particle_hits)
 
+    def best(self, owner: Array, count: int, eligible: Array) -> NDArray[np.int64]:
+        """Give each of `count` owners its eligible pair with the most shared hits and the shortest track, or -1."""
+        order = np.lexsort((self.track_hits, -self.shared))
+        order = order[eligible[order]]
+        owners, first = np.unique(owner[order], return_index=True)
+        best = np.full(count, -1)
+        best[owners] = order[first]
+        return best
+
+
+class Match:
+    """Matches one event's tracks to its particles. Arrays by track follow `members.ids`, and by particle `particles`.
+
+    Attributes:
+        pair_of_particle: Each particle's best match, as a row of `pairs`, or -1.
+        particle_of_track: The particle that each track matches, or -1.
+        known: Whether all of a particle's hits are labelled. If any hit is not, this holds only for hard particles.
+        verdicts: Each track is "matched", a "fragment" of a particle, "fake", or too "unlabelled" to be judged.
+    """
+
+    def __init__(self, event: Event, truth: Truth, tracks: Tracks, matching: Matching) -> None:
+        particles = self.particles = seen_particles(event, truth)
+        members = self.members = track_members(event, tracks, matching.min_track_hits)
+        pairs = self.pairs = find_overlaps(members, particles)
+        matched, pure = pairs.matched(matching), matching.is_majority(pairs.shared, pairs.track_hits)
+        particle_count, track_count = len(particles.ids), len(members.ids)
+
+        self.pair_of_particle = pairs.best(pairs.particle, particle_count, matched)
+        self.found = self.pair_of_particle >= 0
+        self.perfect = np.isin(np.arange(particle_count), pairs.particle[pairs.matched(Matching("perfect"))])
+        self.particle_of_track = picked(pairs.particle, pairs.best(pairs.track, track_count, matched), -1)
+        self.has_majority = np.isin(np.arange(track_count), pairs.track[pure])
+        originals = picked(pairs.track, pairs.best(pairs.particle, particle_count, pure), -1)
+        self.duplicate = self.has_majority & ~np.isin(np.arange(track_count), originals)
+
+        is_unlabelled = truth.particle_id == UNLABELLED
+        self.known = (particles.pt > HARD_PT) | ~is_unlabelled.any()
+        unlabelled = np.bincount(members.track, is_unlabelled[members.row], track_count)
+        most_shared = picked(pairs.shared, pairs.best(pairs.track, track_count, pairs.shared > 0), 0)
+        tests = {
+            "matched": (self.particle_of_track >= 0)
+            & (picked(self.known, self.particle_of_track, False) | (unlabelled == 0)),
+            "fake": ~matching.is_majority(most_shared + unlabelled, members.sizes),
+            "unlabelled": unlabelled > 0,
+        }
+        self.verdicts = np.select(list(tests.values()), list(tests), "fragment")
+
+
+def picked(values: Array, rows: Array, absent: float) -> Array:
+    """Return the values in these rows, and `absent` for a row of -1."""
+    chosen: Array = np.append(values, absent)[rows]
+    return chosen
+
 
 def track_members(event: Event, tracks: Tracks, min_hits: int, *, exclusive: bool = False) -> Members:
-    """The tracks with `min_hits` of the event's hits. If `exclusive`, a shared hit goes to the first that lists it."""
+    """Keep the tracks with `min_hits` of the event's hits. With `exclusive`, a shared hit goes to its first track."""
     row = rows_of(tracks.hit_id, event.hits["hit_id"])
     keep = (tracks.track_id > 0) & (row >= 0)
-    row, track = row[keep], _renumbered(tracks.track_id[keep])
+    row, (ids, track) = row[keep], np.unique(tracks.track_id[keep], return_inverse=True)
     first = np.sort(np.unique(row if exclusive else track * len(event) + row, return_index=True)[1])
     row, track = row[first], track[first]
     long_enough = np.bincount(track)[track] >= min_hits
-    return Members(row[long_enough], _renumbered(track[long_enough]))
+    kept, track = np.unique(track[long_enough], return_inverse=True)
+    return Members(row[long_enough], track, ids[kept])
 
 
 def find_overlaps(members: Members, particles: SeenParticles, hit_weight: Array | None = None) -> Overlaps:
@@ -63,55 +115,3 @@ def find_overlaps(members: Members, particles: SeenParticles, hit_weight: Array 
     track, particle = np.divmod(pairs, stride)
     weight = np.bincount(pair, None if hit_weight is None else hit_weight[members.row[known]]).astype(np.float64)
     return Overlaps(track, particle, shared, members.sizes[track], particles.hits[particle], weight)
-
-
-def _renumbered(labels: Array) -> NDArray[np.int64]:
-    return np.unique(labels, return_inverse=True)[1]
-
-
-# The weights of the challenge's accuracy phase: most at a particle's two ends, and rising with pT.
-_WEIGHT_ALONG_PARTICLE = (10, 8, 6, 5, 3, 3, 3, 5, 6)
-_PT_KNOTS, _WEIGHT_AT_PT = (0.05, 0.5, 3.0), (0.2, 0.2, 1.0)
-_FEWEST_HITS, _MOST_HITS = 4, 20
-
-
-def trackml_score(event: Event, truth: Truth, particles: SeenParticles, tracks: Tracks) -> float | None:
-    """None if no hit has any weight. The rule is the challenge's, whatever the other figures use."""
-    weight = hit_weights(event, truth, particles) if truth.weight is None else truth.weight
-    if weight.sum() == 0:
-        return None
-    rule = Matching()
-    overlaps = find_overlaps(track_members(event, tracks, rule.min_track_hits, exclusive=True), particles, weight)
-    return float(overlaps.weight[overlaps.matched(rule)].sum() / weight.sum())
-
-
-def hit_weights(event: Event, truth: Truth, particles: SeenParticles) -> NDArray[np.float64]:
-    """For truth that has none. They are not normalised."""
-    weighed = (particles.hits >= _FEWEST_HITS) & np.isfinite(particles.pt)
-    rows = np.flatnonzero(np.append(weighed, False)[particles.of_hit])
-    particle = particles.of_hit[rows]
-    z = event.hits["z"] if truth.true_z is None else truth.true_z
-    rank = _rank_within(particle, np.abs(z[rows] - particles.vertex_z[particle]))
-
-    progress = rank / (np.minimum(particles.hits[particle], _MOST_HITS) - 1)
-    along = np.interp(progress, np.linspace(0, 1, len(_WEIGHT_ALONG_PARTICLE)), _WEIGHT_ALONG_PARTICLE)
-    along[rank >= _MOST_HITS] = 0
-    total = np.bincount(particle, along)[particle]
-    share = np.divide(along, total, out=np.zeros(len(rows)), where=total > 0)
-
-    weight = np.zeros(len(event))
-    weight[rows] = share * np.interp(particles.pt[particle], _PT_KNOTS, _WEIGHT_AT_PT, left=0)
-    return weight
-
-
-def _rank_within(group: Array, value: Array) -> NDArray[np.int64]:
-    """From 0. Equal values all get their mean rank, rounded down, so that row order does not matter."""
-    order = np.lexsort((value, group))
-    group, value = group[order], value[order]
-    starts_tie = np.ones(len(order), bool)
-    starts_tie[1:] = (group[1:] != group[:-1]) | (value[1:] != value[:-1])
-    start = np.flatnonzero(starts_tie)
-    size = np.diff(start, append=len(order))
-    rank = np.empty(len(order), np.int64)
-    rank[order] = np.repeat(start + (size - 1) // 2, size) - np.searchsorted(group, group)
-    return rank

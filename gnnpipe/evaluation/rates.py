@@ -1,12 +1,14 @@
-"""Rates with binomial errors, as JSON values. A rate of nothing is None."""
+"""Rates with binomial errors, alone and in bins."""
 
 import math
 from collections.abc import Sequence
+from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 
+from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
 
 Figures = dict[str, Any]
@@ -16,33 +18,54 @@ def ratio(part: float, whole: float) -> float | None:
     return round(float(part / whole), 6) if whole else None
 
 
-def mean(values: Array) -> float | None:
-    return ratio(values.sum(), len(values))
+@dataclass(frozen=True)
+class Rate:
+    """`passed` out of `total`. For a mean of fractions, `passed` is their sum and a float, and there is no error."""
+
+    passed: float = 0
+    total: int = 0
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        return cls(values.sum().item(), len(values))
+
+    def __add__(self, other: "Rate") -> "Rate":
+        return Rate(self.passed + other.passed, self.total + other.total)
+
+    @property
+    def value(self) -> float | None:
+        return ratio(self.passed, self.total)
+
+    @property
+    def error(self) -> float | None:
+        return ratio(math.sqrt(self._variance), self.total)
+
+    @property
+    def interval(self) -> tuple[float, float] | None:
+        """Wilson's 68% interval, which stays meaningful at rates of 0 and 1."""
+        half_width = math.sqrt(self._variance + 0.25)
+        low, high = (round((self.passed + 0.5 + sign * half_width) / (self.total + 1), 6) for sign in (-1, 1))
+        return (low, high) if self.total else None
+
+    @property
+    def _variance(self) -> float:
+        return self.passed * (self.total - self.passed) / max(self.total, 1)
+
+    def json_keys(self) -> dict[str, object]:
+        return {"rate": self.value, "error": self.error, "interval": self.interval}
 
 
-def binomial(passed: int, total: int) -> Figures:
-    """With the normal error, and Wilson's 68% interval, which stays meaningful at rates of 0 and 1."""
-    if not total:
-        return {"passed": 0, "total": 0, "rate": None, "error": None, "interval": None}
-    variance = passed * (total - passed) / total
-    half_width = math.sqrt(variance + 0.25)
-    return {
-        "passed": passed,
-        "total": total,
-        "rate": ratio(passed, total),
-        "error": ratio(math.sqrt(variance), total),
-        "interval": [ratio(passed + 0.5 + sign * half_width, total + 1) for sign in (-1, 1)],
-    }
+@dataclass(frozen=True)
+class Bin:
+    """A bin includes its lower edge. An open end is None."""
+
+    low: float | None
+    high: float | None
+    rate: Inline[Rate]
 
 
-def binned(passed: Array, values: Array, edges: Sequence[float]) -> list[Figures]:
-    """A bin holds its lower edge. An infinite edge is None; NaN is in no bin."""
-    known = ~np.isnan(values)
-    index = np.digitize(values[known], edges[1:-1])
-    totals = np.bincount(index, minlength=len(edges) - 1)
-    passes = np.bincount(index[passed[known]], minlength=len(edges) - 1)
+def binned(passed: Array, values: Array, edges: Sequence[float]) -> list[Bin]:
+    """A value of NaN falls into no bin."""
+    index = np.where(np.isnan(values), -1, np.digitize(values, edges[1:-1]))
     limits = pairwise(edge if math.isfinite(edge) else None for edge in edges)
-    return [
-        {"low": low, "high": high, **binomial(int(count), int(total))}
-        for (low, high), count, total in zip(limits, passes, totals, strict=True)
-    ]
+    return [Bin(low, high, Rate.of(passed[index == at])) for at, (low, high) in enumerate(limits)]

@@ -1,1 +1,1 @@
-"""Looking into a finished run: its dumps, and parts of it run again. Private, but for `load_dump`."""
+"""Looks into a finished run, by reading its dumps and running parts of it again. Only `load_dump` is public."""

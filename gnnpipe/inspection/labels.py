@@ -1,6 +1,7 @@
-"""The truth that belongs to a run, and graphs and tracks judged by it."""
+"""Finds the truth that belongs to a run, and judges graphs and tracks by it."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -8,11 +9,11 @@ import numpy as np
 
 from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.figures import HARD_PT, target_figures, track_figures
+from gnnpipe.evaluation.figures import region_figures
 from gnnpipe.evaluation.graphs import EdgeJudge
-from gnnpipe.evaluation.outcomes import Outcomes, match_event, pooled
-from gnnpipe.evaluation.particles import only_hits
-from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.json_form import Inline
+from gnnpipe.evaluation.outcomes import Outcomes, match_event
+from gnnpipe.evaluation.particles import LabelCensus, only_volumes
 from gnnpipe.event import Array
 from gnnpipe.inspection.run_input import reading_options
 from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
@@ -22,28 +23,22 @@ from gnnpipe.truth import NOISE, UNLABELLED
 
 Labels = dict[int, LabelledSource]
 TrackOutcomes = tuple[Outcomes, Outcomes | None]
-"""Of a whole event and, if some hits are unlabelled, of its fully labelled volumes."""
-
-_MOST_UNLABELLED = 0.001
+"""The outcomes of a whole event and, if some hits are unlabelled, those of its fully labelled volumes."""
 
 
 def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels:
-    """The events at `given`; or else the run's own input, and nothing if that is gone or has no truth."""
+    """Return the events at `given`, or else the run's own input. If that is gone or has no truth, return none."""
     if given is not None:
-        return _labelled(given, run)
+        return {source.number: source for source in find_labelled(given, **reading_options(run))}
     seen = set()
     while run is not None and run.path.resolve() not in seen and (source := run.setting_path("input")):
         seen.add(run.path.resolve())
         try:
-            return _labelled(source, run)
+            return find_truth(run, source)
         except GnnpipeError:
             # A restart's input is another run's dumps.
             run = next((RunFolder(path) for path in (source, *source.parents[:3]) if holds_a_run(path)), None)
     return {}
-
-
-def _labelled(path: Path | str, run: RunFolder | None) -> Labels:
-    return {source.number: source for source in find_labelled(path, **reading_options(run))}
 
 
 class EventTruth:
@@ -57,33 +52,36 @@ class EventTruth:
     def judge(self) -> EdgeJudge:
         return EdgeJudge(self.event, self.truth, Selection())
 
-    def census(self) -> Figures:
+    def census(self) -> dict[str, int]:
         labels = self.truth.particle_id
         hits = {"noise_hits": int((labels == NOISE).sum()), "unlabelled_hits": int((labels == UNLABELLED).sum())}
         return {"particles": len(np.unique(labels[labels > NOISE])), **hits}
 
     def require_hits(self, hit_id: Array) -> None:
-        """Some unknown hits are fair, as truth may cover a part of the detector."""
+        """Some unknown hits are allowed, since truth may cover only a part of the detector."""
         if len(hit_id) and not np.isin(hit_id, self.truth.hit_id).any():
             raise EventError(f"{self.path} has none of these hit ids; is it another event's truth?")
 
     def outcomes(self, tracks: Tracks) -> TrackOutcomes:
         self.require_hits(tracks.hit_id)
-        whole = match_event(self.event, self.truth, tracks, Selection(), Matching())
-        unlabelled = self.truth.particle_id == UNLABELLED
-        if not unlabelled.any():
+        whole, census = match_event(self.event, self.truth, tracks, Selection(), Matching()), LabelCensus()
+        census.add(self.event, self.truth)
+        if not census.unlabelled:
             return whole, None
-        volume = np.unique(self.event.hits.get("volume_id", np.zeros(len(self.event))), return_inverse=True)[1]
-        is_labelled = np.bincount(volume, unlabelled) <= _MOST_UNLABELLED * np.bincount(volume)
-        return whole, match_event(
-            *only_hits(self.event, self.truth, is_labelled[volume]), tracks, Selection(), Matching()
-        )
+        inside = only_volumes(self.event, self.truth, census.labelled_volumes)
+        return whole, match_event(*inside, tracks, Selection(), Matching())
 
 
-def track_rates(events: Sequence[TrackOutcomes]) -> Figures:
-    """Where hits are unlabelled, only `eff_1` holds everywhere; the rest is then of the fully labelled volumes."""
-    region = pooled([whole if part is None else part for whole, part in events])
-    figures = target_figures(region) | track_figures(region)
-    figures["eff_1"] = target_figures(pooled([whole for whole, _ in events]), above_pt=HARD_PT)["eff_1"]
-    rates = {key: figures[key] for key in ("eff_1", "eff_0.9", "eff_0", "fake", "duplicate", "score")}
-    return rates | {"partly_labelled": any(part is not None for _, part in events)}
+@dataclass(frozen=True)
+class TrackRates:
+    """If the events are `partly_labelled`, all `values` but `eff_1` are those of the fully labelled volumes."""
+
+    values: Inline[dict[str, float | None]]
+    partly_labelled: bool
+
+
+def track_rates(events: Sequence[TrackOutcomes]) -> TrackRates:
+    rates = region_figures([whole if part is None else part for whole, part in events]).rates
+    rates["eff_1"] = region_figures([whole for whole, _ in events], hard_only=True).rates["eff_1"]
+    values = {key: rates[key].value for key in ("eff_1", "eff_0.9", "eff_0", "fake", "duplicate", "score")}
+    return TrackRates(values, any(part is not None for _, part in events))

@@ -1,33 +1,32 @@
-"""Parts of a finished run, run again in memory by its own config. Nothing is written.
+"""Runs parts of a finished run again in memory, by its own config. Nothing is written."""
 
-Run a `layer_graph` again with its cuts switched off, to see which of them dropped an edge.
-"""
-
-import hashlib
 import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
 
-from gnnpipe.batch.identity import run_identity
+import numpy as np
+
+from gnnpipe.batch.identity import path_hash, run_identity
 from gnnpipe.config import Config, load_config
-from gnnpipe.config.paths import absolute
+from gnnpipe.config.paths import absolute, map_paths
+from gnnpipe.config.stage_types import stage_class
 from gnnpipe.config.validate import validate
-from gnnpipe.config.yaml_text import parse_yaml
 from gnnpipe.errors import ConfigError
+from gnnpipe.evaluation.steps import parts_of
 from gnnpipe.event import SHAPE_COLUMNS, Array
 from gnnpipe.graph import Graph
-from gnnpipe.io.run.finished import RunFolder
+from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.limits import applying_limits
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.step import apply_stage
+from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Stage
-from gnnpipe.stages.layer_graph import LayerGraph
+from gnnpipe.stages.plugins import plugins_beside
 from gnnpipe.stages.select import Sigmoid
 from gnnpipe.tensor import ExecutionContext
 
@@ -54,13 +53,13 @@ def recorded_config(run: RunFolder, first: int) -> Config:
 
 
 def pipeline_from(config: Config, first: int, device: str, threads: int | None) -> Pipeline:
-    """It loads no model of the stages before `first`, and can only be run from there."""
+    """The pipeline loads no model of the stages before `first`, and can only be run from there."""
     return Pipeline(config.model_copy(update={"stages": _from(config, first), "device": device, "threads": threads}))
 
 
 @contextmanager
 def as_in_the_run(config: Config) -> Iterator[None]:
-    """With its limits, but without the warnings: the run gave them, and a scan would repeat them for every value."""
+    """Apply the run's limits. Hide the warnings, which the run gave and a scan would repeat for every value."""
     log = logging.getLogger("gnnpipe")
     level = log.level
     log.setLevel(logging.ERROR)
@@ -72,50 +71,65 @@ def as_in_the_run(config: Config) -> Iterator[None]:
 
 
 def _from(config: Config, first: int) -> tuple[Stage, ...]:
-    """Stages that need no file hold the earlier ones' positions."""
+    """Replace the earlier stages by ones that need no file, so that the positions stay the same."""
     return (*[Sigmoid()] * first, *config.stages[first:])
 
 
-Recorded = TypeVar("Recorded", bound=Stage)
+def recorded_class(run: RunFolder, stage: StageInfo, *, plugins: bool) -> type[Stage]:
+    """Without `plugins`, no user's code is imported, and a subclass is represented by its built-in base."""
+    if plugins and (spelling := _written(run, stage.position).get("type")):
+        with plugins_beside(run.path.absolute()):
+            return stage_class(str(spelling))
+    return STAGE_TYPES.get(stage.role.built_in or "", Stage)
 
 
-def graph_parts(run: Path, position: int, dump: Snapshot) -> dict[str, Array]:
-    """The edges after the windows, and after each further cut that the run had on. Raises GnnpipeError."""
-    stage = recorded_stage(OutputFolder(run), position, LayerGraph, "windows")
-    is_on = {"shapes": stage.shapes and all(name in dump.hits for name in SHAPE_COLUMNS), "gate": stage.gate}
-    switches = [name for name in is_on if is_on[name]]
-    parts = ["windows", *switches]
+def recorded_stage(run: RunFolder, position: int, cls: type[Stage]) -> Stage:
+    """Make one stage again, without reading the others. Raises ConfigError unless its files are those of the run."""
+    folder, written = OutputFolder(run.path), _written(run, position)
+    if (identity := folder.identity()) is None:
+        raise ConfigError(f"{folder.identity_path} is missing or damaged")
+    if not written or position >= len(identity.stages):
+        fault = "does not describe this stage" if run.config else "cannot be read"
+        raise ConfigError(f"{folder.config_path} {fault}")
+    recorded, keys = identity.stages[position], {field.alias or key for key, field in cls.model_fields.items()}
+    settings = {key: written.get(key) if "sha256:" in str(value) else value for key, value in recorded.items()}
+    parsed = validate(cls, {key: settings[key] for key in keys & settings.keys()}, ("stages", position))
+    stage: Stage = map_paths(parsed, lambda path, _: absolute(path, run.path.absolute()))
+    for key, path in stage.files.items():
+        if not path.exists() or recorded.get(key) != f"sha256:{path_hash(path)}":
+            raise ConfigError(f"{path} {'has changed since the run' if path.exists() else 'is missing'}")
+    return stage
+
+
+def _written(run: RunFolder, position: int) -> dict[str, object]:
+    stages = run.config.get("stages")
+    entry = stages[position] if isinstance(stages, list) and position < len(stages) else None
+    return entry if isinstance(entry, dict) else {}
+
+
+def graph_parts(path: Path, position: int, dump: Snapshot) -> dict[str, Array]:
+    """Return a graph builder's edges after each part that was on, by running it with the later parts off.
+
+    Scoring a folder imports no code that the folder names, so a subclass is replayed by its built-in base. What the
+    subclass changes is then a last part, "graph". Raises GnnpipeError.
+    """
+    info = (run := RunFolder(path)).stage_at(position)
+    if (cls := recorded_class(run, info, plugins=False)) is Stage:
+        raise ConfigError("it is a plugin, whose code is not run here")
+    stage, (first, *later) = recorded_stage(run, position, cls), parts_of(info.role)
+    has_shapes = all(name in dump.hits for name in SHAPE_COLUMNS)
+    switches = [name for name in later if getattr(stage, name, False) and (name != "shapes" or has_shapes)]
+    parts, is_subclass = [first, *switches], _written(run, position).get("type") not in STAGE_TYPES
     edges = {
         part: _edges(stage.model_copy(update=dict.fromkeys(switches[at:], False)), dump)
-        for at, part in enumerate(parts[:-1])
+        for at, part in enumerate(parts if is_subclass else parts[:-1])
     }
-    return edges | {parts[-1]: dump.edge_index}
+    is_changed = is_subclass and not np.array_equal(edges[parts[-1]], dump.edge_index)
+    return edges | {"graph" if is_changed else parts[-1]: dump.edge_index}
 
 
-def recorded_stage(run: OutputFolder, position: int, kind: type[Recorded], file: str) -> Recorded:
-    """Only this stage is read: the others may name code, which scoring a folder must not import.
-
-    `file` is the key of its model, which must be the one that the run had.
-    """
-    identity = run.identity()
-    try:
-        if identity is None:
-            raise ConfigError(f"{run.identity_path} is missing or damaged")
-        recorded = identity.stages[position]
-        model = parse_yaml(run.config_path.read_bytes())["stages"][position][file]
-        path = absolute(Path(model), run.path.absolute())
-        if recorded[file] != f"sha256:{hashlib.sha256(path.read_bytes()).hexdigest()}":
-            raise ConfigError(f"{path} has changed since the run")
-    except OSError as error:
-        raise ConfigError(f"{error.filename} cannot be read ({error.strerror})") from error
-    except (LookupError, TypeError) as error:
-        raise ConfigError(f"{run.config_path} does not describe this stage") from error
-    settings = {key: value for key, value in recorded.items() if key not in ("type", "companion_files")}
-    return validate(kind, settings | {file: str(path)}, ("stages", position))
-
-
-def _edges(stage: LayerGraph, dump: Snapshot) -> Array:
-    """A `layer_graph` changes only the edges, so its own dump serves as its input."""
+def _edges(stage: Stage, dump: Snapshot) -> Array:
+    """A graph builder changes only the edges, so its own dump serves as its input."""
     context = ExecutionContext("cpu")
     (loaded,) = load_models([stage], context)
     with context:

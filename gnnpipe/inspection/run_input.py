@@ -1,10 +1,9 @@
-"""The input of a finished run, found again as the run found it."""
+"""Finds the input of a finished run again, in the way that the run found it."""
 
 from pathlib import Path
 from typing import Any
 
 from gnnpipe.errors import ConfigError, GnnpipeError
-from gnnpipe.evaluation.stage_kinds import GRAPH_BUILDERS
 from gnnpipe.io.readers.find import Source, find_inputs
 from gnnpipe.io.run.finished import RunFolder
 from gnnpipe.io.tables.columns import TableLayout
@@ -27,7 +26,7 @@ def first_stage(run: RunFolder, number: int) -> int:
 
 
 def find_source(run: RunFolder, number: int, graphs: bool, elsewhere: Path | None = None) -> Source | None:
-    """None if it is gone. `graphs` decides where the input has both hits and a ready graph."""
+    """Return None if the event is gone. If the input has both hits and a ready graph, `graphs` chooses."""
     record, options = run.records.get(number), reading_options(run)
     recorded = Path(record.input.path) if record and record.input else None
     for place in filter(None, (recorded, run.setting_path("input"), elsewhere)):
@@ -41,9 +40,9 @@ def find_source(run: RunFolder, number: int, graphs: bool, elsewhere: Path | Non
 
 
 def given_graph(run: RunFolder, number: int) -> Source | None:
-    """The dump, PyG file or ACTS graph that the first stage was given, unless that stage made its own edges."""
+    """Return the dump, PyG file or ACTS graph that the first stage was given, unless that stage built a graph."""
     first = first_stage(run, number)
-    if first == 0 and run.stage_at(first).type in GRAPH_BUILDERS:
+    if first == 0 and run.stage_at(first).role.kind == "graph":
         return None
     source = find_source(run, number, graphs=True)
     return source if source is not None and source.is_graph else None

@@ -1,7 +1,4 @@
-"""What a path on the command line stands for.
-
-A dump in Python, with one call.
-"""
+"""Works out which array, dump, event or run a path stands for."""
 
 import os
 from dataclasses import dataclass, replace
@@ -10,14 +7,16 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import event_name
-from gnnpipe.io.run.dump import STAGE_FOLDER, is_graph_folder, read_dump
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.dump import STAGE_FOLDER, Dump, is_graph_folder, read_dump
 from gnnpipe.io.run.finished import EVENT_FOLDER, EventFolder, RunFolder, holds_a_run, stage_folders
+
+if TYPE_CHECKING:
+    from torch_geometric.data import Data
 
 
 @dataclass(frozen=True)
 class Target:
-    """`input` is anything else, which may be events. `run` and `event` say where it lies, if in a run."""
+    """Any other path is taken for `input` events. If the path lies in a run, `run` and `event` say where."""
 
     kind: Literal["array", "dump", "event", "run", "tracks", "input"]
     path: Path
@@ -28,7 +27,7 @@ class Target:
 def find_target(
     path: Path | str, event: int | str | None = None, stage: int | str | None = None, *, first_event: bool = False
 ) -> Target:
-    """`event` and `stage` narrow a run down; with `first_event`, a stage alone does too. Raises ConfigError."""
+    """`event` and `stage` choose a part of a run. With `first_event`, a stage needs no event. Raises ConfigError."""
     target = _recognised(Path(os.path.expanduser(path)))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
     if target.run is None or target.kind not in ("run", "event"):
         if stage is not None:
@@ -49,7 +48,7 @@ def find_target(
 
 
 def find_run(path: Path | str) -> tuple[RunFolder, int | None]:
-    """A run from its folder or any part of it, and the event that the part belongs to."""
+    """Find a run from its folder or any part of it. Also return the event that the part belongs to."""
     target = find_target(path)
     if target.run is None:
         fault = "is not a run's output folder" if target.path.exists() else "does not exist"
@@ -103,10 +102,6 @@ def _lists_tracks(path: Path) -> bool:
         return True
     with path.open("rb") as file:
         return file.read(16) == b"hit_id,track_id,"
-
-
-if TYPE_CHECKING:
-    from torch_geometric.data import Data
 
 
 @overload

@@ -1,27 +1,20 @@
-"""Reports for a terminal or a script. Plain text has no markup to mistake a name for, and never shortens an id."""
+"""Prints results for a terminal or a script. Plain text never takes a name for markup, and never shortens an id."""
 
 import json
-import math
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
-from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.json_form import json_form
+from gnnpipe.io.run.finished import StageInfo
 
 VERSION = 1
-_TRACK_RATES = (
-    ("eff_1", "efficiency above 1 GeV"),
-    ("eff_0.9", "above 0.9 GeV"),
-    ("eff_0", "at any pT"),
-    ("fake", "fakes"),
-)
 PARTLY_LABELLED = "Some hits are unlabelled: all but the efficiency above 1 GeV are of the fully labelled volumes."
 
 
-def json_text(report: Figures) -> str:
-    """Strict JSON: NaN and infinities are null."""
-    return json.dumps(_plain({"version": VERSION} | report), allow_nan=False)
+def json_text(result: object) -> str:
+    return json.dumps({"version": VERSION} | json_form(result), allow_nan=False)
 
 
 def page(lines: Iterable[str]) -> str:
@@ -54,29 +47,11 @@ def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
-def stage_name(stage: Figures) -> str:
-    return f"{stage['position']:>2} {stage['name'] or stage['type']}"
+def stage_name(stage: StageInfo) -> str:
+    return f"{stage.position:>2} {stage.name or stage.type}"
 
 
-def stage_label(stage: Figures) -> str:
-    if stage["position"] < 0:
+def stage_label(stage: StageInfo) -> str:
+    if stage.position < 0:
         return "the input"
-    return f"stage {stage['position']} ({', '.join(filter(None, (stage['name'], stage['type'])))})"
-
-
-def track_rate_lines(rates: Figures) -> Iterator[str]:
-    parts = [f"{label} {percent(rates[key]) or 'undefined'}" for key, label in _TRACK_RATES]
-    yield f"Tracks against truth: {', '.join(parts)}."
-    if rates["partly_labelled"]:
-        yield PARTLY_LABELLED
-
-
-def _plain(value: Any) -> Any:
-    if isinstance(value, dict):
-        return {str(key): _plain(item) for key, item in value.items()}
-    if isinstance(value, list | tuple | np.ndarray):
-        return [_plain(item) for item in value]
-    if isinstance(value, float | np.floating):
-        # By way of its shortest text, so that float32's 0.1 stays 0.1.
-        return float(str(value)) if math.isfinite(value) else None
-    return value.item() if isinstance(value, np.generic) else value
+    return f"stage {stage.position} ({', '.join(filter(None, (stage.name, stage.type)))})"

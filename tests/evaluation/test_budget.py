@@ -8,7 +8,7 @@ from scipy.sparse.csgraph import connected_components
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.steps import lowest_connected
+from gnnpipe.evaluation.reach import lowest_connected
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.dump import dump_folder, write_dump
 from gnnpipe.io.run.folder import OutputFolder

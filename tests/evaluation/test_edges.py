@@ -4,7 +4,8 @@ import numpy as np
 
 from gnnpipe.evaluation.criteria import Selection
 from gnnpipe.evaluation.edges import true_edges
-from gnnpipe.evaluation.graphs import EdgeJudge, edge_figures
+from gnnpipe.evaluation.graphs import EdgeJudge
+from gnnpipe.evaluation.json_form import json_form
 from gnnpipe.evaluation.particles import only_hits
 from gnnpipe.io.snapshot import Snapshot
 from tests.evaluation.toy import toy_event
@@ -20,7 +21,7 @@ def judged(labels, edges, track_id=None, **settings):
     edge_index = len(labels) - 1 - np.array(edges, np.int64).reshape(-1, 2).T
     track_id = None if track_id is None else np.array(track_id[::-1])
     graph = Snapshot({"hit_id": truth.hit_id[::-1]}, (), edge_index, track_id=track_id)
-    return edge_figures(EdgeJudge(event, truth, Selection()).count(graph))
+    return json_form(EdgeJudge(event, truth, Selection()).count(graph))
 
 
 def test_every_hit_of_a_layer_joins_every_hit_of_the_next():

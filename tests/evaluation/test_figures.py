@@ -4,17 +4,18 @@ import numpy as np
 import pytest
 
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.figures import target_figures, track_figures
-from gnnpipe.evaluation.matching import hit_weights
+from gnnpipe.evaluation.figures import region_figures
+from gnnpipe.evaluation.json_form import json_form
 from gnnpipe.evaluation.outcomes import match_event
 from gnnpipe.evaluation.particles import seen_particles
-from gnnpipe.evaluation.rates import binomial
+from gnnpipe.evaluation.rates import Rate
+from gnnpipe.evaluation.score import hit_weights
 from tests.evaluation.toy import FIELD, toy_event, tracks_of
 
 
 def figures(labelled, *tracks, selection=None, matching=None, field=None):
     outcomes = match_event(*labelled, tracks_of(*tracks), selection or Selection(), matching or Matching())
-    return target_figures(outcomes) | track_figures(outcomes, field)
+    return json_form(region_figures([outcomes], field))
 
 
 def pick(result, *keys):
@@ -130,6 +131,6 @@ def test_fakes_are_binned_by_the_helix_through_their_hits():
 
 
 def test_binomial_errors():
-    assert binomial(90, 100)["error"] == 0.03
-    assert binomial(3, 3)["interval"] == [0.75, 1]
-    assert binomial(0, 0)["rate"] is None
+    assert Rate(90, 100).error == 0.03
+    assert Rate(3, 3).interval == (0.75, 1)
+    assert Rate(0, 0).value is None

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.inspection.describe.arrays import add_histograms, score_histogram
+from gnnpipe.inspection.describe.histogram import add_histograms, score_histogram
 from gnnpipe.inspection.target import load_dump
 from gnnpipe.io.run.dump import read_dump, write_dump
 from tests.inspection.small_run import BIG, SCORES, dump, gnnpipe, report
@@ -165,8 +165,12 @@ def test_histograms_add_up_and_leave_unlabelled_edges_unjudged():
         np.float32([-99, 0, np.inf]), "logits", np.array([False, False, True]), np.array([True, False, True])
     )
     both = add_histograms(add_histograms(None, one), one)
-    assert [np.flatnonzero(both[key]).tolist() for key in ("counts", "true", "false")] == [[0, 12, 23], [23], [0]]
-    assert (sum(both["counts"]), both["events"]) == (6, 2)
+    assert [np.flatnonzero(getattr(both, key)).tolist() for key in ("counts", "true", "false")] == [
+        [0, 12, 23],
+        [23],
+        [0],
+    ]
+    assert (sum(both.counts), both.events) == (6, 2)
 
 
 def test_a_dump_loads_as_arrays_or_as_data(runs):
@@ -185,7 +189,7 @@ import sys
 from gnnpipe.cli import main
 one, run, events = sys.argv[1:]
 main(["inspect", one], standalone_mode=False)
-assert not {"pyarrow", "pydantic"} & set(sys.modules)
+assert "pyarrow" not in sys.modules
 main(["inspect", run, "--truth", events], standalone_mode=False)
 main(["diff", run, run], standalone_mode=False)
 assert not {"torch", "numba"} & set(sys.modules)

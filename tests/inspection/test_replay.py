@@ -69,7 +69,7 @@ def test_shapes_are_a_part_of_their_own_where_the_hits_have_them(folder):
 @pytest.mark.parametrize(
     ("damage", "reason"),
     [
-        (lambda folder: (folder / "windows.npz").unlink(), "windows.npz cannot be read"),
+        (lambda folder: (folder / "windows.npz").unlink(), "windows.npz is missing"),
         (lambda folder: save_windows(folder, max_z0=900), "windows.npz has changed"),
         (lambda folder: (folder / "out/config.yaml").unlink(), "config.yaml cannot be read"),
         (lambda folder: (folder / "out/config.yaml").write_text("stages: 3"), "does not describe"),

@@ -3,7 +3,7 @@ import shutil
 import pytest
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.inspection.scan import parse_values
+from gnnpipe.inspection.scan_values import parse_values
 from gnnpipe.stages.select import Sigmoid
 from tests.inspection.small_run import contents, gnnpipe, report
 from tests.inspection.test_replay import folder  # noqa: F401 (a fixture)

@@ -1,68 +1,84 @@
-"""What one array holds, as JSON values. Mapped files are read a block at a time.
-
-Scores' distributions, as JSON values. Each kind of score has fixed bins, so that events add up.
-"""
+"""Describes what one array holds. Mapped files are read a block at a time."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
 
-from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
+from gnnpipe.inspection.describe.histogram import Histogram, score_histogram
 from gnnpipe.io.run.dump import DUMP_ARRAYS, as_vector
 from gnnpipe.limits import check_edges
-
-_BINS = {"probabilities": np.linspace(0, 1, 21), "logits": np.linspace(-12, 12, 25)}
-_FARTHEST = 1e300  # The span between the ends must not overflow.
-_COUNTS = ("counts", "true", "false")
-
-
-def score_histogram(
-    scores: Array, kind: str | None, is_true: Array | None = None, judged: Array | None = None
-) -> Figures:
-    """The outer bins take what lies beyond them. Edges that are not `judged` are neither true nor false."""
-    scores = scores.reshape(-1)
-    edges = _BINS[kind] if kind in _BINS else _bins_for(scores)
-    open_ended = np.array([-np.inf, *edges[1:-1], np.inf], scores.dtype if scores.dtype.kind == "f" else float)
-
-    def count(values: Array) -> list[int]:
-        return [int(each) for each in np.histogram(values, open_ended)[0]]
-
-    histogram: Figures = {"kind": kind, "bin_edges": [float(f"{edge:.6g}") for edge in edges], "counts": count(scores)}
-    histogram["nan"] = len(scores) - sum(histogram["counts"])
-    if is_true is not None:
-        histogram["true"] = count(scores[is_true])
-        histogram["false"] = count(scores[~is_true if judged is None else ~is_true & judged])
-    return histogram
-
-
-def add_histograms(total: Figures | None, more: Figures) -> Figures:
-    """Scores of unknown kind have bins of their own; of those, only the first event's are kept."""
-    if total is None or total["bin_edges"] != more["bin_edges"]:
-        return total or more | {"events": 1}
-    sums = {key: np.add(total.get(key, 0), more[key]).tolist() for key in _COUNTS if key in more}
-    return total | sums | {"nan": total["nan"] + more["nan"], "events": total["events"] + 1}
-
-
-def _bins_for(scores: Array) -> Array:
-    finite = np.isfinite(scores)
-    if not finite.any():
-        return _BINS["probabilities"]
-    first = scores[np.argmax(finite)]
-    low, high = float(scores.min(where=finite, initial=first)), float(scores.max(where=finite, initial=first))
-    if low >= 0 and high <= 1:
-        return _BINS["probabilities"]
-    low, high = np.clip([np.floor(low), max(np.ceil(high), np.floor(low) + 1)], -_FARTHEST, _FARTHEST)
-    return np.linspace(low, high, 21)
-
 
 Role = Literal["edge_index", "scores", "track_id"]
 
 _BLOCK_VALUES = 1 << 21
 _MOST_COLUMNS = 64
 _DENSE_NODES = 1 << 26
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The minimum, maximum and mean are those of the finite values. A matrix's column has a `name`."""
+
+    min: float | None
+    max: float | None
+    mean: float | None
+    nan: int
+    inf: int
+    name: str | None = None
+
+
+@dataclass(frozen=True)
+class GraphFacts:
+    """`duplicate_edges` repeat an earlier edge, and `reversed_edges` are the pairs present in both directions."""
+
+    nodes: int
+    edges: int
+    undirected_edges: int
+    self_loops: int
+    duplicate_edges: int
+    reversed_edges: int
+    out_of_range_edges: int
+    isolated_nodes: int
+    degree: dict[str, float]
+
+
+@dataclass(frozen=True)
+class TrackFacts:
+    tracks: int
+    hits: int
+    hits_on_tracks: int
+    hits_per_track: dict[str, float | None]
+
+
+@dataclass(kw_only=True)
+class Details:
+    """What there is to say of arrays that hold edges, scores or tracks."""
+
+    graph: GraphFacts | None = None
+    scores: Histogram | None = None
+    tracks: TrackFacts | None = None
+
+    def add(self, role: Role | None, array: Array, nodes: int | None, score_kind: str | None) -> None:
+        if role == "edge_index":
+            self.graph = describe_edges(array, nodes)
+        elif role == "scores":
+            self.scores = score_histogram(array, score_kind)
+        elif role == "track_id":
+            self.tracks = describe_tracks(as_vector(array))
+
+
+@dataclass
+class ArrayFacts(Details):
+    shape: tuple[int, ...]
+    dtype: str
+    bytes: int
+    ranges: Inline[Ranges | None] = None
+    columns: list[Ranges] | None = None
 
 
 def array_role(name: str, array: Array) -> Role | None:
@@ -79,33 +95,21 @@ def array_role(name: str, array: Array) -> Role | None:
     return None
 
 
-def describe_array(array: Array, names: Sequence[str] | None = None) -> Figures:
-    """Ranges and means are of the finite values. A matrix's columns are described too."""
-    figures: Figures = {"shape": list(array.shape), "dtype": array.dtype.name, "bytes": array.nbytes}
+def describe_array(array: Array, names: Sequence[str] | None = None) -> ArrayFacts:
+    facts = ArrayFacts(array.shape, array.dtype.name, array.nbytes)
     if array.dtype.kind not in "biuf":
-        return figures
+        return facts
+    facts.ranges = _ranges(array.reshape(-1, order="A"))
     is_wide = array.ndim != 2 or array.shape[1] > _MOST_COLUMNS or (len(array) == 2 and array.dtype.kind != "f")
-    if is_wide or array.shape[1] == 0 or (array.shape[1] == 1 and not names):
-        return figures | _ranges(array.reshape(-1, order="A"))
-    if names is None or len(names) != array.shape[1]:
-        names = [f"column_{at}" for at in range(array.shape[1])]
-    columns = [{"name": name, **_ranges(column)} for name, column in zip(names, array.T, strict=True)]
-    return figures | _ranges(array.reshape(-1, order="A")) | {"columns": columns}
+    if not is_wide and array.shape[1] > (0 if names else 1):
+        if names is None or len(names) != array.shape[1]:
+            names = [f"column_{at}" for at in range(array.shape[1])]
+        facts.columns = [_ranges(column, name) for name, column in zip(names, array.T, strict=True)]
+    return facts
 
 
-def describe_role(role: Role | None, array: Array, nodes: int | None = None, kind: str | None = None) -> Figures:
-    if role == "edge_index":
-        return {"graph": describe_edges(array, nodes)}
-    if role == "scores":
-        return {"scores": score_histogram(array, kind)}
-    return {"tracks": describe_tracks(as_vector(array))} if role == "track_id" else {}
-
-
-def describe_edges(edge_index: Array, nodes: int | None) -> Figures:
-    """`duplicate_edges` repeat an earlier edge; `reversed_edges` are the pairs that are there in both directions.
-
-    Without `nodes`, the highest number is taken for the last node. Edges to no node are only counted.
-    """
+def describe_edges(edge_index: Array, nodes: int | None) -> GraphFacts:
+    """Without `nodes`, the highest number is taken for the last node. Edges to no node are only counted."""
     edges = edge_index.shape[1]
     check_edges(edges, "edge_index")
     if nodes is None:
@@ -124,39 +128,27 @@ def describe_edges(edge_index: Array, nodes: int | None) -> Figures:
     keys = np.sort((np.minimum(source, target) * span + np.maximum(source, target)) * 2 + (source > target))
     changes = keys[1:] ^ keys[:-1]
     duplicates, reversals = int((changes == 0).sum()), int((changes == 1).sum())
-    return {
-        "nodes": nodes,
-        "edges": edges,
-        "undirected_edges": len(keys) - duplicates - reversals,
-        "self_loops": int((source == target).sum()),
-        "duplicate_edges": duplicates,
-        "reversed_edges": reversals,
-        "out_of_range_edges": edges - len(keys),
-        "isolated_nodes": nodes - int(np.count_nonzero(degree)),
-        "degree": {
-            "min": int(degree.min()) if nodes and span == nodes else 0,
-            "mean": 2 * len(keys) / nodes if nodes else 0.0,
-            "max": int(degree.max(initial=0)),
-            "max_in": int(arriving.max(initial=0)),
-            "max_out": int(leaving.max(initial=0)),
-        },
+    degrees = {
+        "min": int(degree.min()) if nodes and span == nodes else 0,
+        "mean": 2 * len(keys) / nodes if nodes else 0.0,
+        "max": int(degree.max(initial=0)),
+        "max_in": int(arriving.max(initial=0)),
+        "max_out": int(leaving.max(initial=0)),
     }
+    loops, isolated = int((source == target).sum()), nodes - int(np.count_nonzero(degree))
+    undirected, outside = len(keys) - duplicates - reversals, edges - len(keys)
+    return GraphFacts(nodes, edges, undirected, loops, duplicates, reversals, outside, isolated, degrees)
 
 
-def describe_tracks(track_id: Array) -> Figures:
+def describe_tracks(track_id: Array) -> TrackFacts:
     sizes = np.unique(track_id[track_id > 0], return_counts=True)[1]
-    lengths = _ranges(sizes)
-    return {
-        "tracks": len(sizes),
-        "hits": len(track_id),
-        "hits_on_tracks": int(sizes.sum()),
-        "hits_per_track": {key: lengths[key] for key in ("min", "mean", "max")},
-    }
+    lengths = {key: getattr(_ranges(sizes), key) for key in ("min", "mean", "max")}
+    return TrackFacts(len(sizes), len(track_id), int(sizes.sum()), lengths)
 
 
-def _ranges(values: Array) -> Figures:
+def _ranges(values: Array, name: str | None = None) -> Ranges:
     lows, highs, total, nan, finite = [], [], 0.0, 0, 0
-    for block in _blocks(values):
+    for block in np.split(values, range(_BLOCK_VALUES, len(values), _BLOCK_VALUES)):
         if block.dtype.kind == "f" and not (is_finite := np.isfinite(block)).all():
             nan += int(np.isnan(block).sum())
             block = block[is_finite]
@@ -166,14 +158,5 @@ def _ranges(values: Array) -> Figures:
             with np.errstate(over="ignore", invalid="ignore"):
                 total += float(block.sum(dtype=np.float64))
             finite += len(block)
-    return {
-        "min": min(lows, default=None),
-        "max": max(highs, default=None),
-        "mean": total / finite if finite else None,
-        "nan": nan,
-        "inf": len(values) - finite - nan,
-    }
-
-
-def _blocks(values: Array) -> Iterator[Array]:
-    return (values[start : start + _BLOCK_VALUES] for start in range(0, len(values), _BLOCK_VALUES))
+    mean = total / finite if finite else None
+    return Ranges(min(lows, default=None), max(highs, default=None), mean, nan, len(values) - finite - nan, name)

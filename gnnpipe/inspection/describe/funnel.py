@@ -1,110 +1,113 @@
-"""The edges and tracks that leave each stage of a run."""
+"""Counts the edges and tracks that leave each stage of a run."""
 
-from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median_low
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.graphs import EdgeCounts, EdgeRates
+from gnnpipe.evaluation.json_form import Inline, json_form
 from gnnpipe.event import Array
-from gnnpipe.inspection.describe.arrays import add_histograms, score_histogram
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.inspection.describe.histogram import Histogram, add_histograms, score_histogram
+from gnnpipe.io.run.dump import Dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 
 if TYPE_CHECKING:
     from gnnpipe.inspection.labels import EventTruth, Labels
 
 
+@dataclass(frozen=True)
+class FunnelRow:
+    """Describes one stage. `nodes`, `edges`, `tracks` and `seconds` are medians over events."""
+
+    stage: Inline[StageInfo]
+    events: int
+    dumps: int
+    cut: float | None
+    nodes: int | None
+    edges: int | None
+    tracks: int | None
+    seconds: float | None
+    total_edges: int
+    scores: Histogram | None
+    rates: Inline[EdgeRates | None]
+
+
 @dataclass
 class _Sums:
-    """Sizes are by event, so that a dump's replace the record's."""
+    """Sizes are kept by event, so that those of a dump replace those of the record."""
 
     nodes: dict[int, int] = field(default_factory=dict)
     edges: dict[int, int] = field(default_factory=dict)
     tracks: list[int] = field(default_factory=list)
     seconds: list[float] = field(default_factory=list)
     dumps: int = 0
-    scores: Figures | None = None
-    judged: Counter[str] = field(default_factory=Counter)
+    scores: Histogram | None = None
+    judged: EdgeCounts = field(default_factory=EdgeCounts)
+
+    def add_dump(self, dump: Dump, number: int, truth: "EventTruth | None") -> None:
+        self.dumps += 1
+        for sizes, size in ((self.nodes, dump.nodes), (self.edges, dump.edges)):
+            if size is not None:
+                sizes[number] = size
+        if (track_id := dump.track_id) is not None:
+            self.tracks.append(int(np.count_nonzero(np.diff(np.sort(track_id[track_id > 0]), prepend=0))))
+        labels: tuple[Array, ...] = ()
+        if truth is not None and dump.has_topology:
+            graph = dump.topology()
+            truth.require_hits(graph.hits["hit_id"])
+            self.judged += truth.judge.count_next(graph)
+            labels = truth.judge.last_labels
+        if (scores := dump.scores) is not None:
+            self.scores = add_histograms(self.scores, score_histogram(scores, dump.meta.score_kind, *labels))
+
+    def row(self, stage: StageInfo) -> FunnelRow:
+        sizes = ([*self.nodes.values()], [*self.edges.values()], self.tracks)
+        nodes, edges, tracks = (median_low(each) if each else None for each in sizes)
+        seconds, rates = median_low(self.seconds) if self.seconds else None, self.judged.rates
+        figures = (nodes, edges, tracks, seconds, sum(self.edges.values()), self.scores)
+        return FunnelRow(stage, len(self.edges), self.dumps, stage.cut, *figures, rates if self.judged.events else None)
 
 
-def funnel(
-    run: RunFolder,
-    truth: "Labels | None" = None,
-    events: Sequence[int] | None = None,
-    *,
-    most_dumped: int | None = None,
-    problems: list[str] | None = None,
-) -> list[Figures]:
-    """A row for each stage. `nodes`, `edges`, `tracks` and `seconds` are medians over events.
-
-    Sizes need no dumps. Tracks, scores and the rates by truth come from the first `most_dumped` events that have
-    dumps. What cannot be read is left out, and told in `problems`.
-    """
-    sums: dict[int, _Sums] = defaultdict(_Sums)
-    problems, dumped = [] if problems is None else problems, 0
-    for number in run.events if events is None else events:
-        for stage in run.records[number].stages if number in run.records else ():
-            each = sums[stage.position]
-            each.nodes[number], each.edges[number] = stage.nodes, stage.edges
-            each.seconds.append(stage.seconds)
-        if (most_dumped is None or dumped < most_dumped) and run.dump_folders(number):
-            dumped += 1
-            _add_dumps(sums, run, number, _read_truth(truth, number, problems), problems)
-    positions = sorted({*sums, *(stage.position for stage in run.stages)})
-    return [_row(run.stage_at(position), sums[position]) for position in positions]
-
-
-def _read_truth(truth: "Labels | None", number: int, problems: list[str]) -> "EventTruth | None":
-    if not truth or number not in truth:
-        return None
-    from gnnpipe.inspection.labels import EventTruth
-
+@contextmanager
+def noting(problems: list[str]) -> Iterator[None]:
+    """Add an EventError to the `problems`, and go on."""
     try:
-        return EventTruth(truth[number])
+        yield
     except EventError as error:
-        problems.append(str(error))
-        return None
-
-
-def _add_dumps(
-    sums: dict[int, _Sums], run: RunFolder, number: int, truth: "EventTruth | None", problems: list[str]
-) -> None:
-    for position, folder in run.dump_folders(number).items():
-        try:
-            _add_dump(sums[position], Dump.open(folder), number, truth)
-        except EventError as error:
+        if str(error) not in problems:
             problems.append(str(error))
 
 
-def _add_dump(sums: _Sums, dump: Dump, number: int, truth: "EventTruth | None") -> None:
-    sums.dumps += 1
-    for sizes, size in ((sums.nodes, dump.nodes), (sums.edges, dump.edges)):
-        if size is not None:
-            sizes[number] = size
-    if (track_id := dump.track_id) is not None:
-        sums.tracks.append(int(np.count_nonzero(np.diff(np.sort(track_id[track_id > 0]), prepend=0))))
-    labels: tuple[Array, ...] = ()
-    if truth is not None and dump.has_topology:
-        graph = dump.topology()
-        truth.require_hits(graph.hits["hit_id"])
-        sums.judged.update(truth.judge.count_next(graph))
-        labels = truth.judge.last_labels
-    if (scores := dump.scores) is not None:
-        sums.scores = add_histograms(sums.scores, score_histogram(scores, dump.meta.score_kind, *labels))
+def stage_rows(
+    run: RunFolder, truth: "Labels | None", events: Sequence[int], problems: list[str], most_dumped: int | None = None
+) -> list[FunnelRow]:
+    """Sizes need no dumps. Tracks, scores and rates come from the first `most_dumped` events that have dumps."""
+    sums: dict[int, _Sums] = defaultdict(_Sums)
+    for number in filter(run.records.__contains__, events):
+        for stage in run.records[number].stages:
+            each = sums[stage.position]
+            each.nodes[number], each.edges[number] = stage.nodes, stage.edges
+            each.seconds.append(stage.seconds)
+    for number in list(filter(run.dump_folders, events))[:most_dumped]:
+        labelled = None
+        if truth and number in truth:
+            from gnnpipe.inspection.labels import EventTruth
+
+            with noting(problems):
+                labelled = EventTruth(truth[number])
+        for position, folder in run.dump_folders(number).items():
+            with noting(problems):
+                sums[position].add_dump(Dump.open(folder), number, labelled)
+    positions = sorted({*sums, *(stage.position for stage in run.stages)})
+    return [sums[position].row(run.stage_at(position)) for position in positions]
 
 
-def _row(stage: StageInfo, sums: _Sums) -> Figures:
-    sizes = {"nodes": sums.nodes.values(), "edges": sums.edges.values(), "tracks": sums.tracks, "seconds": sums.seconds}
-    row: Figures = stage.heading | {"events": len(sums.edges), "dumps": sums.dumps, "cut": stage.cut}
-    row |= {key: median_low(values) if len(values) else None for key, values in sizes.items()}
-    row |= {"total_edges": sum(sums.edges.values()), "scores": sums.scores}
-    if sums.judged:
-        from gnnpipe.evaluation.graphs import edge_figures
-
-        row |= {key: edge_figures(sums.judged)[key] for key in ("efficiency", "efficiency_1", "purity")}
-    return row
+def funnel(run: RunFolder, truth: "Labels | None", events: Sequence[int], problems: list[str]) -> Any:
+    """Return the rows as JSON, for the callers that do not take a `FunnelRow` yet."""
+    return json_form(stage_rows(run, truth, events, problems))

@@ -1,1 +1,1 @@
-"""The differences between two runs or two dumps."""
+"""Finds the differences between two runs or two dumps, for `gnnpipe diff`."""

@@ -1,44 +1,32 @@
-"""Two dumps, compared array by array. Each part of the result says whether it is `same`, within the tolerances."""
+"""Compares two dumps, array by array."""
 
-from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from collections.abc import Collection
+from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
 from gnnpipe.inspection.describe.arrays import array_role
 from gnnpipe.inspection.diff.edges import Edges, Pairing, compare_tracks, pair_edges
+from gnnpipe.inspection.diff.results import Crossings, Example, Parts, Sets, Tolerances, Values
 from gnnpipe.io.checks import require_shape, rows_of
-from gnnpipe.io.run.dump import DumpMeta, as_vector
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.dump import Dump, DumpMeta, as_vector
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, parameter_table
 
 _BY_EDGE = ("scores", "edge_features")
 
 
-@dataclass(frozen=True)
-class Tolerances:
-    """Floats agree within `absolute` + `relative` × the larger; `edges` and `tracks` are shares that may differ."""
-
-    absolute: float = 1e-4
-    relative: float = 0.0
-    edges: float = 0.0
-    tracks: float = 0.0
-    undirected: bool = False
-    shown: int = 5
-
-
-def compare_values(a: Array, b: Array, within: Tolerances) -> Figures:
-    """Element by element. NaN equals NaN, and integers must be equal."""
+def compare_values(a: Array, b: Array, within: Tolerances) -> Values:
+    """Compare element by element. NaN equals NaN, and integers must be equal."""
     a, b = np.atleast_1d(as_vector(a)), np.atleast_1d(as_vector(b))
     if a.shape != b.shape:
-        return {"same": False, "shapes": [list(a.shape), list(b.shape)]}
+        return Values(False, unlike={"shapes": [list(a.shape), list(b.shape)]})
     kinds = {a.dtype.kind, b.dtype.kind}
     if not kinds <= set("biuf"):
-        same = a.dtype == b.dtype and a.tobytes() == b.tobytes()
-        return {"same": same, "dtypes": [a.dtype.name, b.dtype.name]}
+        return Values(
+            a.dtype == b.dtype and a.tobytes() == b.tobytes(), unlike={"dtypes": [a.dtype.name, b.dtype.name]}
+        )
     unequal = np.flatnonzero((a != b) & ((a == a) | (b == b)))
     first, second = (each.flat[unequal].astype(np.float64) for each in (a, b))
     with np.errstate(invalid="ignore", over="ignore"):
@@ -46,75 +34,65 @@ def compare_values(a: Array, b: Array, within: Tolerances) -> Figures:
         allowed = within.absolute + within.relative * np.maximum(np.abs(first), np.abs(second))
     finite = np.isfinite(gap)
     differing = int((~(finite & (gap <= allowed))).sum()) if "f" in kinds else len(unequal)
-    figures: Figures = {"same": not differing, "values": a.size, "differing": differing}
-    figures |= {"not_finite": int((~finite).sum()), "max_difference": float(gap[finite].max(initial=0))}
+    result = Values(not differing, a.size, differing, int((~finite).sum()), float(gap[finite].max(initial=0)))
     if len(unequal):
-        worst = np.unravel_index(unequal[np.argmax(np.where(finite, gap, -1))], a.shape)
-        figures["largest"] = {"index": [int(at) for at in worst], "a": a[worst], "b": b[worst]}
-    return figures
+        worst = int(unequal[np.argmax(np.where(finite, gap, -1))])
+        result.largest = Example(list(map(int, np.unravel_index(worst, a.shape))), a=a.flat[worst], b=b.flat[worst])
+    return result
 
 
-def track_differences(a: Tracks, b: Tracks, within: Tolerances) -> Figures:
-    figures, same = compare_tracks(a, b, within.shown)
-    changed = max(figures["only_a"], figures["only_b"])
-    parts: Figures = {"tracks": {"same": changed <= within.tracks * max(figures["a"], figures["b"])} | figures}
+def track_differences(a: Tracks, b: Tracks, within: Tolerances) -> Parts:
+    tracks, same = compare_tracks(a, b, within)
+    parts = Parts(hits=hit_differences(a.hit_id, b.hit_id), tracks=tracks)
     if a.parameters is not None and b.parameters is not None:
         rows = np.array([rows_of(same[0], a.parameters["track_id"]), rows_of(same[1], b.parameters["track_id"])])
         rows = rows[:, (rows >= 0).all(axis=0)]
-        names = [name for name in a.parameters if name != "track_id" and name in b.parameters]
-        parts["arrays"] = {
+        parts.arrays = {
             f"tracks' {name}": compare_values(a.parameters[name][rows[0]], b.parameters[name][rows[1]], within)
-            for name in names
+            for name in a.parameters
+            if name != "track_id" and name in b.parameters
         }
     return parts
 
 
-def hit_differences(a: Array, b: Array) -> Figures:
+def hit_differences(a: Array, b: Array) -> Sets:
     only_a, only_b = (int((~np.isin(own, other)).sum()) for own, other in ((a, b), (b, a)))
-    return {"same": not only_a and not only_b, "a": len(a), "b": len(b), "only_a": only_a, "only_b": only_b}
-
-
-def with_verdict(parts: Figures) -> Figures:
-    judged = [part for key, part in parts.items() if key != "arrays"] + list(parts.get("arrays", {}).values())
-    return {"same": all(part["same"] for part in judged if isinstance(part, Mapping) and "same" in part)} | parts
+    return Sets(not only_a and not only_b, len(a), len(b), only_a, only_b)
 
 
 class DumpPair:
-    """Where ids or edges were not dumped, rows are compared as they come."""
+    """Where ids or edges were not dumped, rows are compared in their order."""
 
     def __init__(self, a: Dump, b: Dump, within: Tolerances) -> None:
         self.a, self.b, self._within = a, b, within
 
-    def differences(self, only: Collection[str] | None = None) -> Figures:
+    def differences(self, only: Collection[str] | None = None) -> Parts:
         """An array that one dump left out by choice is not compared."""
-        a, b = self.a, self.b
-        names = [
-            name for name in {**dict.fromkeys(a), **dict.fromkeys(b)} if name not in a.meta.omitted + b.meta.omitted
-        ]
-        parts: Figures = {"arrays": {}}
+        a, b, parts = self.a, self.b, Parts()
+        names = [name for name in dict.fromkeys((*a, *b)) if name not in a.meta.omitted + b.meta.omitted]
+        parts.arrays = {}
         for name in names if only is None else only:
             if name == "hit_id" and a.hit_id is not None and b.hit_id is not None:
-                parts["hits"] = hit_differences(a.hit_id, b.hit_id)
+                parts.hits = hit_differences(a.hit_id, b.hit_id)
             elif name not in a or name not in b:
-                parts["arrays"][name] = {"same": False, "only_in": "A" if name in a else "B"}
+                parts.arrays[name] = Values(False, only_in="A" if name in a else "B")
             elif name == "edge_index":
-                parts["edges"] = self._edge_differences()
+                parts.edges = self._edge_differences()
             elif name == "scores":
-                parts["scores"] = self._score_differences()
+                parts.scores = self._score_differences()
             elif name == "track_id":
                 tracks = track_differences(self._tracks(a), self._tracks(b), self._within)
-                parts["tracks"], parts["arrays"] = tracks["tracks"], parts["arrays"] | tracks.get("arrays", {})
+                parts.tracks, parts.arrays = tracks.tracks, parts.arrays | (tracks.arrays or {})
             elif array_role(name, a[name]) == array_role(name, b[name]) == "edge_index":
                 first, second = (Dump(each.path, DumpMeta(), {"edge_index": each[name]}) for each in (a, b))
-                parts["arrays"][name] = DumpPair(first, second, self._within)._edge_differences()
+                parts.arrays[name] = DumpPair(first, second, self._within)._edge_differences()
             elif name != "track_parameters" or only is not None or "track_id" not in names:
-                parts["arrays"][name] = compare_values(*self._aligned(name), self._within)
-        if only is not None and "edges" not in parts and set(only) & set(_BY_EDGE) and self._edges:
-            parts["edges"] = self._edge_differences()
-        return with_verdict(parts)
+                parts.arrays[name] = compare_values(*self._aligned(name), self._within)
+        if only is not None and not parts.edges and set(only) & set(_BY_EDGE) and self._edges:
+            parts.edges = self._edge_differences()
+        return parts
 
-    def crossings(self, cuts: tuple[float, float]) -> Figures | None:
-        """The shared edges that pass one dump's cut and not the other's."""
+    def crossings(self, cuts: tuple[float, float]) -> Crossings | None:
         if "scores" not in self.a or "scores" not in self.b:
             return None
         a, b = (as_vector(scores) for scores in self._aligned("scores"))
@@ -122,14 +100,8 @@ class DumpPair:
             return None
         in_a, in_b = a >= cuts[0], b >= cuts[1]
         crossed = np.flatnonzero(in_a != in_b)
-        return {
-            "cuts": list(cuts),
-            "count": len(crossed),
-            "edges": len(a),
-            "pass_only_a": int(in_a[crossed].sum()),
-            "pass_only_b": int(in_b[crossed].sum()),
-            "examples": [self._shared_edge(at) | {"a": a[at], "b": b[at]} for at in crossed[: self._within.shown]],
-        }
+        examples = [self._named(Example([at], a=a[at], b=b[at])) for at in crossed[: self._within.shown].tolist()]
+        return Crossings(cuts, len(crossed), len(a), int(in_a[crossed].sum()), int(in_b[crossed].sum()), examples)
 
     @cached_property
     def _ids(self) -> tuple[Array, Array] | None:
@@ -163,7 +135,7 @@ class DumpPair:
         return np.flatnonzero(rows >= 0), rows[rows >= 0]
 
     def _aligned(self, name: str) -> tuple[Array, Array]:
-        """The rows of the shared edges, or of the shared hits."""
+        """Return the rows of the shared edges, or of the shared hits."""
         a, b = self.a[name], self.b[name]
         lengths = (a.shape[:1], b.shape[:1])
         by_hit = self._ids is not None and lengths == ((self.a.nodes,), (self.b.nodes,))
@@ -173,32 +145,28 @@ class DumpPair:
             return a[self._shared_hits[0]], b[self._shared_hits[1]]
         return a, b
 
-    def _edge_differences(self) -> Figures:
+    def _edge_differences(self) -> Sets:
         assert self._edges is not None
         (a, b), pairing, shown = self._edges, self._pairing, self._within.shown
-        sizes = {"a": a.index.shape[1], "b": b.index.shape[1]}
-        return {
-            "same": len(pairing.only_a) + len(pairing.only_b) <= self._within.edges * max(sizes.values()),
-            **sizes,
-            "only_a": len(pairing.only_a),
-            "only_b": len(pairing.only_b),
-            "reversed": pairing.reversed,
-            "examples_a": [a.example(edge) for edge in pairing.only_a[:shown]],
-            "examples_b": [b.example(edge) for edge in pairing.only_b[:shown]],
-        }
+        sizes, only = (a.index.shape[1], b.index.shape[1]), (len(pairing.only_a), len(pairing.only_b))
+        examples = list(map(a.example, pairing.only_a[:shown])), list(map(b.example, pairing.only_b[:shown]))
+        return Sets(sum(only) <= self._within.edges * max(sizes), *sizes, *only, pairing.reversed, *examples)
 
-    def _score_differences(self) -> Figures:
-        figures = compare_values(*self._aligned("scores"), self._within)
-        if "largest" in figures:
-            figures["largest"] |= self._shared_edge(figures["largest"]["index"][0])
-        kinds = [self.a.meta.score_kind, self.b.meta.score_kind]
-        return figures | {"same": False, "kinds": kinds} if all(kinds) and kinds[0] != kinds[1] else figures
+    def _score_differences(self) -> Values:
+        result = compare_values(*self._aligned("scores"), self._within)
+        result.largest = result.largest and self._named(result.largest)
+        kinds: list[object] = [self.a.meta.score_kind, self.b.meta.score_kind]
+        if all(kinds) and kinds[0] != kinds[1]:
+            result.same, result.unlike = False, {"kinds": kinds} | result.unlike
+        return result
 
-    def _shared_edge(self, at: int) -> Figures:
+    def _named(self, shared: Example) -> Example:
+        """Name one of the shared edges by its place in A and by its hits."""
+        assert shared.index
         if self._edges is None:
-            return {"index": [int(at)]}
-        edge = self._pairing.in_a[at]
-        return {"index": [int(edge)], "hits": self._edges[0].example(edge)["hits"]}
+            return replace(shared, index=shared.index[:1])
+        edge = int(self._pairing.in_a[shared.index[0]])
+        return replace(shared, index=[edge], hits=self._edges[0].example(edge).hits)
 
     def _tracks(self, dump: Dump) -> Tracks:
         track_id, parameters = dump.track_id, None

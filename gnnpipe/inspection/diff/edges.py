@@ -1,12 +1,12 @@
-"""Two graphs' edges and two sets of tracks, compared by hit ids: rows, order and numbering do not matter."""
+"""Compares edges and tracks by their hit ids, so that rows, order and numbering do not matter."""
 
 from dataclasses import dataclass
 from itertools import pairwise
 
 import numpy as np
 
-from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import Array
+from gnnpipe.inspection.diff.results import Example, Sets, Tolerances, TrackChange
 from gnnpipe.tracks import Tracks
 
 
@@ -18,9 +18,9 @@ class Edges:
     hit_id: Array
     scores: Array | None
 
-    def example(self, edge: int) -> Figures:
-        score = {} if self.scores is None else {"score": self.scores[edge]}
-        return {"hits": self.hit_id[self.index[:, edge]].tolist(), **score}
+    def example(self, edge: int) -> Example:
+        score = None if self.scores is None else self.scores[edge]
+        return Example(hits=self.hit_id[self.index[:, edge]].tolist(), score=score)
 
 
 @dataclass(frozen=True)
@@ -59,48 +59,40 @@ def pair_edges(a: Edges, b: Edges, undirected: bool) -> Pairing:
 
 
 def _sorted(keys: Array, scores: Array | None) -> Array:
-    """Repeats of an edge go by score, so that their order does not matter either."""
+    """Sort the repeats of an edge by score, so that their order does not matter either."""
     order = np.argsort(keys, kind="stable")
     if scores is not None and (np.diff(keys[order]) == 0).any():
         return np.lexsort((scores, keys))
     return order
 
 
-def compare_tracks(a: Tracks, b: Tracks, shown: int) -> tuple[Figures, Array]:
-    """Also gives the [2,T] numbers of the tracks that have the same hits in both."""
+def compare_tracks(a: Tracks, b: Tracks, within: Tolerances) -> tuple[Sets, Array]:
+    """Also return the [2,T] numbers of the tracks that have the same hits in both."""
     in_a, in_b = _by_hits(a), _by_hits(b)
     same = np.array([(track, in_b[hits]) for hits, track in in_a.items() if hits in in_b], np.int64).reshape(-1, 2)
     only_a, only_b = ([hits for hits in own if hits not in other] for own, other in ((in_a, in_b), (in_b, in_a)))
-    examples = [_change(in_a[hits], _unpacked(hits), b) for hits in only_a[:shown]]
-    named = {example["b"] for example in examples}
-    new = [hits for hits in only_b if in_b[hits] not in named][: shown - len(examples)]
-    examples += [{"a": None, "b": in_b[hits], "lost": [], "gained": _unpacked(hits).tolist()} for hits in new]
-    counts = {"a": len(in_a), "b": len(in_b), "identical": len(same), "only_a": len(only_a), "only_b": len(only_b)}
-    return counts | {"examples": examples}, same.T
+    examples = [_change(in_a[hits], np.frombuffer(hits, np.int64), b) for hits in only_a[: within.shown]]
+    named = {example.b for example in examples}
+    new = [hits for hits in only_b if in_b[hits] not in named][: within.shown - len(examples)]
+    examples += [TrackChange(None, in_b[hits], [], np.frombuffer(hits, np.int64).tolist()) for hits in new]
+    sizes, changed = (len(in_a), len(in_b)), (len(only_a), len(only_b))
+    is_same = max(changed) <= within.tracks * max(sizes)
+    return Sets(is_same, *sizes, *changed, identical=len(same), examples=examples), same.T
 
 
-def _change(number: int, hits: Array, other: Tracks) -> Figures:
-    """From a track to the one that has the most of its hits."""
+def _change(number: int, hits: Array, other: Tracks) -> TrackChange:
+    """Compare a track with the other run's track that has the most of its hits."""
     heirs, shares = np.unique(other.track_id[np.isin(other.hit_id, hits) & (other.track_id > 0)], return_counts=True)
     heir = int(heirs[np.argmax(shares)]) if len(heirs) else None
     now = other.hit_id[other.track_id == heir] if heir else hits[:0]
-    return {
-        "a": number,
-        "b": heir,
-        "lost": np.setdiff1d(hits, now).tolist(),
-        "gained": np.setdiff1d(now, hits).tolist(),
-    }
+    return TrackChange(number, heir, np.setdiff1d(hits, now).tolist(), np.setdiff1d(now, hits).tolist())
 
 
 def _by_hits(tracks: Tracks) -> dict[bytes, int]:
-    """Each track's number, by its sorted hit ids, packed."""
+    """Map the bytes of each track's sorted hit ids to its number."""
     rows = np.flatnonzero(tracks.track_id > 0)
     rows = rows[np.lexsort((tracks.hit_id[rows], tracks.track_id[rows]))]
     numbers, starts = np.unique(tracks.track_id[rows], return_index=True)
     ids = tracks.hit_id[rows].astype(np.int64)
     packed, spans = ids.tobytes(), pairwise((np.append(starts, len(ids)) * ids.itemsize).tolist())
     return {packed[start:stop]: number for (start, stop), number in zip(spans, numbers.tolist(), strict=True)}
-
-
-def _unpacked(hits: bytes) -> Array:
-    return np.frombuffer(hits, np.int64)

@@ -1,1 +1,1 @@
-"""Why a particle, a track or an edge ended as it did."""
+"""Explains what became of a particle, a track or a hit, for `gnnpipe explain`."""

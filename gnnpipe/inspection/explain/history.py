@@ -1,4 +1,4 @@
-"""One event's graph after every stage: from the run's dumps or, where some are missing, from a replay."""
+"""Gets one event's graph after every stage, from the run's dumps or, where some are missing, from a replay."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -8,13 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.evaluation.stage_kinds import KEEP_EVERY_EDGE
 from gnnpipe.evaluation.steps import Step, StepReader
 from gnnpipe.event import Array
 from gnnpipe.inspection.diff.edges import compare_tracks
+from gnnpipe.inspection.diff.results import Tolerances
 from gnnpipe.inspection.run_input import find_source, first_stage, given_graph
-from gnnpipe.io.run.dump import read_dump
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.dump import Dump, read_dump
 from gnnpipe.io.run.finished import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.tracks import Tracks
@@ -37,7 +36,7 @@ class State:
 
 @dataclass(frozen=True)
 class Pass:
-    """From new edges to the tracks built of them. `taken` holds the tracks that there were before."""
+    """A pass leads from new edges to the tracks built of them. `taken` holds the tracks of earlier passes."""
 
     states: list[State]
     taken: Array
@@ -56,9 +55,9 @@ class History:
 
     @cached_property
     def steps(self) -> list[Step]:
-        """As the loss budget sees them: one for each state, and one more if only the tracks file shows the end."""
-        graphs = ((state.stage.position, state.stage.type, state.graph) for state in self.states)
-        steps = list(StepReader(self.run.path, None).steps_of(graphs, self.final))
+        """The loss budget has a step for each state, and one more if only the tracks file shows the end."""
+        graphs = ((state.stage, state.graph) for state in self.states)
+        steps = list(StepReader(self.run, None).steps_of(graphs, self.final))
         if not steps and self.final is not None:
             return [Step(None, "tracks", None, "not dumped", self.final, self.final.hit_id, None)]
         return steps
@@ -75,17 +74,16 @@ class History:
         return [*passes, Pass(states, states[0].track_id, None)] if states else passes
 
     def unseen_before(self, state: State) -> list[StageInfo]:
-        """The stages since the previous state that may have dropped edges."""
+        """Return the stages since the previous state that may have dropped edges."""
         position = state.stage.position
         previous = max((each.stage.position for each in self.states if each.stage.position < position), default=-1)
-        skipped = map(self.run.stage_at, range(previous + 1, position))
-        return [stage for stage in skipped if stage.type not in KEEP_EVERY_EDGE]
+        return StepReader(self.run, None).droppers_between(previous, position)
 
 
 def read_history(
     run: RunFolder, number: int, replay: bool = True, threads: int | None = None, events: Path | None = None
 ) -> History:
-    """`events` is another place to look for the input. What cannot be found out is told in the `notes`."""
+    """`events` is another place to look for the input. The `notes` say what could not be found out."""
     history = History(run, number, run.tracks(number), replay)
     first, dumps = first_stage(run, number), run.dumps(number)
     whole = {position for position, dump in dumps.items() if not dump.meta.omitted}
@@ -106,7 +104,7 @@ def read_history(
 
 
 def _input_states(history: History, first: int) -> list[State]:
-    """The graph that a run started from, and the dumps that led up to it."""
+    """Return the graph that a run started from, and the dumps that led up to it."""
     if (source := given_graph(history.run, history.number)) is None:
         return []
     if source.kind == "dump":
@@ -168,9 +166,9 @@ def _replay(history: History, first: int, threads: int | None, events: Path | No
     history.replayed = True
     history.notes.append("Some stages have no dump, so the event was replayed on the CPU by the run's config.")
     if tracks is not None and history.final is not None:
-        counts = compare_tracks(history.final, tracks, 0)[0]
-        if counts["only_a"] or counts["only_b"]:
+        counts = compare_tracks(history.final, tracks, Tolerances(shown=0))[0]
+        if not counts.same:
             history.notes.append(
-                f"The replay has only {counts['identical']:,} of the run's {counts['a']:,} tracks, so the stages' "
+                f"The replay has only {counts.identical:,} of the run's {counts.a:,} tracks, so the stages' "
                 "story may not be the run's: was it made on another device, or has the input changed?"
             )

@@ -1,17 +1,16 @@
-"""An event's hits by row, as an explanation names them."""
+"""Describes and names an event's hits, by their rows."""
 
 from collections.abc import Mapping
-from typing import Literal
 
 import numpy as np
 
-from gnnpipe.evaluation.rates import Figures
 from gnnpipe.event import GEOMETRY_COLUMNS, Array
+from gnnpipe.inspection.explain.results import Hit, Owner
 from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
 Edge = tuple[int, int]
-"""Two rows. It is found in a graph in either direction."""
+"""The rows of two hits. It is found in a graph in either direction."""
 
 
 class HitFacts:
@@ -24,14 +23,13 @@ class HitFacts:
         if truth is not None:
             self.particle = np.append(truth.particle_id, UNLABELLED)[rows_of(self.ids, truth.hit_id)]
 
-    def describe(self, row: int) -> Figures:
-        facts: Figures = {name: self.columns[name][row] for name in (*GEOMETRY_COLUMNS, *"xyz") if name in self.columns}
+    def describe(self, row: int, track: int) -> Hit:
+        facts = {name: self.columns[name][row] for name in (*GEOMETRY_COLUMNS, *"xyz") if name in self.columns}
         if "x" in facts and "y" in facts:
             facts |= {"r": np.hypot(facts["x"], facts["y"]), "phi": np.arctan2(facts["y"], facts["x"])}
-        return {"hit_id": int(self.ids[row]), **facts, "particle": self.owner(row)}
+        return Hit(int(self.ids[row]), self.owner(row), facts, track)
 
-    def owner(self, row: int) -> int | Literal["noise"] | None:
-        """The particle by the input's own id, which may be 0."""
+    def owner(self, row: int) -> Owner:
         label = int(self.particle[row])
         return None if label == UNLABELLED else "noise" if label == NOISE else label - self.id_shift
 
@@ -41,7 +39,7 @@ class HitFacts:
         return bool(a != b and self.particle[a] == self.particle[b] != NOISE)
 
     def name(self, row: int, own: int | None = None) -> str:
-        """With its owner, unless that is the hit `own`'s too."""
+        """Name a hit, and also its particle unless the hit `own` has the same one."""
         owner = self.owner(row)
         if owner is None or (own is not None and self.is_true(row, own)) or row == own:
             return f"hit {self.ids[row]}"
@@ -51,6 +49,6 @@ class HitFacts:
         return "/".join(str(self.columns[name][row]) for name in ("volume_id", "layer_id") if name in self.columns)
 
     def outwards(self, rows: Array) -> Array:
-        """By distance from the origin, where the hits have positions."""
+        """Sort by distance from the origin, provided that the hits have positions."""
         distance = sum(self.columns[name][rows].astype(float) ** 2 for name in "xyz" if name in self.columns)
         return rows[np.argsort(distance + np.zeros(len(rows)), kind="stable")]
