@@ -1,35 +1,47 @@
-"""The least that the shipped models must reach, on events that they were not trained on."""
+"""The shipped configs reach the figures of docs/results.md, on events that they were not trained on."""
 
 import shutil
+
+import pytest
+
+PIXEL_FIGURES = ("eff_1", "eff_0.9", "eff_0.5", "eff_0", "perfect_1", "fake", "unmatched", "score")
+HARD_FIGURES = ("eff_1", "perfect_1")
+
+
+def assert_near(result, names, published):
+    assert {name: result[name] for name in names} == pytest.approx(dict(zip(names, published, strict=True)), abs=0.003)
+
+
+@pytest.fixture
+def without_cells(shared, tmp_path):
+    ignored = shutil.ignore_patterns("*-cells.*")
+    return lambda sample: shutil.copytree(shared / "data/trackml" / sample, tmp_path / "events", ignore=ignored)
 
 
 def test_the_demo_events(figures, checkout):
     result = figures("demo", checkout / "data/demo")
-    assert result["eff_1"] >= 0.97
-    assert result["fake"] <= 0.008
-    assert result["score"] >= 0.91
+    assert_near(result, PIXEL_FIGURES, (0.9958, 0.9965, 0.9943, 0.9466, 0.9873, 0.0, 0.0042, 0.9494))
 
 
 def test_trackml_pixels(figures, shared):
     result = figures("trackml-pixels", shared / "data/trackml/pixels")
-    assert result["eff_0.9"] >= 0.97
-    assert result["fake"] <= 0.008
-    assert result["score"] >= 0.91
+    assert_near(result, PIXEL_FIGURES, (0.9945, 0.9949, 0.9924, 0.9830, 0.9938, 0.0013, 0.0017, 0.9834))
+
+
+def test_trackml_pixels_without_cells(figures, without_cells):
+    result = figures("trackml-pixels", without_cells("pixels"))
+    assert_near(result, PIXEL_FIGURES, (0.9844, 0.9847, 0.9819, 0.9412, 0.9766, 0.0112, 0.0121, 0.9602))
 
 
 def test_the_full_trackml_event(figures, shared):
     result = figures("trackml", shared / "data/trackml/full")
-    assert result["eff_1"] >= 0.97
-    assert result["perfect_1"] >= 0.75
-    assert result["pixels"]["score"] >= 0.93
+    assert_near(result, HARD_FIGURES, (0.9901, 0.9568))
+    assert_near(result["pixels"], PIXEL_FIGURES, (0.9984, 0.9981, 0.9961, 0.9902, 0.9953, 0.0001, 0.0008, 0.9869))
 
 
-def test_the_full_trackml_event_without_cells(figures, shared, tmp_path):
-    cells = shutil.ignore_patterns("*-cells.*")
-    result = figures("trackml", shutil.copytree(shared / "data/trackml/full", tmp_path / "events", ignore=cells))
-    assert result["eff_1"] >= 0.97
-    assert result["perfect_1"] >= 0.75
+def test_the_full_trackml_event_without_cells(figures, without_cells):
+    assert_near(figures("trackml", without_cells("full")), HARD_FIGURES, (0.9848, 0.9461))
 
 
 def test_the_fast_pipeline(figures, shared):
-    assert figures("trackml-fast", shared / "data/trackml/full")["eff_1"] >= 0.95
+    assert_near(figures("trackml-fast", shared / "data/trackml/full"), HARD_FIGURES, (0.9621, 0.8945))
