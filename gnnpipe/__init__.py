@@ -43,27 +43,23 @@ __all__ = [
 ]
 
 # Imported on first use: torch and Numba take seconds, which `gnnpipe --help` should not.
-_MODULE_OF = {
-    "Config": "config",
-    "Event": "event",
-    "Gives": "stages.base",
-    "Graph": "graph",
-    "Needs": "stages.base",
-    "Pipeline": "pipeline",
-    "Stage": "stages.base",
-    "Tracks": "tracks",
-    "load_config": "config",
-    "load_dump": "inspection.target",
-    "read_events": "pipeline",
-    "save_config": "config",
+_NAMES_IN = {
+    "config": ("Config", "load_config", "save_config"),
+    "event": ("Event",),
+    "graph": ("Graph",),
+    "inspection.target": ("load_dump",),
+    "pipeline": ("Pipeline", "read_events"),
+    "stages.base": ("Gives", "Needs", "Stage"),
+    "tracks": ("Tracks",),
 }
 
 if not TYPE_CHECKING:
 
     def __getattr__(name):
-        if name not in _MODULE_OF:
-            raise AttributeError(f"module 'gnnpipe' has no attribute '{name}'")
-        return getattr(import_module(f"gnnpipe.{_MODULE_OF[name]}"), name)
+        for module, names in _NAMES_IN.items():
+            if name in names:
+                return getattr(import_module(f"gnnpipe.{module}"), name)
+        raise AttributeError(f"module 'gnnpipe' has no attribute '{name}'")
 
 
 def __dir__() -> list[str]:

@@ -1,7 +1,4 @@
-"""Errors meant for users: a line or two that name the file, the key and the remedy.
-
-Counts that stages and kernels report about an event, such as edges dropped by a limit.
-"""
+"""What users are told: errors, which name the file, the key and the remedy, and counted warnings."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -47,7 +44,7 @@ _collected: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
 
 
 def note(key: str, count: int, message: str) -> None:
-    """Report to whoever runs the current stage, which adds the event's and the stage's name."""
+    """Warn about the current event. The pipeline adds the event's and the stage's name, and sums up `count`."""
     notes = _collected.get()
     if notes is not None:
         notes.append(Note(key, count, message))

@@ -30,7 +30,7 @@ def current_limits() -> Limits:
 
 @contextmanager
 def applying_limits(limits: Limits) -> Iterator[None]:
-    """For this thread alone."""
+    """Apply the limits to the calling thread."""
     token = _current.set(limits)
     try:
         yield

@@ -1,9 +1,4 @@
-"""Upload an event, run the stages, time them, dump them, and download the tracks.
-
-Read the stages' model files, so that a bad one is found before any event.
-
-Events for the Python interface.
-"""
+"""The Python interface: load a config's models, read events, and take each through the stages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -98,7 +93,7 @@ class Pipeline:
     ) -> Result:
         """Run the stages from position `first`. Events in flight at once need a context each.
 
-        `dumps` says, by position, whom to hand the graph that a stage gives.
+        `dumps` says, by position, which function receives the graph that leaves a stage.
         """
         context, dumps = context or self.context, dumps or {}
         name = name or (event_name(event.number) if isinstance(event, Event) else "graph")
@@ -115,11 +110,11 @@ class Pipeline:
                 label = stage_label(position, stage)
                 with collect_notes() as notes, context.timed(label) as timer:
                     graph = apply_stage(stage, label, graph, context)
-                check_edges(graph.num_edges, f"the graph of {label}")  # In case it is a user's that did not ask.
+                check_edges(graph.num_edges, f"the graph of {label}")  # A user's stage may not have checked.
                 counts = self._notices.report(name, label, notes)
                 timed.append((position, timer, graph.num_nodes, graph.num_edges, counts))
                 if position in dumps:
-                    context.synchronize()  # The stage's own time is not the dump's.
+                    context.synchronize()  # Work still queued must not count as the dump's time.
                     paused = perf_counter()
                     dumps[position](graph.snapshot(context))
                     dump_seconds += perf_counter() - paused

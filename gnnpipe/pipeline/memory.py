@@ -8,9 +8,9 @@ import torch
 from gnnpipe.tensor import ExecutionContext
 
 SMALL_BATCH_ROWS = 1 << 16
-# Only torch's own GPU allocator raises OutOfMemoryError. These are the words of its CPU allocator; of the CUDA runtime
-# and driver, when pinning memory or loading a kernel; and of cuBLAS, which allocates for each new host thread.
-_WORDS = (
+# Only torch's own GPU allocator raises OutOfMemoryError. These are the messages of its CPU allocator; of the CUDA
+# runtime and driver, when pinning memory or loading a kernel; and of cuBLAS, which allocates for each new host thread.
+_MESSAGES = (
     "can't allocate memory",
     "CUDA error: out of memory",
     "CUDA_ERROR_OUT_OF_MEMORY",
@@ -22,7 +22,7 @@ def is_out_of_memory(error: BaseException) -> bool:
     """The allocators of CuPy, NumPy and Numba raise a MemoryError."""
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
         return True
-    return isinstance(error, RuntimeError) and any(words in str(error) for words in _WORDS)
+    return isinstance(error, RuntimeError) and any(message in str(error) for message in _MESSAGES)
 
 
 def free_caches() -> None:

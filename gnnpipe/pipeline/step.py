@@ -1,7 +1,4 @@
-"""One stage on one graph, between the checks that can only be made with the event in hand.
-
-Kernels index without checks, so the graph that a user's stage gives is checked before they see it.
-"""
+"""Run one stage on one graph, and check its input and its result."""
 
 from dataclasses import replace
 from typing import Any
@@ -17,7 +14,7 @@ from gnnpipe.tensor import DType, ExecutionContext, Tensor, float32, int64
 
 
 def checked_result(stage: Stage, label: str, graph: Graph, context: ExecutionContext) -> Graph:
-    """The graph in the layout that `Graph` promises. Torch tensors, other widths of number and [E] scores will do."""
+    """Check the graph of a user's stage, since kernels index without checks, and convert it to `Graph`'s layout."""
 
     def conformed(name: str, dtype: DType, *shape: int | None) -> Any:
         if (value := getattr(graph, name)) is None:
@@ -104,7 +101,7 @@ def _meet_needs(stage: Stage, label: str, graph: Graph, context: ExecutionContex
     if graph.scores is None or graph.score_kind or needs.scores in (None, "any"):
         return graph
 
-    # Scores that came without their kind are of the kind that the first stage to care needs.
+    # Scores of unknown kind are taken to be what the first stage that needs one kind asks for.
     if needs.scores == "logits":
         return replace(graph, score_kind="logits")
     values = graph.scores[:, 0].torch(read_only=True)

@@ -24,7 +24,7 @@ def note_unknown_layers(hits: LocatedHits, model: Path) -> None:
         note("unknown_layer_hits", unknown, f"{alarm}{lack}. If this is another detector, {REMEDY}")
 
 
-_SAMPLE = 2048  # Of an event's hits. They are sorted by layer, so every so-manieth hit stands for them all.
+_SAMPLE = 2048  # The most hits that are checked. They are sorted by layer, so evenly spaced ones cover every layer.
 _MISALIGNMENT, _DISTANCE_SHARE, _SPAN_SHARE = 1.0, 0.01, 0.1
 _MOST_ASTRAY = 0.2
 _FEWEST_ON_A_LAYER = 5

@@ -51,7 +51,7 @@ class ExecutionContext:
     def __enter__(self) -> Self:
         stack = _entered.stack
         is_current = bool(stack) and stack[-1][0] is self
-        if is_current and self.stream is None:  # An event comes here a thousand times.
+        if is_current and self.stream is None:  # A shortcut, since an event enters about a thousand times.
             stack.append((self, None))
             return self
         with ExitStack() as undo:

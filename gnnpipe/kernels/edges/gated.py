@@ -19,7 +19,7 @@ from gnnpipe.tensor import ExecutionContext, Tensor, int64
 from gnnpipe.tensor.heap import release_freed_memory
 
 PIECE_DOUBLETS = 6_000_000  # About 60 bytes each.
-MOST_PIECES = 256  # Each costs a look at every hit.
+MOST_PIECES = 256  # Each piece costs a pass over all the hits.
 _SLOT_BITS = 32
 
 
@@ -46,7 +46,7 @@ def gated_doublets(context: ExecutionContext, search: DoubletSearch, hits: Locat
 
 
 def _pieces(search: DoubletSearch, starts: Array, limit: int) -> Iterator[Census]:
-    """Only the doublets that leave a range are known beforehand; where too many arrive, it is halved."""
+    """Pieces are cut by the doublets that start in them. One in which too many others end is halved."""
     cuts = np.searchsorted(starts, np.arange(0, starts[-1], max(limit // 3, 1)))
     pending = [range(*ends) for ends in pairwise(sorted({*cuts.tolist(), search.whole.stop}))]
     while pending:

@@ -5,7 +5,7 @@ struct Hit {
     float r, phi, z, eta, x, y;
 };
 
-const float PI = 3.14159265358979f, TURN = 6.28318530717959f, TINY = 1e-12f;
+#pragma constants PI, TURN, TINY
 
 __device__ inline bool within(const float* bounds, int cut, float value) {
     return bounds[2 * cut] <= value && value <= bounds[2 * cut + 1];

@@ -1,4 +1,4 @@
-"""The pairs of hits on linked modules that pass their link's cuts, and those of them that are in a passing triplet."""
+"""The graph of a module map, in which a *link* is a pair or triple of modules that particles cross in turn."""
 
 from dataclasses import dataclass
 
@@ -89,8 +89,9 @@ def find_modules(
 def locate_modules(
     context: ExecutionContext, layer: Tensor, module_id: Tensor, track_id: Tensor, known: Tensor
 ) -> tuple[Tensor, Tensor]:
-    """Each hit's place among the `known` keys, or their count if it is unknown or has a track. And the unknown's count.
+    """Each hit's place among the `known` keys, and the number of hits on unknown modules.
 
+    Those hits, and the ones that have a track, get the place `len(known)`.
     A key is the layer's number above the 32 bits of `module_id`.
     """
     module, unknown = context.empty((len(layer),), int32), context.zeros((1,), int32)
@@ -103,7 +104,7 @@ def pair_hits(
     n: int, hits: Array, module: Array, hit_starts: Array, members: Array, starts: Array, partners: Array,
     bounds: Array, fills: bool, places: Array, sources: Array, targets: Array, edge_link: Array,
 ) -> None:  # fmt: skip
-    """It writes each hit's count of edges to `places`, or `fills` in the edges from its place on."""
+    """Count each hit's edges into `places`. With `fills`, write the edges instead, starting at the hit's place."""
     for item in prange(n):
         a = signed(item)
         edge = places[a] if fills else 0

@@ -1,6 +1,6 @@
 #include "../runtime/launch.cuh"
 
-const int ROW_BITS = 32;
+#pragma constants ROW_BITS
 
 __device__ inline long long first_point(long long cell, long long level, long long count) {
     return ((cell - (1LL << level)) * count) >> level;
@@ -106,16 +106,11 @@ extern "C" __global__ void name_pairs(long long n, const long long* rows, const 
     }
 }
 
-extern "C" __global__ void mark_distinct(long long n, const long long* pairs, bool* is_first) {
-    const long long slot = thread_item();
-    if (slot < n) is_first[slot] = slot == 0 || pairs[slot] != pairs[slot - 1];
-}
-
-extern "C" __global__ void write_pairs(long long n, const long long* pairs, const long long* slots, long long count,
-                                       bool shuffles, long long* edge_index) {
+extern "C" __global__ void write_pairs(long long n, const long long* pairs, long long count, bool shuffles,
+                                       long long* edge_index) {
     const long long edge = thread_item();
     if (edge >= n) return;
-    const long long low = pairs[slots[edge]] / count, high = pairs[slots[edge]] % count;
+    const long long low = pairs[edge] / count, high = pairs[edge] % count;
     const long long mixed = (low * 1103515245 + high * 1664525) & 0x7FFFFFFF;
     const bool is_flipped = shuffles && ((((mixed ^ (mixed >> 15)) * 1540483477) >> 30) & 1);
     edge_index[edge] = is_flipped ? high : low;

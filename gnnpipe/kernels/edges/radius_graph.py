@@ -1,10 +1,8 @@
-"""Exact nearest neighbours within a radius, in any number of dimensions, through a k-d tree.
+"""The graph that joins each point to its nearest neighbours within a radius, found exactly with a k-d tree.
 
 The tree is implicit: cell 1 holds all the points, and cell c's halves are cells 2c and 2c + 1. A neighbour is an int64,
 its squared distance's bits above its row, so that integers order neighbours by distance and ties go to the lower row.
 Distances to points and to boxes are summed in one order, so rounding never hides a point behind its box.
-
-The graph that joins each point to its nearest neighbours within a radius.
 """
 
 from dataclasses import dataclass
@@ -12,10 +10,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.runtime.arrays import argsort, offsets, take, true_rows
+from gnnpipe.kernels.runtime.arrays import argsort, offsets, take
 from gnnpipe.kernels.runtime.launch import Argument, inline, kernel, prange, signed
 from gnnpipe.limits import check_edges
-from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32, int32, int64
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32, int64
 
 LEAF_POINTS = 16
 ROW_BITS = 32
@@ -69,22 +67,18 @@ def measure_cells(
 
 
 def build_tree(context: ExecutionContext, points: Tensor) -> Tree:
-    """Of one or more finite float32 points [N,D]."""
+    """The tree of one or more finite float32 points [N,D]."""
     count, dims = points.shape
     depth = ((count - 1) // LEAF_POINTS).bit_length()
     boxes = context.empty((2 << depth, 2, dims), float32)
     axes, lowest = context.empty((2 << depth,), int32), context.empty((2 << depth,), int64)
-    points, rows, keys = points.contiguous(context), row_numbers(context, count), context.empty((count,), int64)
+    points, rows, keys = points.contiguous(context), context.upload(np.arange(count)), context.empty((count,), int64)
     for level in range(depth + 1):
         measure_cells(context, 1 << level, level, count, dims, points, rows, boxes, axes, lowest, keys)
         if level < depth:
             order = argsort(context, keys)[1]
             points, rows = take(context, points, order), take(context, rows, order)
     return Tree(depth, points, rows, boxes, axes, lowest)
-
-
-def row_numbers(context: ExecutionContext, count: int) -> Tensor:
-    return offsets(context, context.full((count,), 1, int32))[:count]
 
 
 @inline
@@ -117,7 +111,7 @@ def search_tree(
     boxes: Array, axes: Array, lowest: Array, squared_radius: float, most: int, fills: bool,
     counts: Array, starts: Array, found: Array,
 ) -> None:  # fmt: skip
-    """First it counts each query's neighbours, up to `most`. Then it `fills` that many places, as a heap."""
+    """Count each query's neighbours, up to `most`. Called again with `fills`, it writes them out as a heap."""
     for item in prange(n):
         query = signed(item)
         bound, seen = (bits_of(squared_radius) + 1) << ROW_BITS, 0
@@ -196,15 +190,9 @@ def name_pairs(n: int, rows: Array, starts: Array, found: Array) -> None:
 
 
 @kernel
-def mark_distinct(n: int, pairs: Array, is_first: Array) -> None:
-    for slot in prange(n):
-        is_first[slot] = slot == 0 or pairs[slot] != pairs[signed(slot) - 1]
-
-
-@kernel
-def write_pairs(n: int, pairs: Array, slots: Array, count: int, shuffles: bool, edge_index: Array) -> None:
+def write_pairs(n: int, pairs: Array, count: int, shuffles: bool, edge_index: Array) -> None:
     for edge in prange(n):
-        low, high = divmod(pairs[slots[edge]], count)
+        low, high = divmod(pairs[edge], count)
         mixed = (low * 1103515245 + high * 1664525) & 0x7FFFFFFF
         is_flipped = shuffles and (((mixed ^ (mixed >> 15)) * 1540483477) >> 30) & 1 == 1
         edge_index[0, edge], edge_index[1, edge] = (high, low) if is_flipped else (low, high)
@@ -222,11 +210,9 @@ def radius_graph(context: ExecutionContext, points: Tensor, radius: float, most:
     check_edges((search.total + 1) // 2)  # The fewest that there can be: every pair found from both its ends.
     pairs = search.find()
     name_pairs(context, len(points), tree.rows, search.starts, pairs)
-    pairs = argsort(context, pairs)[0]
-    is_first = context.empty((len(pairs),), boolean)
-    mark_distinct(context, len(pairs), pairs, is_first)
-    slots = true_rows(context, is_first)
-    check_edges(len(slots))
-    edge_index = context.empty((2, len(slots)), int64)
-    write_pairs(context, len(slots), pairs, slots, len(points), shuffles, edge_index)
+    with context:
+        pairs = Tensor(argsort(context, pairs)[0].torch().unique_consecutive())
+    check_edges(len(pairs))
+    edge_index = context.empty((2, len(pairs)), int64)
+    write_pairs(context, len(pairs), pairs, len(points), shuffles, edge_index)
     return edge_index

@@ -1,11 +1,4 @@
-"""Logits to probabilities.
-
-Which edges reach a score.
-
-Which edges are among the first, or the best, so many.
-
-Which edges are the best to leave their source, and the best to enter their target.
-"""
+"""Choosing edges by their scores: the sigmoid, a cut, the best so many, and the best at each junction."""
 
 import numpy as np
 
@@ -43,20 +36,14 @@ def at_least(context: ExecutionContext, scores: Tensor, cut: float) -> Tensor:
 
 
 @kernel
-def mark_first(n: int, limit: int, keep: Array) -> None:
-    for edge in prange(n):
-        keep[edge] = edge < limit
-
-
-@kernel
 def mark_best(n: int, ranking: Array, limit: int, keep: Array) -> None:
     for rank in prange(n):
         keep[ranking[rank]] = rank < limit
 
 
 def first_edges(context: ExecutionContext, count: int, limit: int) -> Tensor:
-    keep = context.empty((count,), boolean)
-    mark_first(context, count, limit, keep)
+    keep = context.zeros((count,), boolean)
+    keep[:limit].fill(context, True)
     return keep
 
 

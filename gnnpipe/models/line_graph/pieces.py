@@ -1,7 +1,7 @@
 """The fused network on a graph too large for its line graph, with the same logits to the bit.
 
-Only one state an edge is kept whole. Each round goes through sectors in phi, and finds each one's links anew among its
-own edges and their *halo*: the other edges at their hits.
+Only the edges' states are kept whole. Each round goes through sectors in phi, and finds a sector's triplets anew among
+its own edges and their *halo*: the other edges at their hits.
 """
 
 from collections.abc import Iterator
@@ -54,7 +54,7 @@ class _Piece:
 
 
 class _Sectors:
-    """An edge belongs to its source's sector. All have about as many."""
+    """An edge belongs to its source's sector. All sectors have about as many edges."""
 
     def __init__(self, graph: Graph, count: int, max_triplets: int, context: ExecutionContext) -> None:
         x, y = (graph.hits[name].to(context, float32).torch(read_only=True) for name in "xy")
@@ -82,7 +82,7 @@ class _Sectors:
 
 
 class PiecewiseRun:
-    """One graph's way through a network."""
+    """Runs a network on one graph, sector by sector."""
 
     def __init__(self, network: FusedNetwork, gate: Gate, graph: Graph, context: ExecutionContext) -> None:
         self._network, self._gate, self._graph, self._context = network, gate, graph, context
