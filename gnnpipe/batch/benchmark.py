@@ -4,7 +4,6 @@ import json
 import resource
 import subprocess
 import sys
-from dataclasses import dataclass
 from itertools import cycle
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -17,21 +16,16 @@ from gnnpipe.config import Config, save_config
 from gnnpipe.errors import ConfigError, GnnpipeError
 from gnnpipe.event import EventRanges
 from gnnpipe.io.readers.find import Source
-from gnnpipe.io.readers.trackml import part_files, part_path
+from gnnpipe.io.readers.parts import part_files
+from gnnpipe.io.readers.trackml import part_path
 from gnnpipe.io.run.folder import OutputFolder
+from gnnpipe.stages.base import role_of
 
 VERSION = 1
 
 
-@dataclass(frozen=True)
-class _Run:
-    folder: OutputFolder
-    seconds: float
-    cpu_seconds: float
-
-
 def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path | None = None) -> dict[str, Any]:
-    """The report that `--json` prints. Events in TrackML's layout are repeated if there are too few.
+    """Return the report that `--json` prints. Events in TrackML's layout are repeated if there are too few.
 
     `warm_up` first runs one event, so that nothing is left to compile. `keep` is a folder for the timed run's results.
     """
@@ -44,10 +38,12 @@ def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path |
         work = Path(temporary)
         if warm_up:
             _run(config, sources, 1, work / "warm-up", work / "warm-up/out")
-        return _report(_run(config, sources, events, work / "timed", keep or work / "timed/out"))
+        output = keep or work / "timed/out"
+        return _report(config, OutputFolder(output), *_run(config, sources, events, work / "timed", output))
 
 
-def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> _Run:
+def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> tuple[float, float]:
+    """Return the wall time and the CPU time of the command."""
     chosen: dict[str, object] = {"events": str(EventRanges.of(source.number for source in sources[:events]))}
     if all(source.kind == "trackml" for source in sources):
         link_events(sources, events, work / "events")
@@ -62,11 +58,11 @@ def _run(config: Config, sources: list[Source], events: int, work: Path, output:
         for link in work.glob("events/*"):
             cause = cause.replace(str(link), str(link.readlink()))
         raise (ConfigError if process.returncode == 2 else GnnpipeError)(cause)
-    return _Run(OutputFolder(output), perf_counter() - began, _children_cpu_seconds() - cpu_before)
+    return perf_counter() - began, _children_cpu_seconds() - cpu_before
 
 
 def link_events(sources: list[Source], events: int, folder: Path) -> None:
-    """Events keep their numbers, so that their tracks can be scored, and repeats get higher ones."""
+    """Link events into a folder. They keep their numbers, so that they can be scored, and repeats get new ones."""
     folder.mkdir(parents=True)
     for place, source in zip(range(events), cycle(sources), strict=False):
         number = source.number if place < len(sources) else sources[-1].number + 1 + place - len(sources)
@@ -82,18 +78,18 @@ def _children_cpu_seconds() -> float:
     return usage.ru_utime + usage.ru_stime
 
 
-def _report(run: _Run) -> dict[str, Any]:
-    summary, records = json.loads(run.folder.summary_path.read_text()), list(run.folder.records().values())
+def _report(config: Config, folder: OutputFolder, wall_seconds: float, cpu_seconds: float) -> dict[str, Any]:
+    summary, records = json.loads(folder.summary_path.read_text()), list(folder.records().values())
     events, seconds = len(records), summary["seconds_per_event"]
-    finished = sorted(run.folder.finished_at(record.event) for record in records)
+    finished = sorted(folder.finished_at(record.event) for record in records)
     period = (finished[-1] - finished[0]) / (events - 1) if finished[-1] > finished[0] else None
-    stages, edges_in = [], 0
+    stages, edges_in, roles = [], 0, list(map(role_of, config.stages))
     for stage in summary["stages"]:
-        handled = max(edges_in, stage["edges"]) if stage["type"] != "layer_graph" else stage["edges"]
+        handled = stage["edges"] if roles[stage["position"]].kind == "graph" else max(edges_in, stage["edges"])
         kept = {key: stage[key] for key in ("position", "type", "name", "seconds", "edges")}
         stages.append(kept | {"edges_per_second": handled / stage["seconds"]})
         edges_in = stage["edges"]
-    networks = [stage for stage in stages if stage["type"] == "edge_classifier"]
+    networks = [stage for stage in stages if roles[stage["position"]].kind == "score"]
     scored, scoring = (sum(stage[key] for stage in networks) for key in ("edges", "seconds"))
     return {
         "version": VERSION,
@@ -102,10 +98,10 @@ def _report(run: _Run) -> dict[str, Any]:
         "seconds_per_event": seconds,
         "edges_scored_per_second": scored / scoring if networks else None,
         "events_per_second": period and 1 / period,
-        "startup_seconds": period and run.seconds - events * period,
-        "command_seconds": run.seconds,
-        "command_ratio": run.seconds / (events * seconds),
-        "cores_busy": run.cpu_seconds / run.seconds,
+        "startup_seconds": period and wall_seconds - events * period,
+        "command_seconds": wall_seconds,
+        "command_ratio": wall_seconds / (events * seconds),
+        "cores_busy": cpu_seconds / wall_seconds,
         "peak_memory_bytes": summary["peak_memory_bytes"],
         "peak_host_bytes_by_event": [record.peak_memory_bytes["host"] for record in records],
         "stages": stages,

@@ -1,7 +1,7 @@
 """The files that cover the whole folder, written at the end of a run.
 
-They take every record to make. So that N shards do not read them all N times, a large folder gets them only from the
-shard that finishes last. `gnnpipe status` is up to date at any time.
+Making them means reading every record. In a large folder only the shard that finishes last does so, since N shards
+would otherwise read them all N times. `gnnpipe status` is up to date at any time.
 """
 
 from collections.abc import Iterable
@@ -42,11 +42,11 @@ def mark_shard(folder: OutputFolder, shard: Shard, *, is_busy: bool) -> None:
 
 
 def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
-    """The summary, and whether it is the whole folder's rather than this shard's."""
+    """Return the summary, and whether it covers the whole folder rather than only this shard."""
     folder, tally = batch.folder, batch.found.finished
     try:
         with collecting_no_garbage():
-            mark_shard(folder, batch.shard, is_busy=False)  # First, so that of two that end at once, one is last.
+            mark_shard(folder, batch.shard, is_busy=False)  # This comes first, so that one shard is surely the last.
             is_last, is_left_to_another = _whose_turn(batch)
             if is_left_to_another:
                 _add_unread(folder, tally, plan, (job.source.number for job in batch.mine))
@@ -64,7 +64,7 @@ def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
 
 
 def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
-    """For a run that is being stopped."""
+    """Write the summary of a run that is being stopped, unless that would take long."""
     if len(folder.recorded()) <= FEW_RECORDS:
         with folder.locked("summary"):
             _add_unread(folder, tally := Tally(), plan, folder.recorded())

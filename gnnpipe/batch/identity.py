@@ -45,10 +45,6 @@ def first_difference(old: Identity, new: Identity) -> str:
     return f"its table was {old.table}, not {new.table}"
 
 
-def identity_hash(identity: Identity) -> str:
-    return identity.config_hash
-
-
 def path_hash(path: Path) -> str:
     """A file's SHA-256, or one over all the files in a folder."""
     if path.is_file():

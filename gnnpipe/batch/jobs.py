@@ -31,7 +31,7 @@ class Dump:
 
 @dataclass(frozen=True)
 class Work:
-    """What many events have in common. `first` is the position of the first stage to run."""
+    """The part of a job that many events share. `first` is the position of the first stage to run."""
 
     first: int
     dumps: tuple[Dump, ...]
@@ -41,7 +41,7 @@ class Work:
 
     @cached_property
     def around_name(self) -> list[tuple[str, str]]:
-        """An event's files, the tracks last, split at its name. Made once, since a resume asks for every event's."""
+        """The text before and after the event's name in each file's name. A resume needs these for every event."""
         dumps = [dump_name(0, dump.position, dump.stage_type) for dump in self.dumps]
         fitted = [parameters_file(0)] if self.parameters else []
         names = [*dumps, *event_files(self.formats, 0, parameters=self.parameters), *fitted, tracks_file(0)]
@@ -53,9 +53,9 @@ class Job:
     """One event's work.
 
     Attributes:
-        existing: Files of ours that stay as they are.
+        existing: The event's files that stay as they are.
         finished: The event's record, if it was finished and only runs again for files that it lacks.
-        tries: How often it was started before, and came to no end.
+        tries: How often it was started before without ending.
     """
 
     source: Source
@@ -95,7 +95,7 @@ def find_jobs(config: Config) -> list[Job]:
 
 
 def find_sources(config: Config) -> list[Source]:
-    """All of the input, whatever `events` chooses."""
+    """List the whole input, whatever `events` chooses. This is the only place where a run asks the readers."""
     if config.input is None:
         raise ConfigError("there is no input: pass --input PATH, or set `input` in the config")
     asked = _asked_stage(config)
@@ -121,7 +121,7 @@ def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
         fits = stage.gives.leaves_parameters(fits)
     plain = Work(0, (), fits, config.formats, config.limits.bounds())
 
-    @cache  # Said once for each kind of dump.
+    @cache  # This also makes it log once for each kind of dump.
     def first_stage(stage: int | None, stage_type: str | None) -> int:
         return _resume_after(config, stage, stage_type) if asked is None else asked
 

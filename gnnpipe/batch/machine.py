@@ -1,4 +1,4 @@
-"""What a run ran on."""
+"""The software, processor and memory that a run used."""
 
 import platform
 import re
@@ -34,15 +34,8 @@ def processor() -> str:
 
 def peak_memory(device: Device) -> dict[str, int]:
     """The most bytes that this process has held so far."""
-    peaks = {"host": _peak_resident()}
-    if device.is_cuda:
-        peaks["gpu"] = torch.cuda.max_memory_allocated(device.index)
-    return peaks
-
-
-def _peak_resident() -> int:
-    # On Linux, getrusage would also count the process that started this one.
-    with suppress(OSError):
+    host = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    with suppress(OSError):  # On Linux, getrusage also counts the process that started this one.
         if match := re.search(r"VmHWM:\s*(\d+) kB", Path("/proc/self/status").read_text()):
-            return int(match[1]) * 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+            host = int(match[1]) * 1024
+    return {"host": host} | ({"gpu": torch.cuda.max_memory_allocated(device.index)} if device.is_cuda else {})

@@ -19,7 +19,7 @@ from gnnpipe.tensor.threads import limit_threads, usable_threads
 
 @dataclass(frozen=True)
 class Placement:
-    """With none of these, the process does the work itself. With a `cluster`, `workers` counts its jobs."""
+    """If no field is set, this process does the work itself. With a `cluster`, `workers` counts its jobs."""
 
     workers: int | None = None
     scheduler: str | None = None
@@ -27,17 +27,14 @@ class Placement:
 
     @classmethod
     def of(cls, config: Config, scheduler: str | None, on_cluster: bool) -> Self:
-        """Raises ConfigError if it cannot be."""
         if on_cluster and scheduler:
             raise ConfigError("--cluster starts workers, and --scheduler uses those that run already; pass one")
-        if on_cluster and config.cluster is None:
-            raise ConfigError(
-                "--cluster needs a `cluster:` block in the config, such as cluster: {jobs: 4, memory: 8G}"
-            )
-        if on_cluster and config.cluster:
+        if not on_cluster:
+            placement = cls(scheduler=scheduler) if scheduler else cls(config.workers)
+        elif config.cluster:
             placement = cls(config.cluster.jobs or config.workers or 1, cluster=config.cluster)
         else:
-            placement = cls(scheduler=scheduler) if scheduler else cls(config.workers)
+            raise ConfigError("--cluster needs a `cluster:` block in the config, such as {jobs: 4, memory: 8G}")
         needed = [] if placement.is_here else ["distributed", *(["dask_jobqueue"] if on_cluster else [])]
         if missing := [module for module in needed if find_spec(module) is None]:
             raise ConfigError(f"workers need {missing[0]}; {install_remedy('cluster')}")
@@ -47,20 +44,24 @@ class Placement:
     def is_here(self) -> bool:
         return self.workers is None and self.scheduler is None
 
+    @property
+    def is_on_this_machine(self) -> bool:
+        return self.cluster is None and self.scheduler is None
+
 
 def local_pipeline(config: Config, placement: Placement) -> Pipeline:
-    """If workers compute, this one only shows that the models load: it takes no GPU, and bounds no threads."""
+    """This process's pipeline. If workers do the computing, it only proves that the models load."""
     if placement.is_here:
         if config.threads is None and granted_cpus():
             limit_threads(granted_threads())
         return Pipeline(config.model_copy(update={"device": device_for(config.device, rank_on_node())}))
-    if placement.cluster is None and placement.scheduler is None:
+    if placement.is_on_this_machine:
         resolve_device(config.device)
     return trial_pipeline(config)
 
 
 def trial_pipeline(config: Config) -> Pipeline:
-    """For a machine that only hands the work out, and may have no GPU."""
+    """Load the models on the CPU, for a process that only hands the work out and may have no GPU."""
     if config.device != "auto":
         Device(config.device)
     return Pipeline(config.model_copy(update={"device": "cpu", "threads": None}))
@@ -84,10 +85,10 @@ def device_for(asked: str, rank: int) -> str:
     return f"cuda:{rank % torch.cuda.device_count()}"
 
 
-def gpu_environment(asked: str, rank: int) -> dict[str, str]:
-    """For a process yet to start. If it sees its own GPU alone, no library can take memory on another."""
+def gpu_environment(asked: str, workers: int, slot: int) -> dict[str, str]:
+    """The variables that show a new worker only its own GPU, so that no library takes memory on another."""
     listed = os.environ.get("CUDA_VISIBLE_DEVICES")
     if asked not in ("auto", "cuda"):
         return {}
     gpus = list(map(str, range(torch.cuda.device_count()))) if listed is None else listed.replace(",", " ").split()
-    return {"CUDA_VISIBLE_DEVICES": gpus[rank % len(gpus)]} if gpus else {}
+    return {"CUDA_VISIBLE_DEVICES": gpus[(rank_on_node() * workers + slot) % len(gpus)]} if gpus else {}

@@ -1,4 +1,4 @@
-"""Make an output folder ready for a run: say what it is to hold, and clear what is in the way."""
+"""Set a run up in one pass from its config, and then make its output folder ready."""
 
 import errno
 import logging
@@ -11,10 +11,17 @@ from pathlib import Path
 
 from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.garbage import collecting_no_garbage
-from gnnpipe.batch.identity import identity_hash, run_identity
+from gnnpipe.batch.identity import run_identity
 from gnnpipe.batch.jobs import Job, find_sources, jobs_for
 from gnnpipe.batch.machine import versions
-from gnnpipe.batch.resume import CONFIG_HEADER, Survey, check_same_run, foreign_tracks, has_foreign_config, survey
+from gnnpipe.batch.resume import (
+    CONFIG_HEADER,
+    Backlog,
+    check_same_run,
+    find_backlog,
+    foreign_tracks,
+    has_foreign_config,
+)
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
 from gnnpipe.errors import ConfigError
@@ -28,11 +35,12 @@ log = logging.getLogger("gnnpipe")
 
 @dataclass(frozen=True)
 class Batch:
-    """A run that has been checked, and has changed nothing yet.
+    """A run that is set up and checked, but has written nothing yet.
 
     Attributes:
+        config: Its `output` is always set.
         listed: The numbers of all the input's events, chosen or not.
-        jobs: Those of all shards.
+        jobs: The jobs of all shards, of which this shard's are `mine`.
     """
 
     config: Config
@@ -42,11 +50,15 @@ class Batch:
     overwrite: bool
     listed: list[int]
     jobs: list[Job]
-    found: Survey
+    found: Backlog
 
     @property
     def mine(self) -> list[Job]:
         return self.shard.of(self.jobs)
+
+    @property
+    def config_hash(self) -> str:
+        return self.identity.config_hash
 
 
 def output_folder(config: Config) -> OutputFolder:
@@ -63,21 +75,21 @@ def check_auto_shard(shard: Shard, folder: OutputFolder) -> None:
         )
 
 
-def look_over(config: Config, shard: Shard, overwrite: bool) -> Batch:
-    """Raises ConfigError if the input or the output folder does not suit. The model files must exist."""
+def set_up(config: Config, shard: Shard, overwrite: bool) -> Batch:
+    """List the input and see what the folder lacks. Raises ConfigError if either does not suit the config."""
     folder = output_folder(config)
     with collecting_no_garbage():
         sources = find_sources(config)
         jobs, identity = jobs_for(config, sources), run_identity(config)
         with _blaming(folder):
             _check_writable(folder.path)
-            found = survey(folder, identity, jobs, shard.of(jobs), overwrite)
+            found = find_backlog(folder, identity, jobs, shard.of(jobs), overwrite)
     config = config.model_copy(update={"output": folder.path})
     return Batch(config, folder, identity, shard, overwrite, [source.number for source in sources], jobs, found)
 
 
 def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
-    """The folder's plan, and the jobs to do. `shards` is for a caller that leaves the work to so many others."""
+    """Return the folder's plan and the jobs to do. A caller that leaves the work to others gives their number."""
     folder, found = batch.folder, batch.found
     kept: dict[int, tuple[str, ...]] = {}
     with _blaming(folder):
@@ -90,7 +102,7 @@ def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
                 folder.write_identity(batch.identity)
             plan = _update_plan(batch, shards or batch.shard.total)
             update_text(folder.config_path, CONFIG_HEADER + config_text(batch.config, folder.path))
-        # The record stays until the event's turn, and so does a failure's cause.
+        # An unfinished event's files go now. Its record, with the cause of a failure, stays until its turn.
         for record in found.leftovers:
             kept[record.event] = tuple(found.inputs.intersection(record.files))
             for name in set(record.files) - found.inputs:
@@ -120,10 +132,10 @@ def _check_writable(path: Path) -> None:
 
 
 def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
-    """Gives the files that were kept, by event."""
+    """Delete the recorded results, except for the dumps that the run reads, which are returned by event."""
     folder, old, listing = batch.folder, batch.folder.identity(), batch.folder.listing()
     stale, kept = set(listing.recorded), {}
-    if old and old.config_hash == batch.identity.config_hash:
+    if old and old.config_hash == batch.config_hash:
         # Other shards of this same run clear their own events, and may already have made them again.
         stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
     for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old.formats if old else ())):
@@ -133,21 +145,16 @@ def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
         record = folder.record(event) or Record(event=event, status="started", files=usual)  # Its own may be damaged.
         kept[record.event] = tuple(batch.found.inputs.intersection(record.files))
         folder.clear(record, kept[record.event])
-    _set_foreign_config_aside(folder)
-    # Were another program's results left in the way, an event that fails would seem to have some.
+    if has_foreign_config(folder):  # Unlike results, a config that somebody wrote cannot be made again.
+        names = (folder.path / f"config-{number}.yaml" for number in count(1))
+        aside = folder.config_path.rename(next(path for path in names if not path.exists()))
+        log.warning("%s was not written by a run here; it is kept as %s", folder.config_path, aside.name)
+    # If another program's results stayed, an event that fails would seem to have some.
     for job in batch.mine:
         for name in job.files:
             if name.partition("/")[0] in listing.names:
                 folder.delete(name)
     return kept
-
-
-def _set_foreign_config_aside(folder: OutputFolder) -> None:
-    """Unlike results, a config that somebody wrote cannot be made again."""
-    if has_foreign_config(folder):
-        names = (folder.path / f"config-{number}.yaml" for number in count(1))
-        aside = folder.config_path.rename(next(path for path in names if not path.exists()))
-        log.warning("%s was not written by a run here; it is kept as %s", folder.config_path, aside.name)
 
 
 def _update_plan(batch: Batch, shards: int) -> Plan:
@@ -173,7 +180,7 @@ def _update_plan(batch: Batch, shards: int) -> Plan:
 
 def new_plan(config: Config, identity: Identity, inputs: dict[str, str], events: str, shards: int) -> Plan:
     return Plan(
-        config_hash=identity_hash(identity),
+        config_hash=identity.config_hash,
         weight_hashes={
             f"stages.{position}.{key}": identity.stages[position][key].removeprefix("sha256:")
             for position, stage in enumerate(config.stages)

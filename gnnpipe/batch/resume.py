@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 
-from gnnpipe.batch.identity import first_difference, identity_hash, is_same_input
+from gnnpipe.batch.identity import first_difference, is_same_input
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import ConfigError
@@ -15,14 +15,15 @@ from gnnpipe.io.tracks.formats import run_files
 
 CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
 _REMEDY = "choose another --output, or pass --overwrite"
-_AT_A_TIME = 64  # Each step is taken for so many events in a row, which keeps its code in the core's cache.
+_AT_A_TIME = 64  # Taking each step for this many events in a row keeps its code in the processor's cache.
 
 log = logging.getLogger("gnnpipe")
 
 
 @dataclass
-class Survey:
-    """
+class Backlog:
+    """What is left to do in an output folder.
+
     Attributes:
         inputs: The dumps in the folder that the run reads, which must stay.
         leftovers: The records of events to do, whose files must go first.
@@ -36,15 +37,17 @@ class Survey:
     finished: Tally = field(default_factory=Tally)
 
 
-def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list[Job], overwrite: bool) -> Survey:
+def find_backlog(
+    folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list[Job], overwrite: bool
+) -> Backlog:
     """Reads only the records of `mine`, this shard's share of `jobs`, and takes no lock. Raises ConfigError."""
-    found = Survey(folder.listing(), _dumps_read(folder, jobs))
+    found = Backlog(folder.listing(), _dumps_read(folder, jobs))
     if overwrite:
         found.todo = mine
         return found
     check_same_run(folder, identity, found.listing)
-    config_hash, recorded, plan = identity_hash(identity), found.listing.recorded, folder.plan()
-    # Also for the other shards, so that whatever has a planned event's name later on is known for ours.
+    config_hash, recorded, plan = identity.config_hash, found.listing.recorded, folder.plan()
+    # The other shards' events are checked too, so that any later file of a planned event is known to be ours.
     planned = plan.expected() if plan else set()
     for job in jobs:
         if job.source.number not in planned:
@@ -52,7 +55,7 @@ def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list
     for job, record in _unfinished(folder, mine, recorded, config_hash, found.finished):
         number = job.source.number
         if record is None and number in planned and (number in recorded or job.tracks in found.listing.names):
-            record = Record(event=number, status="started", files=job.files)  # Its own was damaged or deleted.
+            record = Record(event=number, status="started", files=job.files)  # Its record was lost.
         else:
             _check_nothing_foreign(folder, found.listing, job)
         if record and not job.finished:
@@ -66,7 +69,7 @@ def survey(folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list
 
 
 def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -> None:
-    """`listing` is older than the identity read here, which a shard that starts meanwhile writes first of all."""
+    """Raises ConfigError. Make the listing first, since a shard that starts meanwhile writes the identity first."""
     had_identity, old = folder.identity_path.exists(), folder.identity()
     if old is None and (listing.recorded or had_identity):
         raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
@@ -101,7 +104,7 @@ def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
 def _unfinished(
     folder: OutputFolder, jobs: list[Job], recorded: frozenset[int], config_hash: str, finished: Tally
 ) -> Iterator[tuple[Job, Record | None]]:
-    """What is left to do of each job, with its record. The records of finished events go to `finished`."""
+    """Yield what is left of each job, with its record. The records of finished events go to `finished`."""
     for start in range(0, len(jobs), _AT_A_TIME):
         some = jobs[start : start + _AT_A_TIME]
         records = [folder.record(job.source.number) if job.source.number in recorded else None for job in some]
@@ -117,7 +120,7 @@ def _unfinished(
 
 
 def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
-    """None if the event is finished. A finished event that lacks a wanted file keeps the others."""
+    """Returns None if the event is finished. One that only lacks a wanted file keeps the files that it has."""
     is_same, wanted = is_same_input(record.input, job), job.files
     present = folder.intact(record, record.files)
     if is_same and wanted == present and not record.chosen_arrays:  # Nearly always.
@@ -152,7 +155,7 @@ def _warn_of_damage(folder: OutputFolder, todo: list[Job]) -> None:
 
 
 def _with_earlier_arrays(job: Job, record: Record) -> tuple[Job, set[str]]:
-    """A dump with too few arrays is made again, with those that it had as well. Also gives the names of such dumps."""
+    """A dump with too few arrays is made again, with those that it had as well. Also returns those dumps' names."""
     dumps, too_few = job.dumps, set()
     for name in dumps.keys() & record.chosen_arrays.keys():
         had, wanted = frozenset(record.chosen_arrays[name]), dumps[name].arrays
@@ -165,7 +168,7 @@ def _with_earlier_arrays(job: Job, record: Record) -> tuple[Job, set[str]]:
 def _check_nothing_foreign(folder: OutputFolder, listing: Listing, job: Job) -> None:
     for name in job.files if listing.names else ():
         if name.partition("/")[0] in listing.names and folder.holds(name):
-            # Read after the file was seen, since another run may be at work here, and its record comes first.
+            # Another run may be at work here. It writes the record first, so that is read after the file was seen.
             record = folder.record(job.source.number)
             if (record is None or name not in record.files) and folder.holds(name):
                 raise ConfigError(f"{folder.path / name} is not from a run recorded here; move it, or {_REMEDY}")

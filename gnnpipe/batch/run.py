@@ -1,25 +1,18 @@
-"""The loop over events.
-
-All that a run checks before its first event.
-
-Say once that kernels are being compiled.
-"""
+"""Run a config over its events, in this process or on Dask workers."""
 
 import logging
 from collections.abc import Callable
-from contextlib import AbstractContextManager, closing, suppress
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-import numba.core.event
-
 from gnnpipe.batch.closing import close_shard, mark_shard, summarize_in_haste
 from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.placement import Placement, local_pipeline, warn_of_idle_gpus
-from gnnpipe.batch.prepare import look_over, prepare
+from gnnpipe.batch.prepare import prepare, set_up
 from gnnpipe.batch.stopping import before_forced_exit
 from gnnpipe.batch.worker import Worker
 from gnnpipe.config import Config
@@ -37,7 +30,7 @@ log = logging.getLogger("gnnpipe")
 
 @dataclass(frozen=True)
 class Outcome:
-    """The counts are this call's. The summary is the whole folder's or, if it `is_partial`, this shard's."""
+    """The counts are of this run. The summary covers the whole folder or, if it `is_partial`, only this shard."""
 
     output: Path
     done: int
@@ -56,13 +49,13 @@ def run_batch(
     on_cluster: bool = False,
     progress: Callable[[int, int], None] = lambda finished, total: None,
 ) -> Outcome:
-    """Do what the output folder lacks of shard I of N. Any ConfigError comes before the first event is read.
+    """Do the events of shard I of N that the folder lacks. Any ConfigError comes before the first event is read.
 
     The work is done here, or by the config's `workers`, by those of a Dask `scheduler`, or `on_cluster` in batch jobs.
     """
     placement = Placement.of(config, scheduler, on_cluster)
     pipeline = local_pipeline(config, placement)
-    batch = look_over(config, Shard(*shard), overwrite)
+    batch = set_up(config, Shard(*shard), overwrite)
     plan, todo = prepare(batch)
     if todo:
         mark_shard(batch.folder, batch.shard, is_busy=True)
@@ -74,7 +67,7 @@ def run_batch(
     else:
         from gnnpipe.batch.cluster.dispatch import work_through
 
-        records = work_through(todo, batch.config, plan.config_hash, placement)
+        records = work_through(todo, batch, placement)
 
     failed, summarize = 0, partial(summarize_in_haste, batch.folder, plan)
     with before_forced_exit(summarize):
@@ -106,31 +99,10 @@ def _log_event(record: Record, failed: int) -> None:
 
 
 def check_batch(config: Config, overwrite: bool = False) -> tuple[list[Job], list[Job]]:
-    """All the jobs, and those that are left to do. Raises ConfigError where a run would, and writes nothing."""
+    """Return all the jobs, and those left to do. Raises ConfigError where a run would, and writes nothing."""
     Pipeline(config)
     if config.input is None:
         check_formats(config.formats, tracks=True)
         return [], []
-    batch = look_over(config, Shard(), overwrite)
+    batch = set_up(config, Shard(), overwrite)
     return batch.jobs, batch.found.todo
-
-
-COMPILING = "Compiling kernels, which can take minutes. They are cached for later runs."
-
-
-class _Notice(numba.core.event.Listener):  # type: ignore[misc]
-    def __init__(self, log: logging.Logger) -> None:
-        self._log, self._said = log, False
-
-    def on_start(self, event: object) -> None:
-        if not self._said:
-            self._said = True
-            self._log.info(COMPILING)
-
-    def on_end(self, event: object) -> None:
-        pass
-
-
-def compile_notice(log: logging.Logger) -> AbstractContextManager[object]:
-    listening: AbstractContextManager[object] = numba.core.event.install_listener("numba:compile", _Notice(log))
-    return listening

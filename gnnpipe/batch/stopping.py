@@ -23,9 +23,9 @@ class Stopped(KeyboardInterrupt):
 
 @contextmanager
 def stopping_on_signals(farewell: Callable[[], object]) -> Iterator[None]:
-    """Python handles a signal only between two kernels, so a watcher ends a process that takes too long about it.
+    """Raise Stopped on either signal. Python cannot do so inside a kernel, so a watcher ends a process that is slow.
 
-    That loses nothing, since the output survives a kill at any moment. `farewell` is called only then.
+    That loses nothing, since the output survives a kill at any moment. Only the watcher calls `farewell`.
     """
     if threading.current_thread() is not threading.main_thread():
         yield
@@ -56,7 +56,7 @@ def stopping_on_signals(farewell: Callable[[], object]) -> Iterator[None]:
 
 @contextmanager
 def before_forced_exit(act: Callable[[], object]) -> Iterator[None]:
-    """If the watcher ends the process during this block, `act` gets a moment first, on another thread."""
+    """If the watcher ends the process during this block, it first gives `act` a moment on another thread."""
     _last_acts.append(act)
     try:
         yield

@@ -1,9 +1,9 @@
 """The figures of summary.json, derived from the records of every run and shard. Imports no torch."""
 
 import math
+from array import array
 from collections import Counter, defaultdict
 from collections.abc import Iterable
-from struct import Struct
 from typing import Any
 
 import numpy as np
@@ -15,28 +15,14 @@ from gnnpipe.io.run.records import Plan, Record
 VERSION = 1
 
 
-class _StageFigures:
-    """Packed rows of figures for the events that ran the same stages. A million records would not fit in memory."""
-
-    def __init__(self, stages: int) -> None:
-        self._packing, self._packed = Struct(f"=q{stages}d{2 * stages}q"), bytearray()
-        row = (stages,)
-        self._dtype = np.dtype([("place", "i8"), ("seconds", "f8", row), ("nodes", "i8", row), ("edges", "i8", row)])
-
-    def add(self, place: int, record: Record) -> None:
-        self._packed += self._packing.pack(place, *record.stage_seconds, *record.stage_nodes, *record.stage_edges)
-
-    def column(self, key: str) -> Array:
-        return np.frombuffer(self._packed, self._dtype)[key]
-
-
 class Tally:
-    """Takes records in any order, each event's once, so that those read for a resume need not be read again."""
+    """Adds up records in any order, each event's once. It keeps only figures, since there may be a million."""
 
     def __init__(self, records: Iterable[Record] = ()) -> None:
         self.done: dict[int, tuple[float | None, int | None, int | None]] = {}
         self.failed: dict[int, str | None] = {}
-        self._stages: dict[tuple[int, int], _StageFigures] = {}
+        # By first stage and number of stages: a row for each event, with its place in `done`, seconds, nodes and edges.
+        self._stages: defaultdict[tuple[int, int], array[float]] = defaultdict(lambda: array("d"))
         self._notes: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
         self._peaks: dict[str, int] = {}
         self._settings: set[tuple[str | None, int | None, int | None]] = set()
@@ -54,16 +40,14 @@ class Tally:
         self._settings.add((record.device, record.threads, record.streams))
         ran = record.first_stage, len(record.stage_seconds)
         if 0 < ran[1] == len(record.stage_nodes) == len(record.stage_edges):
-            if ran not in self._stages:
-                self._stages[ran] = _StageFigures(ran[1])
-            self._stages[ran].add(len(self.done) - 1, record)
+            row = [len(self.done) - 1, *record.stage_seconds, *record.stage_nodes, *record.stage_edges]
+            self._stages[ran].fromlist(row)
         if record.stage_notes or record.notes:
             for position, notes in (*record.stage_notes.items(), (None, record.notes)):
                 for key, count in notes.items():
                     self._notes[position][key] += count
         for place, size in record.peak_memory_bytes.items():
-            if size > self._peaks.get(place, -1):
-                self._peaks[place] = size
+            self._peaks[place] = max(size, self._peaks.get(place, 0))
 
     def spans(self) -> list[tuple[float, float]]:
         """When each process began its first finished event, and ended its last."""
@@ -105,7 +89,7 @@ class Tally:
         }
 
     def _warm(self) -> Array:
-        """Without each process's first event, which pays for loading and compiling, as long as others remain."""
+        """Mark the events to time: all but each process's first, which pays for loading, as long as others remain."""
         cold = {min(events)[1] for events in self._runs.values()}
         if len(cold) == len(self.done):
             cold = {min(cold)} if len(cold) > 1 else set()
@@ -113,14 +97,14 @@ class Tally:
 
     def _stage(self, position: int, warm: Array) -> dict[str, Any]:
         groups = [
-            (rows, position - first) for (first, ran), rows in self._stages.items() if 0 <= position - first < ran
+            np.frombuffer(rows).reshape(-1, 1 + 3 * ran)[:, [0, *range(1 + position - first, 1 + 3 * ran, ran)]]
+            for (first, ran), rows in self._stages.items()
+            if 0 <= position - first < ran
         ]
         if not groups:
             return {"seconds": None, "nodes": None, "edges": None, "notes": {}}
-        seconds, nodes, edges = (
-            np.concatenate([rows.column(key)[:, at] for rows, at in groups]) for key in ("seconds", "nodes", "edges")
-        )
-        is_warm = warm[np.concatenate([rows.column("place") for rows, _ in groups])]
+        places, seconds, nodes, edges = np.concatenate(groups).T
+        is_warm = warm[places.astype(np.int64)]
         return {
             "seconds": _median(seconds[is_warm] if is_warm.any() else seconds),
             "nodes": _low_median(nodes),

@@ -1,127 +1,34 @@
-"""Take events from their inputs to their committed files, in this process.
-
-Reading the next event and writing the last, while this one computes.
-"""
+"""Take events from their inputs to their committed files, in this process."""
 
 import logging
-import os
 import socket
 import uuid
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from functools import partial
-from itertools import pairwise
 from time import time
-from typing import Self, TypeAlias, TypeVar
 
-from gnnpipe.batch.identity import describe_input, input_stamp
+from gnnpipe.batch.clerk import BackgroundClerk, Clerk
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.machine import peak_memory
 from gnnpipe.batch.streams import RetryAlone, in_streams
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.event import Event
 from gnnpipe.io.run.dump import write_dump
 from gnnpipe.io.run.folder import OutputFolder
-from gnnpipe.io.run.records import InputRecord, Record
+from gnnpipe.io.run.records import Record
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tracks.result import EventResult
 from gnnpipe.io.tracks.tables import write_parameters, write_tracks
-from gnnpipe.limits import applying_limits
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.pipeline.memory import is_out_of_memory
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.tensor.threads import borrowed_thread
-
-Loaded: TypeAlias = tuple[InputRecord, Event | Snapshot]
-Result = TypeVar("Result")
-
-
-class Clerk:
-    """Reads and writes on the caller's thread. Only the system reads ahead, which takes no core."""
-
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        self._after = {job.source.number: following for job, following in pairwise(jobs)}
-
-    def __enter__(self) -> Self:
-        return self
-
-    def __exit__(self, error_type: type[BaseException] | None, *rest: object) -> None:
-        pass
-
-    def read(self, job: Job) -> Loaded:
-        """Raises EventError."""
-        if (following := self._after.get(job.source.number)) and hasattr(os, "posix_fadvise"):
-            with suppress(OSError, EventError):  # Its own turn will say so.
-                shared = job.source.files()  # Such a file may hold all events.
-                for path in (path for path in following.source.files() if path not in shared and path.is_file()):
-                    with path.open("rb") as file:
-                        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_WILLNEED)
-        return _load(job)
-
-    def write(self, commit: Callable[[], None]) -> None:
-        commit()
-
-
-class BackgroundClerk(Clerk):
-    """For one stream. It reads one event ahead and writes one behind, on a thread that the kernels lend meanwhile.
-
-    A fault in writing is raised by the next `write`, or on leaving.
-    """
-
-    def __init__(self, jobs: Sequence[Job]) -> None:
-        super().__init__(jobs)
-        self._pool = ThreadPoolExecutor(1, thread_name_prefix="gnnpipe-clerk")
-        self._ahead: dict[int, Future[Loaded]] = {}
-        self._writing: Future[None] | None = None
-
-    def __exit__(self, error_type: type[BaseException] | None, *rest: object) -> None:
-        for reading in self._ahead.values():
-            reading.cancel()
-        self._pool.shutdown()
-        if error_type is None:
-            self._finish_writing()
-
-    def read(self, job: Job) -> Loaded:
-        reading = self._ahead.pop(job.source.number, None)
-        try:
-            return reading.result() if reading else _load(job)
-        finally:
-            if following := self._after.pop(job.source.number, None):
-                self._ahead[following.source.number] = self._submit(lambda: _load(following))
-
-    def write(self, commit: Callable[[], None]) -> None:
-        self._finish_writing()
-        self._writing = self._submit(commit)
-
-    def _finish_writing(self) -> None:
-        writing, self._writing = self._writing, None
-        if writing:
-            writing.result()
-
-    def _submit(self, work: Callable[[], Result]) -> Future[Result]:
-        return self._pool.submit(borrowed_thread()(work))
-
-
-def _load(job: Job) -> Loaded:
-    try:
-        stamp = input_stamp(job)
-        with applying_limits(job.work.limits):
-            event = job.source.read()
-        described = describe_input(job)  # After reading, so that a file past the limits is not hashed first.
-    except OSError as error:
-        raise EventError(f"{error.filename or job.source.path}: cannot be read: {error.strerror}") from error
-    if described.stamp != stamp:
-        raise EventError(f"{job.source.path}: changed while it was read; run again once it is complete")
-    return described, event
-
 
 log = logging.getLogger("gnnpipe")
 
 
 class Worker:
-    """Shared by all streams. A fault in an event fails that event; a fault in writing stops the run."""
+    """All streams share one worker. A fault in an event fails that event; a fault in writing stops the run."""
 
     def __init__(self, pipeline: Pipeline, folder: OutputFolder, config_hash: str) -> None:
         self.pipeline = pipeline
@@ -132,9 +39,9 @@ class Worker:
         self._committed: deque[Record] = deque()
 
     def work_through(self, jobs: Sequence[Job]) -> Generator[Record, None, None]:
-        """Each event's record, once all its files are written. One call at a time."""
+        """Yield each event's record once all its files are written. Only one call may be under way."""
         self._streams, threads = self._share_threads(len(jobs))
-        # Several streams overlap by themselves, and one thread has none to lend.
+        # Several streams overlap reading and computing anyway, and a run with one thread has none to spare.
         self._clerk = (BackgroundClerk if self._streams == 1 and threads > 1 else Clerk)(jobs)
         new_context = partial(ExecutionContext, self.pipeline.context.device, threads)
         with self._clerk:
@@ -145,7 +52,7 @@ class Worker:
             yield self._committed.popleft()
 
     def _share_threads(self, events: int) -> tuple[int, int]:
-        """How many streams, and how many threads each, so that together they keep within the run's threads."""
+        """Choose the number of streams and the threads of each, so that together they keep within the run's."""
         config, context = self.pipeline.config, self.pipeline.context
         streams = max(1, min(config.streams, events))
         # On a GPU, a stream's host thread mostly waits.
@@ -236,7 +143,7 @@ class Worker:
     def _snapshot_takers(
         self, job: Job, at_end_of_pass: Callable[[Snapshot], None] | None
     ) -> dict[int, Callable[[Snapshot], None]]:
-        """By position. A stage that has none costs no snapshot."""
+        """What to do with the graph after each stage, by position. The other stages cost no snapshot."""
         dumps = {dump.position: (name, dump) for name, dump in job.dumps.items() if name not in job.existing}
         stages = self.pipeline.stages
         ends = [at for at in range(job.first, len(stages) - 1) if at_end_of_pass and stages[at + 1].gives.edges]

@@ -11,12 +11,12 @@ from gnnpipe.cli.run_options import parse_path
 
 @click.command("benchmark", short_help="Measure speed and memory.")
 @click.argument("config_file", metavar="CONFIG")
-@click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, one's file, or a glob.")
-@click.option("--events", metavar="N", type=click.IntRange(min=1), default=5, help="TrackML's repeat if need be.  [5]")
+@click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, a file, or a glob.")
+@click.option("--events", metavar="N", type=click.IntRange(min=1), default=5, help="How many events to time.  [5]")
 @click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1")
-@click.option("--no-warm-up", is_flag=True, help="Do not run one event first: all is compiled already.")
+@click.option("--no-warm-up", is_flag=True, help="Do not run one event first to compile the kernels.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON rather than tables.")
 def command(
     config_file: str, overrides: tuple[str, ...], events: int, no_warm_up: bool, as_json: bool, **flags: Any
@@ -37,18 +37,9 @@ def command(
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from rich import box
-    from rich.table import Column, Table
+    from gnnpipe.cli.terminal import print_stages
 
-    from gnnpipe.cli.terminal import plain_console
-
-    numbers = (Column(title, justify="right", no_wrap=True) for title in ("edges", "seconds", "M edges/s"))
-    table = Table(Column("", justify="right"), Column("stage"), *numbers, box=box.SIMPLE_HEAD, show_edge=False)
-    for stage in report["stages"]:
-        name = f"{stage['name']} ({stage['type']})" if stage["name"] else stage["type"]
-        figures = f"{stage['edges']:,}", f"{stage['seconds']:.3f}", f"{stage['edges_per_second'] / 1e6:.2f}"
-        table.add_row(str(stage["position"]), name, *figures)
-    plain_console().print(table)
+    print_stages(report["stages"], {"M edges/s": lambda stage: f"{stage['edges_per_second'] / 1e6:.2f}"})
 
     def spelled(key: str, form: str) -> str:
         return "-" if report[key] is None else form.format(report[key])

@@ -5,7 +5,7 @@ from typing import Any
 import click
 
 from gnnpipe.cli.run_options import configured, run_options, wants_json
-from gnnpipe.cli.terminal import json_line, showing_json_log
+from gnnpipe.cli.terminal import json_line, plain_console, showing_json_log, showing_log
 from gnnpipe.errors import GnnpipeError
 
 
@@ -18,7 +18,6 @@ def command(**flags: Any) -> None:
     its files and the output folder. The exit status is 0 if the run could start, and 2 if not.
     """
     from gnnpipe.batch.run import check_batch
-    from gnnpipe.cli.terminal import plain_console, showing_log
 
     as_json = wants_json(flags)
     try:

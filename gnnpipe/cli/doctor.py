@@ -1,19 +1,13 @@
-"""`gnnpipe doctor`.
+"""`gnnpipe doctor`."""
 
-A graph whose tracks are known by construction, taken through the compiled stages.
-"""
+import traceback
 
 import click
-import numpy as np
 
 from gnnpipe.cli import debugging
-from gnnpipe.config import Config
 from gnnpipe.errors import GnnpipeError
-from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.pipeline import Pipeline
-from gnnpipe.stages.select import ScoreCut, Sigmoid
-from gnnpipe.stages.track_builders import ConnectedComponents
-from gnnpipe.tensor import Device
+
+TRACKS, HITS_A_TRACK = 300, 7
 
 
 @click.command("doctor", short_help="Check this installation.")
@@ -22,15 +16,12 @@ def command() -> None:
 
     The exit status is 1 if a self-test fails.
     """
-    import traceback
-
     import numba
     import torch
 
     from gnnpipe.batch.machine import versions
-    from gnnpipe.cli.doctor import self_test
     from gnnpipe.config.paths import shipped_configs
-    from gnnpipe.tensor import Device, ExecutionContext, resolve_device
+    from gnnpipe.tensor import ExecutionContext, resolve_device
     from gnnpipe.tensor.device import cuda_problem
 
     click.echo("Versions: " + ", ".join(f"{name} {version}" for name, version in versions().items()))
@@ -38,15 +29,15 @@ def command() -> None:
     with ExecutionContext("cpu") as context:
         click.echo(f"Threads: {context.threads}, on Numba's {numba.threading_layer()} layer")
 
-    devices = [Device("cpu")]
+    devices = ["cpu"]
     for index in range(torch.cuda.device_count()):
         gpu = torch.cuda.get_device_properties(index)
         click.echo(f"GPU cuda:{index}: {gpu.name}, {gpu.total_memory / 2**30:.0f} GiB, sm_{gpu.major}{gpu.minor}")
         if not cuda_problem(index):
-            devices.append(Device(f"cuda:{index}"))
+            devices.append(f"cuda:{index}")
     if problem := cuda_problem():
         click.echo(f"CUDA: {problem}")
-    click.echo(f"Devices: {', '.join(map(str, devices))}; auto chooses {resolve_device('auto')}")
+    click.echo(f"Devices: {', '.join(devices)}; auto chooses {resolve_device('auto')}")
 
     failed = False
     for device in devices:
@@ -63,11 +54,16 @@ def command() -> None:
         click.get_current_context().exit(1)
 
 
-TRACKS, HITS_A_TRACK = 300, 7
+def self_test(device: str) -> None:
+    """Take a graph whose tracks are known through the compiled stages. Raises GnnpipeError on a wrong result."""
+    import numpy as np  # Not at the top, since `gnnpipe --help` imports every command's module.
 
+    from gnnpipe.config import Config
+    from gnnpipe.io.snapshot import Snapshot
+    from gnnpipe.pipeline import Pipeline
+    from gnnpipe.stages.select import ScoreCut, Sigmoid
+    from gnnpipe.stages.track_builders import ConnectedComponents
 
-def self_test(device: Device) -> None:
-    """Raises GnnpipeError on a wrong result."""
     hits = TRACKS * HITS_A_TRACK
     rng = np.random.default_rng(0)
     node = rng.permutation(hits)
@@ -83,7 +79,7 @@ def self_test(device: Device) -> None:
         score_kind="logits",
     )
     stages = (Sigmoid(), ScoreCut(cut=0.5), ConnectedComponents(min_hits=3))
-    tracks = Pipeline(Config(stages=stages, device=str(device))).run(graph)
+    tracks = Pipeline(Config(stages=stages, device=device)).run(graph)
     labels = tracks.track_id[node].reshape(TRACKS, HITS_A_TRACK)
     if len(tracks) != TRACKS or (labels != labels[:, :1]).any():
         raise GnnpipeError(f"{len(tracks)} tracks were found, which are not the {TRACKS} that were put in")

@@ -11,8 +11,8 @@ import click
 from gnnpipe.batch.cluster.shards import parse_shard
 from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.stopping import Stopped, stopping_on_signals
+from gnnpipe.cli import terminal
 from gnnpipe.cli.run_options import configured, run_options, wants_json
-from gnnpipe.cli.terminal import json_line, json_progress, showing_json_log
 from gnnpipe.errors import GnnpipeError
 
 if TYPE_CHECKING:
@@ -37,7 +37,7 @@ def command(**flags: Any) -> None:
     as_json, leave = wants_json(flags), click.get_current_context().exit
 
     def say_interrupted() -> None:
-        click.echo(json_line("warning", _INTERRUPTED) if as_json else _INTERRUPTED, err=True)
+        click.echo(terminal.json_line("warning", _INTERRUPTED) if as_json else _INTERRUPTED, err=True)
 
     try:
         with stopping_on_signals(say_interrupted):
@@ -48,7 +48,7 @@ def command(**flags: Any) -> None:
     except GnnpipeError as error:
         if not as_json:
             raise
-        click.echo(json_line("error", str(error)), err=True)
+        click.echo(terminal.json_line("error", str(error)), err=True)
         leave(error.exit_status)
     (_print_json if as_json else _print_outcome)(outcome)
     if outcome.failed:
@@ -62,7 +62,6 @@ def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
     with collecting_no_garbage():
         from gnnpipe.batch.prepare import check_auto_shard, output_folder
         from gnnpipe.batch.run import run_batch
-        from gnnpipe.cli.terminal import plain_console, progress_bar, showing_log
         from gnnpipe.tensor.heap import keep_freed_memory
 
         if is_first_import:  # These objects stay for good, and no collection need look at them again.
@@ -70,10 +69,10 @@ def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
 
     keep_freed_memory()
     atexit.register(gc.freeze)  # Python's last collections would spend most of a second on torch's and Numba's objects.
-    console = plain_console(stderr=True)
+    console = terminal.plain_console(stderr=True)
     with (
-        showing_json_log() if as_json else showing_log(console),
-        json_progress() if as_json else progress_bar(console, "events") as progress,
+        terminal.showing_json_log() if as_json else terminal.showing_log(console),
+        terminal.json_progress() if as_json else terminal.progress_bar(console, "events") as progress,
     ):
         config = configured(flags)
         if flags["cluster"] and config.cluster and flags["workers"]:
@@ -89,16 +88,13 @@ def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
 def _print_json(outcome: "Outcome") -> None:
     counts = {key: getattr(outcome, key) for key in ("done", "skipped", "failed")}
     seconds = outcome.summary["seconds_per_event"]
-    click.echo(json_line("info", "finished", output=str(outcome.output), seconds_per_event=seconds, **counts))
+    click.echo(terminal.json_line("info", "finished", output=str(outcome.output), seconds_per_event=seconds, **counts))
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    from gnnpipe.cli.terminal import holdings, print_stages
-
-    print_stages(outcome.summary)
+    terminal.print_stages(outcome.summary["stages"])
     counts = {"done": outcome.done, "skipped (finished before)": outcome.skipped, "failed": outcome.failed}
     click.echo("Events: " + (", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none") + ".")
     if outcome.summary["events"]:
-        click.echo(
-            f"{'This shard of ' if outcome.is_partial else ''}{outcome.output} holds {holdings(outcome.summary)}."
-        )
+        holder = f"This shard of {outcome.output}" if outcome.is_partial else outcome.output
+        click.echo(f"{holder} holds {terminal.holdings(outcome.summary)}.")

@@ -23,7 +23,7 @@ def _joined(context: click.Context, parameter: click.Parameter, texts: tuple[str
 
 
 def _list(*names: str, metavar: str, help: str) -> Callable[[Command], Command]:
-    """With commas, or given several times."""
+    """An option whose values are separated by commas, or given one at a time."""
     return click.option(*names, metavar=metavar, multiple=True, callback=_joined, help=help)
 
 
@@ -31,7 +31,7 @@ _COUNT = click.IntRange(min=1)
 _OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("config_file", metavar="CONFIG"),
     click.option(
-        "--input", metavar="PATH", callback=parse_path, help="A folder of events, one's file, a glob, or dumps."
+        "--input", metavar="PATH", callback=parse_path, help="A folder of events, a file, a glob, or dumps."
     ),
     click.option(
         "--output", metavar="DIR", callback=parse_path, help="Where results go.  [default: the config's, or out]"
@@ -73,7 +73,7 @@ def wants_json(flags: dict[str, Any]) -> bool:
 
 
 def configured(flags: dict[str, Any]) -> "Config":
-    """The config file, then `--set`, then the other flags. Raises ConfigError."""
+    """Load the config file, then apply `--set`, and then the other flags. Raises ConfigError."""
     from gnnpipe.config import load_config
     from gnnpipe.config.paths import absolute
     from gnnpipe.config.schema import RunSettings
@@ -88,7 +88,7 @@ def configured(flags: dict[str, Any]) -> "Config":
 
 
 def _dump(config: "Config", flags: dict[str, Any]) -> bool | dict[str, Any] | None:
-    """`--dump` means everything, whatever the config says. The other flags narrow whichever holds."""
+    """`--dump` means everything, whatever the config says. The other flags narrow either choice."""
     chosen = {key: flags[f"dump_{key}"] for key in ("stages", "arrays", "events") if flags[f"dump_{key}"] is not None}
     if not chosen:
         return True if flags["dump"] else None

@@ -7,9 +7,12 @@ from typing import Any
 
 import click
 
+from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.cli.run_options import parse_path
+from gnnpipe.cli.terminal import holdings, print_stages
 
 SHOWN = 20
+COUNTS = "Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {total:,}."
 
 
 @click.command("status", short_help="Say how far a run has got.")
@@ -22,7 +25,6 @@ def command(output: Path, as_json: bool) -> None:
     """
     from pydantic_core import to_json
 
-    from gnnpipe.batch.garbage import collecting_no_garbage
     from gnnpipe.batch.status import status
     from gnnpipe.io.run.folder import OutputFolder
 
@@ -35,11 +37,10 @@ def command(output: Path, as_json: bool) -> None:
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from gnnpipe.cli.terminal import holdings, print_stages
     from gnnpipe.event import EventRanges
 
-    print_stages(report["summary"])
-    click.echo("Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {total:,}.".format(**report))
+    print_stages(report["summary"]["stages"])
+    click.echo(COUNTS.format(**report))
     if report["done"]:
         click.echo(f"{report['output']} holds {holdings(report['summary'])}.")
     if rate := report["throughput"]["events_per_second"]:

@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from gnnpipe.cli.run_options import configured, run_options, wants_json
+from gnnpipe.cli.status import COUNTS
+from gnnpipe.cli.terminal import plain_console, showing_log
 
 if TYPE_CHECKING:
-    from gnnpipe.batch.cluster.slurm import Submission
+    from gnnpipe.batch.submit import Submission
     from gnnpipe.config import Config
 
 LONGEST_PAUSE_SECONDS = 30.0
@@ -29,7 +31,9 @@ _PASSED_ON = ("events", "formats", "device", "threads", "workers", "dump_stages"
 @click.option("--partition", metavar="NAME", help="Slurm's partition.")
 @click.option("--account", metavar="NAME", help="The account to charge.")
 @click.option("--setup", metavar="LINE", multiple=True, help="A shell line to run first: 'module load cuda'")
-@click.option("--option", "--sbatch", "options", metavar="OPTION", multiple=True, help="One more for sbatch: qos=long")
+@click.option(
+    "--option", "--sbatch", "options", metavar="OPTION", multiple=True, help="One more option for sbatch: qos=long"
+)
 @click.option("--python", metavar="COMMAND", help="What starts Python in a task.  [default: this Python]")
 @click.option("--max-running", metavar="N", type=_COUNT, help="Let no more tasks run at once.")
 @click.option("--dry-run", is_flag=True, help="Print the job script. Nothing is written or sent.")
@@ -39,8 +43,7 @@ def command(dry_run: bool, wait: bool, max_running: int | None, **flags: Any) ->
 
     Submitting again sends only the shards that are neither finished nor still in the queue.
     """
-    from gnnpipe.batch.cluster.slurm import submit
-    from gnnpipe.cli.terminal import plain_console, showing_log
+    from gnnpipe.batch.submit import submit
 
     config = _with_cluster_flags(configured(flags), flags)
     with showing_log(plain_console(stderr=True)):
@@ -54,7 +57,7 @@ def command(dry_run: bool, wait: bool, max_running: int | None, **flags: Any) ->
 
 
 def _with_cluster_flags(config: "Config", flags: dict[str, Any]) -> "Config":
-    """Set-up lines and options come after the config's own."""
+    """Flags replace the config's `cluster` keys, but add to its set-up lines and options."""
     from gnnpipe.config.blocks import Cluster
     from gnnpipe.config.validate import validate
 
@@ -65,7 +68,7 @@ def _with_cluster_flags(config: "Config", flags: dict[str, Any]) -> "Config":
 
 
 def _run_arguments(config: "Config", flags: dict[str, Any]) -> list[str]:
-    """Never --overwrite: the folder is cleared once, here, and a task that is requeued keeps what it had finished."""
+    """The tasks never get --overwrite. The folder is cleared once, here, so that a requeued task keeps its work."""
     from gnnpipe.batch.prepare import output_folder
 
     file = Path(flags["config_file"]).expanduser()
@@ -92,13 +95,13 @@ def _outcome(submission: "Submission") -> str:
 
 
 def _wait(submission: "Submission") -> None:
-    from gnnpipe.batch.cluster.slurm import is_queued
     from gnnpipe.batch.status import status
+    from gnnpipe.batch.submit import is_queued
 
     began = time.monotonic()
     while is_queued(submission):
         time.sleep(min(LONGEST_PAUSE_SECONDS, 0.5 + (time.monotonic() - began) / 20))
     report = status(submission.folder)
-    click.echo("Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {total:,}.".format(**report))
+    click.echo(COUNTS.format(**report))
     if not report["complete"]:
         click.get_current_context().exit(1)

@@ -1,18 +1,14 @@
-"""Progress and warnings, on stderr. Users' text is never taken for markup.
-
-Progress and warnings as one JSON object a line, on stderr.
-
-A run's summary, for the terminal.
-"""
+"""What commands print: progress and warnings on stderr, as text or JSON, and the table of a run's stages."""
 
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator
-from contextlib import AbstractContextManager, contextmanager
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
+from functools import cache
 from time import monotonic
-from typing import Any
+from typing import Any, cast
 
 import click
 from rich import box
@@ -22,9 +18,11 @@ from rich.table import Column, Table
 from gnnpipe.cli import debugging
 
 SECONDS_BETWEEN_LINES = 30
+COMPILING = "Compiling kernels, which can take minutes. They are cached for later runs."
 
 
 def plain_console(stderr: bool = False) -> Console:
+    """A console that never takes users' text for markup."""
     console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
@@ -41,27 +39,23 @@ class _Lines(logging.Handler):
         self.console.print(prefix + self.format(record), soft_wrap=True)
 
 
-@contextmanager
-def _noticing_compilation(log: logging.Logger) -> Iterator[None]:
-    """Without the notice, the first run after installing seems to hang."""
-    if "numba" not in sys.modules:  # This command compiles nothing, and need not wait for the import.
-        yield
-        return
-    from gnnpipe.batch.run import compile_notice
-
-    with compile_notice(log):
-        yield
+def _compile_notice(log: logging.Logger) -> AbstractContextManager[object]:
+    """Say once that kernels are being compiled. Without that, the first run after installing seems to hang."""
+    if not (events := sys.modules.get("numba.core.event")):  # This command compiles nothing.
+        return nullcontext()
+    say = cache(lambda: log.info(COMPILING))
+    listener = type("Notice", (events.Listener,), {"on_start": lambda *_: say(), "on_end": lambda *_: None})
+    return cast(AbstractContextManager[object], events.install_listener("numba:compile", listener()))
 
 
 @contextmanager
-def logging_to(handler: logging.Handler, level: int = logging.INFO) -> Iterator[None]:
-    """Hand over what gnnpipe logs, and say once that kernels are being compiled."""
+def _logging_to(handler: logging.Handler, level: int = logging.INFO) -> Iterator[None]:
     log = logging.getLogger("gnnpipe")
     earlier = log.level
     log.setLevel(logging.DEBUG if debugging() else level)
     log.addHandler(handler)
     try:
-        with _noticing_compilation(log):
+        with _compile_notice(log):
             yield
     finally:
         log.removeHandler(handler)
@@ -70,14 +64,14 @@ def logging_to(handler: logging.Handler, level: int = logging.INFO) -> Iterator[
 
 def showing_log(console: Console) -> AbstractContextManager[None]:
     """Print what gnnpipe logs, above any progress bar."""
-    return logging_to(_Lines(console))
+    return _logging_to(_Lines(console))
 
 
 @contextmanager
 def progress_bar(console: Console, unit: str) -> Iterator[Callable[[int, int], None]]:
-    """A function to call with (finished, total). With no terminal, it prints a line now and then."""
+    """Yield a function to call with (finished, total). Without a terminal, it prints a line now and then."""
     if not console.is_interactive:
-        yield now_and_then(lambda finished, total: console.print(f"{finished}/{total} {unit}"))
+        yield _now_and_then(lambda finished, total: console.print(f"{finished}/{total} {unit}"))
         return
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeElapsedColumn, TimeRemainingColumn
 
@@ -96,8 +90,8 @@ def progress_bar(console: Console, unit: str) -> Iterator[Callable[[int, int], N
         bar.stop()
 
 
-def now_and_then(say: Callable[[int, int], None]) -> Callable[[int, int], None]:
-    """Passes (finished, total) on at the end, and at intervals before it."""
+def _now_and_then(say: Callable[[int, int], None]) -> Callable[[int, int], None]:
+    """Wrap `say` so that it is called only at intervals, and at the end."""
     last_line = monotonic()
 
     def update(finished: int, total: int) -> None:
@@ -124,15 +118,14 @@ class _JsonLines(logging.Handler):
 
 @contextmanager
 def showing_json_log() -> Iterator[None]:
-    """Libraries' warnings too, so that every line parses."""
+    """Print the log as one JSON object a line. Libraries' warnings are included, so that every line parses."""
     from gnnpipe.batch.run import EACH_EVENT
-    from gnnpipe.cli.terminal import logging_to
 
     handler, of_warnings = _JsonLines(), logging.getLogger("py.warnings")
     logging.captureWarnings(True)
     of_warnings.addHandler(handler)
     try:
-        with logging_to(handler, EACH_EVENT):
+        with _logging_to(handler, EACH_EVENT):
             yield
     finally:
         of_warnings.removeHandler(handler)
@@ -141,36 +134,34 @@ def showing_json_log() -> Iterator[None]:
 
 @contextmanager
 def json_progress() -> Iterator[Callable[[int, int], None]]:
-    from gnnpipe.cli.terminal import now_and_then
-
     def say(finished: int, total: int) -> None:
         click.echo(json_line("info", f"{finished}/{total} events", finished=finished, total=total), err=True)
 
-    yield now_and_then(say)
+    yield _now_and_then(say)
 
 
-def print_stages(summary: dict[str, Any]) -> None:
-    stages = [stage for stage in summary["stages"] if stage["seconds"] is not None]
-    has_notes = any(stage["notes"] for stage in stages)
-    table = Table(
-        Column("", justify="right"),
-        Column("stage", overflow="fold"),
-        Column("edges", justify="right", no_wrap=True),
-        Column("seconds", justify="right", no_wrap=True),
-        *([Column("notes (all events)", overflow="fold")] if has_notes else []),
-        box=box.SIMPLE_HEAD,
-        show_edge=False,
-    )
+def print_stages(stages: list[dict[str, Any]], more: Mapping[str, Callable[[dict[str, Any]], str]] = {}) -> None:
+    """Print a row for each stage that ran. `more` gives further columns, by their titles."""
+    stages = [stage for stage in stages if stage["seconds"] is not None]
+    figures = {"edges": "{0[edges]:,}".format, "seconds": "{0[seconds]:.3f}".format, **more}
+    columns = [Column("", justify="right"), Column("stage", overflow="fold")]
+    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
+    for title in figures:
+        table.add_column(title, justify="right", no_wrap=True)
+    if any(stage.get("notes") for stage in stages):
+        table.add_column("notes (all events)", overflow="fold")
     for stage in stages:
         name = f"{stage['name']} ({stage['type']})" if stage["name"] else stage["type"]
-        notes = [", ".join(f"{key} {count:,}" for key, count in stage["notes"].items())] if has_notes else []
-        table.add_row(str(stage["position"]), name, f"{stage['edges']:,}", f"{stage['seconds']:.3f}", *notes)
+        notes = ", ".join(f"{key} {count:,}" for key, count in stage.get("notes", {}).items())
+        table.add_row(
+            str(stage["position"]), name, *(spell(stage) for spell in figures.values()), *filter(None, [notes])
+        )
     if stages:
         plain_console().print(table)
 
 
 def holdings(summary: dict[str, Any]) -> str:
-    """Of a summary with events in it."""
+    """Say what a folder holds, from a summary of at least one event."""
     has_tracks = any(event["tracks"] is not None for event in summary["per_event"])
     results = f"{summary['tracks']:,} tracks" if has_tracks else "graphs (no stage makes tracks)"
     events = f"{summary['events']:,} event{'s' if summary['events'] > 1 else ''}"

@@ -1,4 +1,7 @@
-"""Files and folders that appear whole or not at all, and stay if the machine dies."""
+"""Write files and folders so that they appear whole or not at all, and survive a crash of the machine.
+
+No maintained library does this for both, with the flushes that a crash needs.
+"""
 
 import hashlib
 import os
@@ -17,7 +20,7 @@ ABANDONED_AFTER_SECONDS = 3600
 
 @contextmanager
 def atomic_file(path: Path | str, *, lasting: bool = True) -> Iterator[Path]:
-    """A hidden path to write to, with the same last suffix. It replaces `path` if the block succeeds.
+    """Yield a hidden path to write to, with the same last suffix. It replaces `path` if the block succeeds.
 
     Unless it is `lasting`, a crash of the machine soon after may bring the earlier file back.
     """
@@ -37,7 +40,7 @@ def atomic_file(path: Path | str, *, lasting: bool = True) -> Iterator[Path]:
 
 @contextmanager
 def atomic_folder(path: Path | str) -> Iterator[Path]:
-    """An empty hidden folder to fill. It replaces `path`, and all that was in it, if the block succeeds."""
+    """Yield an empty hidden folder to fill. It replaces `path`, and all that was in it, if the block succeeds."""
     path = Path(path)
     temporary, previous = _hidden_sibling(path), _hidden_sibling(path)
     temporary.mkdir(parents=True)
@@ -80,7 +83,7 @@ def _hidden_sibling(path: Path) -> Path:
 
 @cache
 def _machine() -> str:
-    """The same for two processes only if a process id means the same to both, which containers complicate."""
+    """A name that two processes share only if they see the same process ids, which containers may prevent."""
     try:
         boot = Path("/proc/sys/kernel/random/boot_id").read_text()
         return hashlib.sha256(f"{boot}{Path('/proc/self/ns/pid').readlink()}".encode()).hexdigest()[:12]

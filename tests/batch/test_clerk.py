@@ -5,8 +5,7 @@ import threading
 import numba
 import pytest
 
-from gnnpipe.batch import worker
-from gnnpipe.batch import worker as clerk
+from gnnpipe.batch import clerk, worker
 from gnnpipe.tensor import threads
 
 needs_two_cores = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")

@@ -8,8 +8,8 @@ import pytest
 from gnnpipe.batch import worker
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.batch.prepare import new_plan
-from gnnpipe.batch.run import COMPILING
 from gnnpipe.batch.summary import Tally
+from gnnpipe.cli.terminal import COMPILING
 from gnnpipe.config import load_config
 from gnnpipe.event import Event
 from gnnpipe.io.readers.trackml import write_event

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from gnnpipe.batch.cluster import pools as dask_jobs
+from gnnpipe.batch.cluster import pools
 from tests.support.hazards import gnnpipe, listening, status_of
 from tests.support.slurm import running_slurm
 from tests.support.waiting import wait_until
@@ -26,7 +26,7 @@ def daemons(tmp_path_factory):
 def slurm(daemons, monkeypatch):
     for name, value in daemons.environment.items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr(dask_jobs, "SECONDS_BETWEEN_QUERIES", 0.5)
+    monkeypatch.setattr(pools, "SECONDS_BETWEEN_QUERIES", 0.5)
     yield daemons
     daemons.empty_the_queue()
 
@@ -99,7 +99,7 @@ def test_dask_workers_run_in_jobs_and_a_cancelled_job_is_replaced(hazardous, slu
         stderr = hazardous.run("--cluster", "--output", out).stderr
     cancelling.result()
     assert (hazardous.tracks_bytes(out), "trying event000000003" in stderr) == (hazardous.serial, True)
-    logs = [path.read_text() for path in (out / "jobs").iterdir()]
+    logs = [path.read_text() for path in out.glob("jobs/*.log")]
     assert ["tls://127.0.0.1" in log for log in logs] == [True, True]
     wait_until(lambda: not slurm.queue(), "the worker's job to be cancelled")
     assert not list(hazardous.folder.rglob("oops"))

@@ -6,8 +6,9 @@ import subprocess
 import sys
 
 import pytest
+from dask_jobqueue.htcondor import HTCondorJob
 
-from gnnpipe.batch.cluster.pools import worker_job
+from gnnpipe.batch.cluster.pools import job_options
 from gnnpipe.config import load_config
 from tests.support.hazards import CHECKOUT, gnnpipe
 from tests.toy import toy_stages
@@ -71,7 +72,8 @@ def test_htcondor_jobs_ask_for_what_the_block_says(project):
     block = CLUSTER | {"type": "htcondor", "options": ['+JobFlavour = "tomorrow"']}
     project.write_config(toy_stages(), cluster=block, output="$(out)")
     config = load_config(project.config)
-    lines = worker_job(config.cluster, config, "tcp://127.0.0.1:1", "worker").job_script().splitlines()
+    options = job_options(config.cluster, None, config.output / "jobs")
+    lines = HTCondorJob("tcp://127.0.0.1:1", **options).job_script().splitlines()
     memory = f"MY.DaskWorkerMemory = {1536 * 2**20}"
     assert {"request_gpus = 2", "MY.DaskWorkerCores = 8", memory, '+JobFlavour = "tomorrow"'} <= set(lines)
     assert f"LogDirectory = {project.folder}/$(DOLLAR)(out)/jobs" in lines

@@ -1,5 +1,6 @@
 """Real Dask workers, on loopback."""
 
+import multiprocessing.spawn
 import os
 import pickle
 import signal
@@ -13,9 +14,7 @@ import torch
 from distributed import LocalCluster
 
 from gnnpipe.batch import placement
-from gnnpipe.batch.cluster import dispatch as dask_run
-from gnnpipe.batch.cluster import pools as dask_pools
-from gnnpipe.batch.cluster import tasks as dask_tasks
+from gnnpipe.batch.cluster import dispatch, pools, tasks
 from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.config import load_config
 from gnnpipe.errors import ConfigError
@@ -55,7 +54,7 @@ def test_a_killed_workers_event_is_done_again_by_spawned_workers_with_a_gpu_each
 
 
 def test_an_event_that_always_kills_its_worker_fails_alone(hazardous, monkeypatch):
-    monkeypatch.setattr(dask_run, "MOST_DEATHS", 2)  # Each costs a start-up.
+    monkeypatch.setattr(dispatch, "MOST_DEATHS", 2)  # Each costs a start-up.
     hazardous.arm("die", 3)
     assert "event000000003 failed: its worker died each of 2 times" in hazardous.run("--workers", 1, status=1).stderr
     report = status_of(hazardous.out)
@@ -69,23 +68,23 @@ def test_an_older_record_does_not_pass_for_a_dead_workers_work(project):
     project.run()
     (project.out / "event000000002-tracks.csv").unlink()
     config, folder = load_config(project.config), OutputFolder(project.out)
-    jobs, assignment = find_jobs(config)[:2], SimpleNamespace(config_hash=folder.plan().config_hash)
-    dispatcher = dask_run._Dispatcher(dask_pools.Pool(None, 1, 1), assignment, folder, [], 1)
-    dispatcher._seats["dead"] = seat = dask_run._Seat("dead", jobs=jobs)
-    assert [record.event for record in dispatcher._bury(seat)] == [1]
+    jobs, assignment = find_jobs(config)[:2], SimpleNamespace(output=project.out, config_hash=folder.plan().config_hash)
+    dispatcher = dispatch._Dispatcher(pools.Pool(None, 1, 1), assignment, [], 1)
+    dispatcher._seats["dead"] = seat = dispatch._Seat("dead", jobs=jobs)
+    assert [record.event for record in dispatcher._handle_death(seat)] == [1]
     assert [job.source.number for job in dispatcher._waiting] == [2]
 
 
 def test_a_worker_that_cannot_join_does_not_stand_in_for_one_that_died():
     wanted = []
     pool = SimpleNamespace(addresses=lambda: {"broken"}, tend=wanted.append, client=Mock())
-    dispatcher = dask_run._Dispatcher(pool, None, None, ["the last event"], 1)
-    dispatcher._seats["broken"] = dask_run._Seat("broken", refusal="no GPU")
-    assert (list(dispatcher._call_the_roll()), wanted) == ([], [2])
+    dispatcher = dispatch._Dispatcher(pool, None, ["the last event"], 1)
+    dispatcher._seats["broken"] = dispatch._Seat("broken", refusal="no GPU")
+    assert (list(dispatcher._update_seats()), wanted) == ([], [2])
 
 
 def test_workers_that_cannot_start_end_the_run(hazardous, monkeypatch):
-    monkeypatch.setattr(dask_pools.sys, "executable", "/bin/false")
+    monkeypatch.setattr(multiprocessing.spawn, "_python_exe", b"/bin/false")
     assert "ended before they did any work" in hazardous.run("--workers", 2, status=1).stderr
 
 
@@ -129,7 +128,7 @@ def test_an_existing_scheduler_serves_one_run_after_another(hazardous, scheduler
     stderr = hazardous.run("--scheduler", scheduler.scheduler_address, "--set", "streams=2", status=1).stderr
     assert (hazardous.tracks_bytes(), "event000000009 failed" in stderr) == (hazardous.serial, True)
     assert len((hazardous.control / "loads").read_text().splitlines()) <= 1 + 2
-    assert dask_tasks._loaded == {}
+    assert tasks._loaded == {}
     changes = ["--set", "limits.max_hits=7", "--set", "stages.the_cut.cut=1", "--overwrite", "--events", "1-2"]
     stderr = hazardous.run("--scheduler", scheduler.scheduler_address, *changes, status=1).stderr
     assert ("removed every edge" in stderr, "limits.max_hits" in stderr, hazardous.tracks(1)) == (True, True, set())
@@ -175,5 +174,5 @@ def test_processes_that_see_the_same_gpus_take_them_in_turn(monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.delitem(os.environ, "CUDA_VISIBLE_DEVICES", raising=False)
     assert [placement.device_for("auto", rank) for rank in range(3)] == ["auto", "cuda:1", "cuda:0"]
-    assert [placement.gpu_environment("cuda", rank)["CUDA_VISIBLE_DEVICES"] for rank in range(3)] == ["0", "1", "0"]
-    assert (placement.device_for("cuda:1", 2), placement.gpu_environment("cuda:1", 2)) == ("cuda:1", {})
+    assert [placement.gpu_environment("cuda", 3, rank)["CUDA_VISIBLE_DEVICES"] for rank in range(3)] == ["0", "1", "0"]
+    assert (placement.device_for("cuda:1", 2), placement.gpu_environment("cuda:1", 3, 2)) == ("cuda:1", {})

@@ -18,7 +18,7 @@ from tests.toy import Project, toy_event
 
 EVENTS = 6
 OPTIONS = ("--threads=1", "--dump-stages=the_cut", "--format=parquet,submission")
-KILLABLE = ("atomic.py", "output.py", "output_records.py", "worker.py", "prepare.py", "closing.py", "dump.py")
+KILLABLE = ("atomic.py", "folder.py", "records.py", "worker.py", "prepare.py", "closing.py", "dump.py")
 
 
 def run_until(project, moment, *arguments):

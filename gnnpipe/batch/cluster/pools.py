@@ -1,63 +1,61 @@
-"""The three sources of Dask workers: processes on this machine, a scheduler that runs already, and batch jobs.
+"""Where Dask workers come from: a LocalCluster, batch jobs through dask-jobqueue, or somebody else's scheduler."""
 
-Dask workers in Slurm or HTCondor jobs, through dask-jobqueue.
-"""
-
-import asyncio
 import logging
 import os
 import shlex
 import shutil
 import signal
 import socket
-import subprocess
-import sys
-from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, suppress
 from importlib.util import find_spec
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from time import monotonic
+from time import monotonic, sleep
 from typing import Any
 
 import dask
-from dask_jobqueue.htcondor import HTCondorJob
-from dask_jobqueue.slurm import SLURMJob
-from distributed import Client, Scheduler, Security, SpecCluster
+from distributed import Client, LocalCluster, Security
 
-from gnnpipe.batch.cluster import slurm
-from gnnpipe.batch.cluster.local_worker import LOOPBACK, QUIET_DASK
-from gnnpipe.batch.cluster.shards import rank_on_node
-from gnnpipe.batch.cluster.tasks import release
+from gnnpipe.batch.cluster import slurm, tasks
 from gnnpipe.batch.placement import Placement, gpu_environment, granted_threads
-from gnnpipe.batch.prepare import output_folder
+from gnnpipe.batch.prepare import Batch
 from gnnpipe.batch.stopping import before_forced_exit
-from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
 from gnnpipe.errors import ConfigError, GnnpipeError, install_remedy
 
 SECONDS_TO_CONNECT = 10
 SECONDS_TO_CLOSE = 2
+SECONDS_BETWEEN_QUERIES = 15.0
+SECONDS_TO_FIND_THE_SCHEDULER = 120
 FALSE_STARTS_A_WORKER = 3
+_LOOPBACK = "127.0.0.1"
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
+_DASK_SETTINGS = {
+    # Dask would retry all the events of a dead worker's task together, so the dispatcher does the retrying.
+    "distributed.scheduler.allowed-failures": 0,
+    "distributed.scheduler.http.routes": [],
+    "distributed.worker.http.routes": [],
+    "distributed.worker.daemon": False,  # A plugin stage may start processes of its own.
+    "distributed.nanny.pre-spawn-environ": {},
+    # Sampling the stack and the clock a hundred times a second would take the interpreter away from the stages.
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick": {"interval": "1s", "limit": "1h", "cycle": "10s"},
+    "distributed.admin.system-monitor.interval": "10s",
+}
 
 log = logging.getLogger("gnnpipe")
 
 
 class Pool:
-    """The workers of somebody else's scheduler, and the base of those that gnnpipe starts and replaces.
-
-    Attributes:
-        threads: For each worker; None for as many as Dask gave it.
-    """
+    """The workers of somebody else's scheduler. If `threads` is None, each uses as many as Dask gave it."""
 
     def __init__(self, client: Any, size: int, threads: int | None) -> None:
         self.client, self.size, self.threads = client, size, threads
-        self._ends_since_work = 0
+        self.false_starts = 0
 
     def addresses(self) -> set[str]:
         try:
             return set(self.client.nthreads())
-        except (OSError, RuntimeError, AttributeError) as error:  # The last, once the client has given up.
+        except (OSError, RuntimeError, AttributeError) as error:  # A client that has given up raises the last.
             raise GnnpipeError("the Dask scheduler has gone; the same command goes on from here") from error
 
     def tend(self, events_left: int) -> None:
@@ -66,268 +64,196 @@ class Pool:
     def cause_of_death(self, address: str) -> str:
         return "it left the scheduler"
 
-    def count_as_working(self) -> None:
-        self._ends_since_work = 0
-
-    def _count_end(self, advice: str) -> None:
-        self._ends_since_work += 1
-        if self._ends_since_work >= FALSE_STARTS_A_WORKER * self.size:
-            raise GnnpipeError(f"{self._ends_since_work} workers in a row ended before they did any work; {advice}")
+    def _count_false_start(self, advice: str) -> None:
+        self.false_starts += 1
+        if self.false_starts >= FALSE_STARTS_A_WORKER * self.size:
+            raise GnnpipeError(f"{self.false_starts} workers in a row ended before they did any work; {advice}")
 
 
 class _LocalPool(Pool):
-    """Dask's nannies would take seconds to stop a busy worker, and could not say what killed one."""
-
-    def __init__(self, client: Any, size: int, config: Config) -> None:
-        super().__init__(client, size, config.threads or max(1, granted_threads() // size))
-        self._device = config.device
-        self._processes: dict[int, subprocess.Popen[bytes]] = {}
-        self._at_address: dict[str, subprocess.Popen[bytes]] = {}
-
-    def addresses(self) -> set[str]:
-        present = super().addresses()
-        if present - self._at_address.keys():
-            by_id = {str(process.pid): process for process in self._processes.values()}
-            for address, worker in self.client.scheduler_info(n_workers=-1)["workers"].items():
-                if process := by_id.get(worker["name"]):
-                    self._at_address[address] = process
-        return present
+    def __init__(self, batch: Batch, size: int, undo: ExitStack) -> None:
+        threads = batch.config.threads or max(1, granted_threads() // size)
+        # Libraries size their thread pools on import, so a worker must inherit these.
+        inherited = {f"{library}_NUM_THREADS": str(threads) for library in ("OMP", "OPENBLAS", "MKL")}
+        undo.callback(_set_environment, dict(os.environ))
+        os.environ.update(inherited, PYTHONSAFEPATH="1")
+        # With a memory limit, Dask would pause a worker that keeps its memory for the next event.
+        options = {"threads_per_worker": 1, "memory_limit": 0, "preload": tasks.__name__, "host": _LOOPBACK}
+        options |= {"worker_dashboard_address": f"{_LOOPBACK}:0", "silence_logs": logging.CRITICAL}
+        self._cluster = cluster = LocalCluster(n_workers=0, scheduler_kwargs=_NO_DASHBOARD, **options)
+        super().__init__(_client_of(cluster, undo), size, threads)
+        self._processes: dict[str, Any] = {}
+        undo.callback(self._kill)
+        for slot in range(size):
+            environment = {"env": gpu_environment(batch.config.device, size, slot)}
+            cluster.worker_spec[slot] = cluster.new_spec | {"options": cluster.new_spec["options"] | environment}
+        log.info("Workers: %d, with %d thread%s each.", size, threads, "" if threads == 1 else "s")
 
     def tend(self, events_left: int) -> None:
-        for slot, process in list(self._processes.items()):
-            if process.poll() is not None:
-                _end(self._processes.pop(slot))
-                self._count_end(f"the last {_how_it_ended(process)}")
-        free = [slot for slot in range(self.size) if slot not in self._processes]
-        for slot in free[: max(0, events_left - len(self._processes))]:
-            self._processes[slot] = self._spawn(slot)
+        try:
+            _start_missing(self._cluster)
+        except RuntimeError as error:
+            raise GnnpipeError(f"the workers ended before they did any work: {error}") from error
+        for nanny in list(self._cluster.workers.values()):
+            if (worker := nanny.process) and worker.worker_address and (process := worker.process):
+                self._processes.setdefault(worker.worker_address, process)
 
     def cause_of_death(self, address: str) -> str:
-        if process := self._at_address.pop(address, None):
-            with suppress(subprocess.TimeoutExpired):
-                process.wait(SECONDS_TO_CLOSE)
-                return f"it {_how_it_ended(process)}"
-            _end(process)
-        return super().cause_of_death(address)
+        process, deadline = self._processes.pop(address, None), monotonic() + SECONDS_TO_CLOSE
+        while process and process.exitcode is None and monotonic() < deadline:
+            sleep(0.01)
+        causes = {-number: f"it was killed by {number.name}" for number in signal.Signals}
+        status = process and process.exitcode
+        how = (
+            super().cause_of_death(address) if status is None else causes.get(status, f"it ended with status {status}")
+        )
+        self._count_false_start(f"of the last, {how}")
+        return how
 
-    def kill(self) -> None:
-        """Nothing is lost by it, since a file counts only when it is whole."""
-        for process in self._processes.values():
-            process.kill()
-        for process in self._processes.values():
-            _end(process)
-
-    def _spawn(self, slot: int) -> subprocess.Popen[bytes]:
-        pools = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS")
-        environment = {
-            **os.environ,
-            **dict.fromkeys(pools, str(self.threads)),
-            **gpu_environment(self._device, rank_on_node() * self.size + slot),
-            "PYTHONPATH": os.pathsep.join(str(Path(folder).absolute()) for folder in sys.path),
-        }
-        command = [sys.executable, "-P", "-m", "gnnpipe.batch.cluster.local_worker", self.client.scheduler.address]
-        return subprocess.Popen(command, stdin=subprocess.PIPE, env=environment)
+    def _kill(self) -> None:
+        """A nanny would wait for a busy worker. Killing it loses nothing, since only whole files count."""
+        for nanny in list(self._cluster.workers.values()):
+            nanny.close_gracefully()
+            if pid := nanny.pid:
+                with suppress(ProcessLookupError):
+                    os.kill(pid, signal.SIGKILL)
 
 
-def _end(process: subprocess.Popen[bytes]) -> None:
-    with process:
-        process.kill()
+class _JobPool(Pool):
+    """Watches the queue, since dask-jobqueue would wait for ever on a job that ended before it connected."""
+
+    def __init__(self, batch: Batch, size: int, block: Cluster, undo: ExitStack) -> None:
+        from dask_jobqueue import HTCondorCluster, SLURMCluster
+
+        kind = SLURMCluster if block.type == "slurm" else HTCondorCluster
+        if shutil.which(program := kind.job_cls.submit_command) is None:
+            raise ConfigError(f"--cluster: {program} was not found; run this on a login node, or leave --cluster out")
+        self._block, self._logs, self._next_query = block, batch.folder.jobs_path, 0.0
+        self._logs.mkdir(exist_ok=True)
+        # Whoever can connect to a scheduler can run code as its owner, and this one is open to the compute nodes.
+        if not (is_secure := find_spec("cryptography") is not None):
+            log.warning("Anybody on the network can use these workers; to prevent it, %s", install_remedy("cluster"))
+        where = {"interface": block.interface} if block.interface else {"host": socket.gethostname()}
+        keys = {"security": Security.temporary(), "shared_temp_directory": str(self._logs)} if is_secure else {}
+        options = job_options(block, batch.config.threads, self._logs)
+        try:
+            self._cluster = kind(scheduler_options=_NO_DASHBOARD | where, silence_logs=False, **keys, **options)
+        except RuntimeError as error:
+            raise ConfigError(f"cluster.interface: {error}; name the one that the compute nodes reach") from error
+        super().__init__(_client_of(self._cluster, undo), size, batch.config.threads)
+        options = self._cluster.new_spec["options"]
+        if security := options.pop("security"):  # dask-jobqueue would put these paths into the script unquoted.
+            files = {"ca-file": security.tls_ca_file, "cert": security.tls_worker_cert, "key": security.tls_worker_key}
+            options["worker_extra_args"] += [f"--tls-{name}={shlex.quote(path)}" for name, path in files.items()]
+        undo.callback(self._cancel)
+        undo.enter_context(before_forced_exit(self._cancel))
+        log.info("Sending %d jobs to %s. Their logs go to %s.", size, block.type, self._logs)
+
+    def tend(self, events_left: int) -> None:
+        if monotonic() < self._next_query:
+            return
+        jobs, cluster = self._jobs(), self._cluster
+        with suppress(ConfigError):  # The batch system may not answer just now.
+            for job in sorted(jobs.keys() - slurm.queued(jobs, self._block.type)):
+                cluster.worker_spec.pop(jobs[job]), cluster.workers.pop(jobs[job], None)
+                self._count_false_start(f"see the log of job {job} in {self._logs}")
+        while len(cluster.worker_spec) < min(self.size, events_left):
+            cluster.worker_spec.update(cluster.new_worker_spec())
+        try:
+            _start_missing(cluster)
+        except (RuntimeError, ValueError) as error:
+            cause = " ".join(str(error).rpartition("stderr:")[2].split())
+            raise ConfigError(f"cluster: the job was refused: {cause}") from error
+        self._next_query = monotonic() + SECONDS_BETWEEN_QUERIES
+
+    def cause_of_death(self, address: str) -> str:
+        return "it crashed, or its job was ended"
+
+    def _jobs(self) -> dict[str, str]:
+        """Dask's name for each job, by the job's id."""
+        return {job.job_id: name for name, job in list(self._cluster.workers.items()) if job.job_id}
+
+    def _cancel(self) -> None:
+        """Closing the cluster would first wait for busy workers."""
+        if jobs := self._jobs():
+            slurm.call([self._cluster.job_cls.cancel_command, *jobs])
 
 
-def _how_it_ended(process: subprocess.Popen[bytes]) -> str:
-    if process.returncode >= 0:
-        return f"ended with status {process.returncode}"
-    names = {number.value: number.name for number in signal.Signals}
-    return f"was killed by {names.get(-process.returncode, f'signal {-process.returncode}')}"
+def job_options(block: Cluster, threads: int | None, logs: Path) -> dict[str, Any]:
+    """The arguments of dask-jobqueue's jobs. It puts them into the script as they are, so they are quoted here."""
+    workers = slurm.workers_in_job(block)
+    cpus = slurm.cpus_of_job(block, threads, workers)
+    arguments = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", f"{_LOOPBACK}:0"]
+    common = {
+        "cores": max(cpus, workers),
+        "processes": workers,
+        "memory": f"{block.memory or '1G'}iB",
+        "python": slurm.python_command(block),
+        "death_timeout": SECONDS_TO_FIND_THE_SCHEDULER,
+        "worker_extra_args": arguments + (["--interface", shlex.quote(block.interface)] if block.interface else []),
+        "job_script_prologue": list(block.setup),
+    }
+    if block.type == "slurm":
+        header = slurm.directives(block, cpus, logs, "worker-%j.log")
+        return common | {"job_directives_skip": ["#SBATCH"], "job_extra_directives": header}
+    if not str(logs).isprintable():
+        raise ConfigError(f"HTCondor cannot write its logs to {str(logs)!r}; choose another --output")
+    keys = {
+        "LogDirectory": str(logs).replace("$", "$(DOLLAR)"),
+        "request_gpus": block.gpu_count,
+        "accounting_group": block.account,
+        **{key.strip(): value.strip() for key, _, value in (option.partition("=") for option in block.options)},
+    }
+    return common | {
+        "disk": f"{block.disk}iB",
+        "log_directory": str(logs),
+        "job_directives_skip": [] if block.memory else ["RequestMemory"],
+        "job_extra_directives": {key: value for key, value in keys.items() if value},
+    }
 
 
-@contextmanager
-def open_pool(placement: Placement, config: Config, token: str, events: int) -> Iterator[Pool]:
-    """Whatever was started here is ended on leaving."""
-    with ExitStack() as undo:
-        undo.enter_context(dask.config.set(QUIET_DASK))
-        for logger in map(logging.getLogger, ("distributed", "tornado")):
-            undo.callback(logger.setLevel, logger.level)
-            logger.setLevel(logging.INFO if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL)
-        size = min(placement.workers or 1, events)
-        if placement.scheduler:
-            client = _connect(placement.scheduler, undo)
-            undo.callback(_release, client, token)
-            yield Pool(client, size, config.threads)
-        elif placement.cluster:
-            from gnnpipe.batch.cluster.pools import job_pool
-
-            yield job_pool(placement.cluster, size, config, undo)
-        else:
-            pool = _LocalPool(start_scheduler(undo, host=LOOPBACK), size, config)
-            undo.callback(pool.kill)
-            log.info("Workers: %d, with %d thread%s each.", size, pool.threads, "" if pool.threads == 1 else "s")
-            yield pool
-
-
-def start_scheduler(undo: ExitStack, security: Any = None, **where: str) -> Any:
-    """A client of a new scheduler in this process. It has no dashboard, and what remains of one is on loopback."""
-    options = {"port": 0, "dashboard": False, "dashboard_address": f"{LOOPBACK}:0", "security": security, **where}
-    with dask.config.set({"distributed.scheduler.http.routes": []}):
-        cluster = SpecCluster(scheduler={"cls": Scheduler, "options": options}, security=security)
-    undo.callback(_close, cluster)
-    client = Client(cluster, set_as_default=False)
-    undo.callback(_close, client)
-    return client
-
-
-def _connect(scheduler: str, undo: ExitStack) -> Any:
+def open_pool(placement: Placement, batch: Batch, token: str, events: int, undo: ExitStack) -> Pool:
+    """Everything that is started here ends when `undo` closes."""
+    undo.enter_context(dask.config.set(_DASK_SETTINGS))
+    for logger in map(logging.getLogger, ("distributed", "tornado")):
+        undo.callback(logger.setLevel, logger.level)
+        logger.setLevel(logging.INFO if log.isEnabledFor(logging.DEBUG) else logging.CRITICAL)
+    size = min(placement.workers or 1, events)
+    if not (scheduler := placement.scheduler):
+        return _JobPool(batch, size, placement.cluster, undo) if placement.cluster else _LocalPool(batch, size, undo)
     where = {"scheduler_file" if Path(scheduler).is_file() else "address": scheduler}
     try:
         client = Client(**where, timeout=SECONDS_TO_CONNECT, set_as_default=False)
     except (OSError, ValueError, TypeError, KeyError) as error:
         remedy = "pass the address that `dask scheduler` prints, such as tcp://HOST:8786"
         raise ConfigError(f"--scheduler: cannot connect to {scheduler} ({error}); {remedy}") from error
-    undo.callback(_close, client)
+    undo.callback(_quietly, client.close, timeout=SECONDS_TO_CLOSE)
+    undo.callback(_quietly, client.run, tasks.release, token, on_error="ignore", callback_timeout=SECONDS_TO_CLOSE)
+    return Pool(client, size, batch.config.threads)
+
+
+def _client_of(cluster: Any, undo: ExitStack) -> Any:
+    undo.callback(_quietly, cluster.close, timeout=SECONDS_TO_CLOSE)
+    client = Client(cluster, set_as_default=False)
+    undo.callback(_quietly, client.close, timeout=SECONDS_TO_CLOSE)
     return client
 
 
-def _release(client: Any, token: str) -> None:
-    with suppress(Exception):  # The scheduler may be what failed.
-        client.run(release, token, on_error="ignore", callback_timeout=SECONDS_TO_CLOSE)
+def _start_missing(cluster: Any) -> None:
+    """Start the workers that the cluster's specification lists and it lacks. `scale` would only log a failure."""
+
+    async def start() -> None:
+        await cluster
+
+    if cluster.worker_spec.keys() - cluster.workers.keys():
+        cluster.sync(start)
 
 
-def _close(part: Any) -> None:
-    with suppress(OSError, RuntimeError):
-        part.close(timeout=SECONDS_TO_CLOSE)
+def _quietly(clean_up: Any, *arguments: object, **options: object) -> None:
+    with suppress(Exception):  # The scheduler may be what failed, and that error must not be hidden.
+        clean_up(*arguments, **options)
 
 
-SECONDS_BETWEEN_QUERIES = 15.0
-SECONDS_TO_FIND_THE_SCHEDULER = 120
-_JOB_TYPES = {"slurm": SLURMJob, "htcondor": HTCondorJob}
-
-
-def job_pool(cluster: Cluster, size: int, config: Config, undo: ExitStack) -> Pool:
-    program = _JOB_TYPES[cluster.type].submit_command
-    if shutil.which(program) is None:
-        raise ConfigError(f"--cluster: {program} was not found; run this on a login node, or leave --cluster out")
-    logs = output_folder(config).jobs_path
-    logs.mkdir(exist_ok=True)
-    security = _temporary_security(logs, undo)
-    where = {"interface": cluster.interface} if cluster.interface else {"host": socket.gethostname()}
-    try:
-        client = start_scheduler(undo, security, protocol="tls" if security else "tcp", **where)
-    except RuntimeError as error:
-        raise ConfigError(f"cluster.interface: {error}; name the one that the compute nodes reach") from error
-    pool = _JobPool(client, size, cluster, config, security)
-    undo.callback(pool.cancel)
-    undo.enter_context(before_forced_exit(pool.cancel))
-    log.info("Sending %d jobs to %s. Their logs go to %s.", size, cluster.type, logs)
-    return pool
-
-
-def worker_job(cluster: Cluster, config: Config, scheduler: str, name: str, security: Any = None) -> Any:
-    """dask-jobqueue puts its arguments into the script as they are, so they are quoted here."""
-    workers, logs = slurm.workers_in_job(cluster), output_folder(config).jobs_path
-    cpus = slurm.cpus_of_job(cluster, config, workers)
-    # With a memory limit, Dask would pause a worker that keeps its memory for the next event.
-    arguments = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", f"{LOOPBACK}:0"]
-    if security:
-        arguments += ["--protocol", "tls", "--tls-ca-file", security.tls_ca_file]
-        arguments += ["--tls-cert", security.tls_worker_cert, "--tls-key", security.tls_worker_key]
-    common = {
-        "name": name,
-        "cores": max(cpus, workers),
-        "processes": workers,
-        "memory": f"{cluster.memory or '1G'}iB",
-        "python": slurm.python_command(cluster),
-        "interface": cluster.interface and shlex.quote(cluster.interface),
-        "death_timeout": SECONDS_TO_FIND_THE_SCHEDULER,
-        "worker_extra_args": list(map(shlex.quote, arguments)),
-        "job_script_prologue": list(cluster.setup),
-    }
-    if cluster.type == "slurm":
-        header = slurm.directives(cluster, cpus, logs, "worker-%j.log")
-        return SLURMJob(scheduler, job_directives_skip=["#SBATCH"], job_extra_directives=header, **common)
-    if not str(logs).isprintable():
-        raise ConfigError(f"HTCondor cannot write its logs to {str(logs)!r}; choose another --output")
-    keys = {
-        "LogDirectory": str(logs).replace("$", "$(DOLLAR)"),
-        "request_gpus": cluster.gpu_count,
-        "accounting_group": cluster.account,
-        **{key.strip(): value.strip() for key, _, value in (option.partition("=") for option in cluster.options)},
-    }
-    return HTCondorJob(
-        scheduler,
-        disk=f"{cluster.disk}iB",
-        log_directory=str(logs),
-        job_directives_skip=[] if cluster.memory else ["RequestMemory"],
-        job_extra_directives={key: value for key, value in keys.items() if value},
-        **common,
-    )
-
-
-class _JobPool(Pool):
-    """Keeps so many jobs in the queue. Dask alone would wait for ever on one that ended before it connected."""
-
-    def __init__(self, client: Any, size: int, cluster: Cluster, config: Config, security: Any) -> None:
-        super().__init__(client, size, config.threads)
-        self._cluster, self._config, self._security = cluster, config, security
-        self._jobs: set[str] = set()
-        self._sent, self._next_query = 0, 0.0
-
-    def tend(self, events_left: int) -> None:
-        if monotonic() < self._next_query:
-            return
-        for job in sorted(self._jobs - self._still_queued()):
-            self._jobs.remove(job)
-            self._count_end(f"see the log of job {job} in {output_folder(self._config).jobs_path}")
-        while len(self._jobs) < min(self.size, events_left):
-            self._jobs.add(self._send())
-        self._next_query = monotonic() + SECONDS_BETWEEN_QUERIES
-
-    def cause_of_death(self, address: str) -> str:
-        return "it crashed, or its job was ended"
-
-    def cancel(self) -> None:
-        if self._jobs:
-            command = [_JOB_TYPES[self._cluster.type].cancel_command, *sorted(self._jobs)]
-            subprocess.run(command, capture_output=True, check=False)
-
-    def _send(self) -> str:
-        self._sent += 1
-        job = worker_job(
-            self._cluster, self._config, self.client.scheduler.address, f"gnnpipe-{self._sent}", self._security
-        )
-        try:
-            asyncio.run(job.start())
-        except (RuntimeError, ValueError) as error:
-            cause = " ".join(str(error).rpartition("stderr:")[2].split())
-            raise ConfigError(f"cluster: the job was refused: {cause}") from error
-        return str(job.job_id)
-
-    def _still_queued(self) -> set[str]:
-        """All of them, if the batch system does not answer just now."""
-        with suppress(ConfigError, OSError, subprocess.CalledProcessError):
-            if self._cluster.type == "slurm" or not self._jobs:
-                return slurm.queued(self._jobs)
-            command = ["condor_q", *self._jobs, "-autoformat", "ClusterId"]
-            return {
-                f"{job}.0" for job in subprocess.run(command, capture_output=True, text=True, check=True).stdout.split()
-            }
-        return self._jobs
-
-
-def _temporary_security(shared: Path, undo: ExitStack) -> Any:
-    """Whoever can connect to a Dask scheduler can run code as its owner, and this one is open to the compute nodes."""
-    if find_spec("cryptography") is None:
-        log.warning(
-            "Anybody on the cluster's network can use these workers; to prevent it, %s", install_remedy("cluster")
-        )
-        return None
-    made = Security.temporary()
-    private = Path(undo.enter_context(TemporaryDirectory(prefix=".keys-", dir=shared)))
-    certificate, key = private / "certificate.pem", private / "key.pem"
-    certificate.write_text(made.tls_ca_file)
-    key.write_text(made.tls_worker_key)
-    files = {
-        f"tls_{role}_{part}": str(path)
-        for role in ("client", "scheduler", "worker")
-        for part, path in (("cert", certificate), ("key", key))
-    }
-    return Security(require_encryption=True, tls_ca_file=str(certificate), **files)
+def _set_environment(variables: dict[str, str]) -> None:
+    os.environ.clear()
+    os.environ.update(variables)

@@ -1,4 +1,4 @@
-"""A process's share of the events, and what Slurm says of it. Imports no torch."""
+"""A process's share of the events, and how Slurm's variables decide it. Imports no torch."""
 
 import os
 import re
@@ -24,7 +24,7 @@ class Shard(NamedTuple):
 
 
 def parse_shard(text: str, environment: Mapping[str, str] = os.environ) -> Shard:
-    """From `I/N` or `auto`. Raises ConfigError."""
+    """Parse `I/N` or `auto`. Raises ConfigError."""
     if text == "auto":
         return _slurm_shard(environment)
     match = re.fullmatch(r"([0-9]{1,9})/([0-9]{1,9})", text)
@@ -33,20 +33,18 @@ def parse_shard(text: str, environment: Mapping[str, str] = os.environ) -> Shard
     return Shard(int(match[1]), int(match[2]))
 
 
-def granted_cpus(environment: Mapping[str, str] = os.environ) -> int | None:
+def granted_cpus() -> int | None:
     """Slurm may grant fewer cores than the CPU affinity allows. It says so only if asked with --cpus-per-task."""
-    text = environment.get("SLURM_CPUS_PER_TASK", "")
-    return (int(text) or None) if text.isdecimal() else None
+    return (int(text) or None) if (text := os.environ.get("SLURM_CPUS_PER_TASK", "")).isdecimal() else None
 
 
-def rank_on_node(environment: Mapping[str, str] = os.environ) -> int:
-    """The tasks that srun starts on one node may all see the same GPUs."""
-    text = environment.get("SLURM_LOCALID", "")
-    return int(text) if text.isdecimal() else 0
+def rank_on_node() -> int:
+    """This task's place among those that srun started on its node, which may all see the same GPUs."""
+    return int(text) if (text := os.environ.get("SLURM_LOCALID", "")).isdecimal() else 0
 
 
 def _slurm_shard(environment: Mapping[str, str]) -> Shard:
-    """A task of an array, of srun, or of srun within an array. A batch script that is neither takes every event."""
+    """The shard of a task of an array, of srun, or of both. A plain batch script takes every event."""
     task, rank = _array_task(environment), _srun_task(environment)
     if task is None and rank is None:
         raise _refusal("this process is not in a Slurm job")
@@ -66,8 +64,8 @@ def _array_task(environment: Mapping[str, str]) -> Shard | None:
 
 
 def _srun_task(environment: Mapping[str, str]) -> Shard | None:
-    # A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is one process. It has no step, and the shell
-    # of salloc has one of these special numbers.
+    # A batch script has SLURM_PROCID and SLURM_NTASKS too, though it is one process. It has no step id, and the
+    # shell of salloc has one above 2**31.
     step = environment.get("SLURM_STEP_ID") or environment.get("SLURM_STEPID") or ""
     if "SLURM_PROCID" not in environment:
         return Shard() if "SLURM_JOB_ID" in environment else None

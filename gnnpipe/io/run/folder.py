@@ -47,10 +47,10 @@ def _partial(names: list[str]) -> list[str]:
 
 @dataclass(frozen=True)
 class Listing:
-    """What the folder held at one moment. A shared file system gives this far faster than it finds each file.
+    """What the folder held at one moment. A shared file system lists a folder far faster than it finds each file.
 
     Attributes:
-        names: All at the top of the folder.
+        names: The names at the top of the folder.
         recorded: The events that have a record.
         partial: The half-written files at the top and among the records.
     """
@@ -78,7 +78,7 @@ class OutputFolder:
     def locked(self, purpose: str = "run") -> Iterator[None]:
         """Keep other shards out while the files that all of them share are changed.
 
-        Only the system's own lock ends with a killed holder. Where a cluster's file system has none, this goes without.
+        This uses the system's lock, which ends if its holder is killed. A file system without locks goes unguarded.
         """
         self.records_path.mkdir(parents=True, exist_ok=True)
         with (self.records_path / f"{purpose}.lock").open("ab") as file:
@@ -102,7 +102,7 @@ class OutputFolder:
         write_text(self.plan_path, plan.model_dump_json(indent=1) + "\n")
 
     def listing(self) -> Listing:
-        # The results first: a record is written before them, so none can seem to lack one.
+        # A record is written before its results. Listing the results first means that none can seem to lack one.
         names, records = names_in(self.path), names_in(self.records_path)
         partial = [*_partial(names), *(f"records/{name}" for name in _partial(records))]
         return Listing(frozenset(names), _events_of(records), tuple(partial))
@@ -139,7 +139,7 @@ class OutputFolder:
             return None
 
     def intact(self, record: Record, names: list[str]) -> list[str]:
-        """Those of an event's files that are there, and as long as when they were written."""
+        """The files among `names` that are there, and still have the size that they were written with."""
         found, sizes = [], record.sizes
         for name in names:
             if (size := self.size(name)) is not None and sizes.get(name, size) == size:
@@ -147,12 +147,12 @@ class OutputFolder:
         return found
 
     def is_finished(self, record: Record, config_hash: str) -> bool:
-        """Whether the event is done and still has its results. Dumps may go, unless the last is all that it gave."""
+        """Whether the event is done and still has its results. Dumps count only if there is nothing else."""
         results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
         return record.is_done_for(config_hash) and self.intact(record, results) == results
 
     def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
-        """Delete an event's files, and then its record. Those in `keep` stay, still known for ours."""
+        """Delete an event's files, and then its record. The files in `keep` stay, and keep a record."""
         kept = [name for name in keep if name in record.files]
         for name in record.files:
             if name not in kept:
