@@ -15,10 +15,10 @@ from gnnpipe.batch.benchmark import link_events
 from gnnpipe.batch.identity import describe_input
 from gnnpipe.batch.jobs import find_jobs, find_sources
 from gnnpipe.batch.status import status
-from gnnpipe.evaluation.markdown import markdown_table
 from gnnpipe.event import event_name
 from gnnpipe.io.readers.trackml import part_path, write_event
 from gnnpipe.io.run.folder import OutputFolder
+from scripts.markdown_table import markdown_table
 
 EVENTS_A_SHARD = 100
 

@@ -30,9 +30,7 @@ def _list(*names: str, metavar: str, help: str) -> Callable[[Command], Command]:
 _COUNT = click.IntRange(min=1)
 _OPTIONS: list[Callable[[Any], Any]] = [
     click.argument("config_file", metavar="CONFIG"),
-    click.option(
-        "--input", metavar="PATH", callback=parse_path, help="A folder of events, a file, a glob, or dumps."
-    ),
+    click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, a file, a glob, or dumps."),
     click.option(
         "--output", metavar="DIR", callback=parse_path, help="Where results go.  [default: the config's, or out]"
     ),
