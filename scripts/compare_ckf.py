@@ -14,9 +14,9 @@ import click
 from gnnpipe import GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.markdown import markdown_table
-from gnnpipe.evaluation.tables import rate_text
+from gnnpipe.evaluation.text import rate_text
 from gnnpipe.report.plots import require_matplotlib
+from scripts.markdown_table import markdown_table
 
 FIGURES = ("eff_1", "eff_0.9", "eff_0.5", "eff_0", "perfect_1", "fake", "score")
 PLOTTED = {"eff_0.5": "efficiency above 0.5 GeV", "eff_0": "efficiency at any $p_T$", "score": "TrackML score"}

@@ -15,14 +15,14 @@ from gnnpipe import Config, GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.markdown import markdown_table
-from gnnpipe.evaluation.tables import rate_text
+from gnnpipe.evaluation.text import rate_text
 from gnnpipe.io.readers.trackml import part_path, write_event, write_truth
 from gnnpipe.io.run.records import write_text
 from gnnpipe.simulation import detector
 from gnnpipe.simulation.events import simulate_event
 from gnnpipe.simulation.settings import Settings
 from gnnpipe.tensor.heap import release_freed_memory
+from scripts.markdown_table import markdown_table
 
 FIGURES = ("eff_1", "fake")
 REPEATS = 3
