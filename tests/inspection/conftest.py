@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 
+from gnnpipe.event import Event
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.dump import write_dump
-from tests.inspection.small_run import STAGES, gnnpipe, small_event, small_graph
+from tests.evaluation.toy import toy_event
+from tests.inspection.small_run import STAGES, gnnpipe, save_windows, small_event, small_graph
 
 
 @pytest.fixture(scope="session")
@@ -22,6 +24,23 @@ def runs(tmp_path_factory):
         paths = ["--input", folder / "graph", "--output", folder / name]
         gnnpipe("run", folder / "config.yaml", *paths, "--device", "cpu", *words)
     return folder
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """A run on three radial tracks: a straight one, one with a kink, and one from outside the windows."""
+    event, truth = toy_event(np.repeat([1, 2, 3], 3))
+    point = np.tile([50, 100, 150], 3) * np.exp(1j * np.repeat([0, 1, 2], 3))
+    z = np.array([0, 0, 0, 0, 0, 30, 500, 500, 500.0])
+    write_event(tmp_path / "events", Event(0, {**event.hits, "x": point.real, "y": point.imag, "z": z}))
+    write_truth(tmp_path / "events", 0, truth)
+    save_windows(tmp_path)
+    (tmp_path / "config.yaml").write_text(
+        "stages: [{type: layer_graph, windows: windows.npz}, {type: connected_components}]"
+    )
+    paths = ["--input", tmp_path / "events", "--output", tmp_path / "out"]
+    gnnpipe("run", tmp_path / "config.yaml", *paths, "--dump", "--device", "cpu")
+    return tmp_path
 
 
 @pytest.fixture

@@ -7,6 +7,8 @@ from click.testing import CliRunner
 from gnnpipe.cli import main
 from gnnpipe.graph.hits import FEATURE_NAMES
 from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.models.line_graph.file import GateModel
+from gnnpipe.models.windows import WindowsModel
 from tests.evaluation.toy import toy_event
 
 BIG = 2**60  # Hit i has the id BIG + i, which no float can hold.
@@ -43,6 +45,15 @@ def small_graph(event):
         scores=np.log(scores / (1 - scores)).astype(np.float32),
         score_kind="logits",
     )
+
+
+def save_windows(folder, max_z0=100):
+    layers, pairs = (1 << 32) + np.arange(1, 4), np.array([[0, 1], [1, 2]], np.int32)
+    gate = GateModel(
+        layers, pairs, np.full((3, 2, 4), 1e-5, np.float32), 10, np.tile(np.float32([1, 0]), (len(layers) + 1, 1))
+    )
+    bounds = np.array([[0.1, 0.01, -max_z0, max_z0, 0, 1000, -1000, 1000]] * 2, np.float32)
+    WindowsModel(bounds, np.tile(np.float32([-1, 1]), (4, 2, 1)), gate).save(folder / "windows.npz")
 
 
 def gnnpipe(*words, status=0):

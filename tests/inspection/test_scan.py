@@ -6,7 +6,6 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.inspection.scan_values import parse_values
 from gnnpipe.stages.select import Sigmoid
 from tests.inspection.small_run import contents, gnnpipe, report
-from tests.inspection.test_replay import folder  # noqa: F401 (a fixture)
 
 
 def scan(run, *words):
@@ -51,7 +50,7 @@ def test_by_default_the_last_cut_from_the_nearest_graph(runs):
     assert [point["edges"] for point in found["points"] if point["is_run_value"]] == [12]
 
 
-def test_earlier_models_are_not_needed_but_dumps_are(folder):  # noqa: F811
+def test_earlier_models_are_not_needed_but_dumps_are(folder):
     (folder / "windows.npz").unlink()
     points = scan(folder / "out", "connected_components.min_hits", "3,4")["points"]
     assert [point["eff_0"] for point in points] == pytest.approx([1 / 3, 0], abs=1e-6)

@@ -3,8 +3,7 @@ import shutil
 import numpy as np
 import pytest
 
-from tests.inspection.small_run import BIG, contents, gnnpipe, report
-from tests.inspection.test_replay import folder, save_windows  # noqa: F401 (a fixture)
+from tests.inspection.small_run import BIG, contents, gnnpipe, report, save_windows
 
 
 def story(runs, *words, run="dumped"):
@@ -71,13 +70,13 @@ def test_without_a_replay_it_does_not_guess(runs):
 
 
 @pytest.mark.parametrize(("particle", "cause", "reason"), [(2, "gate", "smallest kink"), (3, "windows", "z0 = 500 mm")])
-def test_windows_and_gate_by_the_runs_own_truth(folder, particle, cause, reason):  # noqa: F811
+def test_windows_and_gate_by_the_runs_own_truth(folder, particle, cause, reason):
     loss = report("explain", folder / "out", "--particle", particle)["lost_at"]
     assert (loss["stage"]["type"], loss["cause"]) == ("layer_graph", cause)
     assert reason in loss["reason"]
 
 
-def test_a_particle_that_no_pass_reached_is_lost_in_the_last(folder):  # noqa: F811
+def test_a_particle_that_no_pass_reached_is_lost_in_the_last(folder):
     first = "{type: layer_graph, windows: windows.npz}, {type: connected_components}"
     (folder / "two.yaml").write_text(f"stages: [{first}, {first.replace('.npz', '.npz, hits: unused')}]")
     paths = ["--input", folder / "events", "--output", folder / "two"]
@@ -87,7 +86,7 @@ def test_a_particle_that_no_pass_reached_is_lost_in_the_last(folder):  # noqa: F
     assert [each["stage"]["position"] for each in found["setbacks"]] == [0, 2]
 
 
-def test_a_changed_model_is_not_replayed(folder):  # noqa: F811
+def test_a_changed_model_is_not_replayed(folder):
     shutil.rmtree(folder / "out/dump")
     save_windows(folder, max_z0=900)
     found = report("explain", folder / "out", "--particle", 3)
