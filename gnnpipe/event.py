@@ -1,7 +1,4 @@
-"""What the detector recorded in one collision. No truth lives here.
-
-A choice of events by number, written as in `0-7,12`.
-"""
+"""The hits that the detector recorded in one event, without any truth, and choices of events by number."""
 
 import re
 from collections.abc import Iterable, Iterator, Mapping

@@ -11,7 +11,7 @@ UNLABELLED = -1
 
 @dataclass(frozen=True)
 class Particles:
-    """One row a particle: its production vertex [P,3] in mm and its momentum there [P,3] in GeV."""
+    """One row for each particle, with its production vertex [P,3] in mm and its momentum there [P,3] in GeV."""
 
     particle_id: NDArray[np.int64]
     vertex: NDArray[np.float64]
@@ -35,7 +35,7 @@ class Particles:
 
 @dataclass(frozen=True)
 class Truth:
-    """One row a hit, in the order of the event's rows.
+    """One row for each hit, in the order of the event's rows.
 
     `particle_id` is NOISE, UNLABELLED or a particle's id, which `particles` need not list. `id_shift` was added to
     the input's particle ids, where 0 is a real particle there.

@@ -27,7 +27,7 @@ class Reading:
 
 
 def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) -> Reading:
-    """Raises ConfigError. Checking a config imports torch, so a run's own, which was checked, is taken as it is."""
+    """Raises ConfigError. A run's own config is not checked again, because checking one imports torch."""
     run = RunFolder(tracks if tracks.is_dir() else tracks.parent)
     settings = {key: run.config[key] for key in _KEYS if run.config.get(key)}
     detector = run.setting_path("detector")

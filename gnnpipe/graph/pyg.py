@@ -7,9 +7,11 @@ from typing import TYPE_CHECKING, Any, get_args
 
 import numpy as np
 import torch
+from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
+from gnnpipe.io.checks import NODE_DTYPES
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.tensor import Tensor
 from gnnpipe.tracks import PARAMETER_COLUMNS
@@ -19,7 +21,7 @@ if TYPE_CHECKING:
 
 
 def data_from_tensors(fields: Mapping[str, Tensor | None], hits: Mapping[str, Tensor], **labels: Any) -> Data:
-    """Copies, because stages overwrite a graph and models may overwrite their input."""
+    """The tensors are copied, because stages overwrite a graph and models may overwrite their input."""
     from torch_geometric.data import Data
 
     def copy(tensor: Tensor) -> torch.Tensor:
@@ -30,7 +32,7 @@ def data_from_tensors(fields: Mapping[str, Tensor | None], hits: Mapping[str, Te
 
 
 def snapshot_from_data(data: Data) -> Snapshot:
-    """Raises EventError for anything that kernels, which check no bounds, could not safely take."""
+    """Raises EventError for any value that is unsafe for the kernels, which check no bounds."""
     fields = data.to_dict()
     x = _read(fields, "x", np.float32, ("N", "F"))
     if x is None:
@@ -70,7 +72,7 @@ def _other_columns(fields: Mapping[str, Any], nodes: int, feature_names: tuple[s
     columns = {
         name: column
         for name in given
-        if name not in feature_names and (column := _read(given, name, _COLUMN_TYPES.get(name), (nodes,))) is not None
+        if name not in feature_names and (column := _read(given, name, NODE_DTYPES.get(name), (nodes,))) is not None
     }
     ids, counts = np.unique(columns.setdefault("hit_id", np.arange(nodes, dtype=np.int64)), return_counts=True)
     if len(ids) != nodes:
@@ -78,15 +80,8 @@ def _other_columns(fields: Mapping[str, Any], nodes: int, feature_names: tuple[s
     return columns
 
 
-_COLUMN_TYPES: dict[str, type[np.generic]] = {
-    "hit_id": np.int64,
-    **dict.fromkeys(("r", "phi", "x", "y", "z"), np.float32),
-    **dict.fromkeys(("volume_id", "layer_id", "module_id"), np.int32),
-}
-
-
 def _track_id(fields: Mapping[str, Any], nodes: int) -> Array | None:
-    """Renumbered from 1 without gaps, in the given order."""
+    """The track numbers, from 1 and with their gaps closed."""
     labels = _read(fields, "track_id", np.int64, (nodes,))
     if labels is None:
         return None
@@ -102,9 +97,7 @@ def _names(fields: Mapping[str, Any], key: str, count: int, prefix: str) -> tupl
     return names
 
 
-def _read(
-    fields: Mapping[str, Any], key: str, dtype: type[np.generic] | None, shape: tuple[int | str, ...]
-) -> Array | None:
+def _read(fields: Mapping[str, Any], key: str, dtype: DTypeLike | None, shape: tuple[int | str, ...]) -> Array | None:
     """A field on the host. A letter in `shape` is any length; a vector serves as a matrix of one column."""
     if fields.get(key) is None:
         return None

@@ -1,1 +1,1 @@
-"""One file a format. Private: nothing here is public API, and nothing imports torch."""
+"""Reading and writing files. Nothing here is public API."""

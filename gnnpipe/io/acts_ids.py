@@ -1,9 +1,4 @@
-"""ACTS's 64-bit identifier of a surface.
-
-Where ACTS keeps each hit. Spacepoints carry this in hit columns, so that it also survives in a graph or a dump.
-
-Between tracks of hits and ACTS's tracks of measurements, of which a strip spacepoint has two.
-"""
+"""ACTS's ids of surfaces and measurements, and the translation between its measurements and our hits."""
 
 from collections.abc import Mapping
 
@@ -26,12 +21,14 @@ def decode_geometry_id(geometry_id: NDArray[np.uint64]) -> dict[str, Array]:
     }
 
 
-FIRST_MEASUREMENT, SECOND_MEASUREMENT, SPACEPOINT_INDEX = "measurement_id", "second_measurement_id", "spacepoint_index"
+# Spacepoints keep these as hit columns, so that they also survive in a graph or a dump.
+SPACEPOINT_COLUMNS = ("measurement_id", "second_measurement_id", "spacepoint_index")
+FIRST_MEASUREMENT, SECOND_MEASUREMENT, SPACEPOINT_INDEX = SPACEPOINT_COLUMNS
 NO_MEASUREMENT = -1
 
 
 def measurement_ids(hits: Mapping[str, Array]) -> NDArray[np.int64]:
-    """[N,2]. Only a strip spacepoint has a second; a hit that is no spacepoint is the measurement of its own id."""
+    """Each hit's two measurements, as [N,2]. The first defaults to the hit's id, and only strips have a second."""
     first = hits.get(FIRST_MEASUREMENT, hits["hit_id"])
     return np.column_stack([first, hits.get(SECOND_MEASUREMENT, np.full(len(first), NO_MEASUREMENT))]).astype(np.int64)
 
@@ -56,7 +53,10 @@ def track_measurements(hits: Mapping[str, Array], tracks: Tracks) -> tuple[Array
 
 
 def track_hits(hits: Mapping[str, Array], track: Array, measurement: Array) -> tuple[Array, Array]:
-    """The reverse: the entry and the hit's row, wherever an entry's track has all of a hit's measurements."""
+    """Turn tracks of measurements into tracks of hits. A track gets a hit if it has all of the hit's measurements.
+
+    Returns the index into `track` and the hit's row, for each hit of each track.
+    """
     first, second = measurement_ids(hits).T
     by_first = np.argsort(first, kind="stable")
     start, stop = (np.searchsorted(first[by_first], measurement, side) for side in ("left", "right"))

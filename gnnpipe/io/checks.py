@@ -1,13 +1,14 @@
-"""Conversions of users' arrays that lose nothing silently. `what` names the array in errors.
+"""The checks that every array, event and graph passes, whether it comes from a file or from memory.
 
-The checks that every event and graph passes, whether it comes from a file or from memory.
+Conversions never lose a value silently. Their argument `what` names the array in errors.
 """
 
 import logging
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
-from typing import get_args
+from typing import TypeVar, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -17,6 +18,8 @@ from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Even
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.limits import check_edges, check_hits
 from gnnpipe.tracks import PARAMETER_COLUMNS
+
+_T = TypeVar("_T")
 
 
 @contextmanager
@@ -31,9 +34,25 @@ def blaming(source: Path | str) -> Iterator[None]:
 
 
 def file_version(path: Path) -> tuple[int, ...]:
-    """What changes with a file, for caches of its contents."""
+    """A value that changes whenever the file does, for the key of a cache."""
     status = path.stat()
     return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def cached_by_file(size: int) -> Callable[[Callable[[Path], _T]], Callable[[Path], _T]]:
+    """Keep the results of a function of a path, each for as long as its file stays the same."""
+
+    def decorate(read: Callable[[Path], _T]) -> Callable[[Path], _T]:
+        cached = lru_cache(size)(lambda path, version: read(path))
+
+        def current(path: Path) -> _T:
+            with blaming(path):
+                version = file_version(path)
+            return cached(path.absolute(), version)
+
+        return current
+
+    return decorate
 
 
 def as_numbers(values: ArrayLike, what: str) -> Array:
@@ -160,6 +179,19 @@ def checked_snapshot(snapshot: Snapshot) -> Snapshot:
     )
 
 
+def ready_graph(hits: Mapping[str, Array], edge_index: Array, scores: Array | None) -> Snapshot:
+    """Another program's graph, not yet checked, with the features r, phi and z. Scores in [0, 1] are probabilities."""
+    names: tuple[str, ...] = ()
+    if "x" in hits:
+        x, y = hits["x"].astype(np.float64), hits["y"].astype(np.float64)
+        hits = {"r": np.sqrt(x * x + y * y).astype(np.float32), "phi": np.arctan2(y, x).astype(np.float32), **hits}
+        names = ("r", "phi", "z")
+    if scores is None:
+        return Snapshot(hits, names, edge_index)
+    kind: ScoreKind = "probabilities" if ((scores >= 0) & (scores <= 1)).all() else "logits"
+    return Snapshot(hits, names, edge_index, scores=scores[:, None] if scores.ndim == 1 else scores, score_kind=kind)
+
+
 def _checked_hits(hits: Mapping[str, Array], dtypes: Mapping[str, DTypeLike]) -> dict[str, Array]:
     columns = _checked_columns(hits, dtypes, "column")
     check_hits(rows := len(next(iter(columns.values()), ())), "the event")
@@ -170,7 +202,7 @@ def _checked_hits(hits: Mapping[str, Array], dtypes: Mapping[str, DTypeLike]) ->
 
 
 def _checked_cells(cells: Cells, hits: Mapping[str, Array], number: int) -> Cells:
-    """Stray cells are no error, since users cut hits out of an event and keep its cells."""
+    """Cells of unknown hits are dropped and not refused, since users remove hits but keep all the cells."""
     columns = _checked_columns({name: getattr(cells, name) for name in CELL_DTYPES}, CELL_DTYPES, "the cells' column")
     known = np.isin(columns["hit_id"], hits["hit_id"])
     if known.all():
@@ -194,7 +226,7 @@ def _checked_columns(columns: Mapping[str, Array], dtypes: Mapping[str, DTypeLik
 
 
 def _extra_column(values: Array, what: str) -> Array:
-    """A column that only its user knows the meaning of, so NaN may be meant."""
+    """A user's own column. It may hold NaN, since only the user knows what it means."""
     array = as_numbers(values, what)
     if array.dtype.kind == "f":
         with np.errstate(over="ignore", invalid="ignore"):

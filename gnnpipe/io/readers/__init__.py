@@ -1,1 +1,1 @@
-"""The input formats."""
+"""The input formats. `base` has what each provides, `formats` lists them, and `find` finds a path's events."""

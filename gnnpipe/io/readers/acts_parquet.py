@@ -1,11 +1,7 @@
-"""ACTS's and ColliderML's Parquet: a row for each event, whose columns are lists.
-
-Truth in ACTS's and ColliderML's Parquet: a column of the hits, and a table of particles in a folder near by.
-"""
+"""ACTS's and ColliderML's Parquet, which has a row for each event, and a list in each column."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -13,33 +9,97 @@ import pyarrow as pa
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
-from gnnpipe.io.checks import blaming, file_version, require_unique
-from gnnpipe.io.readers.table import NO_PARTICLE_COLUMN, FlatTable, Span, event_from_columns, in_our_units
-from gnnpipe.io.readers.trackml import PARTICLE_VECTORS, particles_from
-from gnnpipe.io.tables.columns import Column, with_unit
+from gnnpipe.io.checks import blaming, cached_by_file, require_unique
+from gnnpipe.io.readers.base import Source
+from gnnpipe.io.readers.particles import MOMENTUM, NO_PARTICLE_COLUMN, VERTEX, particles_from
+from gnnpipe.io.readers.table import HitTable, event_from_columns, hits_are_lists, table_of
+from gnnpipe.io.tables.columns import Column, TableLayout, with_unit
+from gnnpipe.io.tables.files import PARQUET_MAGIC
+from gnnpipe.io.tables.flat import FlatTable, Span, in_our_units
 from gnnpipe.io.tables.parquet import column_values, read_rows
 from gnnpipe.limits import check_hits
 from gnnpipe.truth import NOISE, Truth
 
+_HITS_WORD = re.compile(r"(tracker_?|sim_?)?hits")
+_NEEDED = ("particle_id", *VERTEX, *MOMENTUM)
 
+
+class EventLists(HitTable):
+    """The truth is a column of the hits, with a table of particles in a folder near by."""
+
+    name, suffixes = "lists", ()
+
+    def recognises(self, path: Path, head: bytes, layout: TableLayout) -> bool:
+        return head.startswith(PARQUET_MAGIC) and hits_are_lists(FlatTable(path, layout))
+
+    def events(self, source: Source) -> list[Source]:
+        return self.split(source, event_rows(table_of(source)))
+
+    def hits(self, source: Source) -> Event:
+        values, places = _listed_hits(source)
+        with blaming(f"{source.path}, event {source.number}"):
+            hits = {"hit_id": places} | {role: column[places] for role, column in values.items()}
+            return event_from_columns(source.number, hits)
+
+    def truth(self, source: Source, event: Event) -> Truth:
+        """Where 0 is a real particle, as in ACTS's files, all ids gain 1."""
+        table, places = table_of(source), _listed_hits(source)[1]
+        columns = table.roles(("particle_id", "true_z"))
+        if "particle_id" not in columns:
+            raise EventError(f"{table.path}: {NO_PARTICLE_COLUMN}")
+        hits, is_unsigned = read_lists(table.path, columns | table.roles(["z"]), _row(source))
+        path = particles_file(table.path, event.number)
+        if path is None:
+            raise EventError(
+                f"{table.path}: no table of particles with event {event.number}, which the truth needs; "
+                "keep it beside the hits, or in a folder named particles beside theirs"
+            )
+        names = FlatTable(path).names
+        wanted = {name: with_unit(name, table.layout) for name in (*_NEEDED, "charge", "pdg_id") if name in names}
+        listed, _ = read_lists(path, wanted, event_numbers(path).index(event.number))
+        shift = int(is_unsigned or (listed["particle_id"] == 0).any())
+        ids = hits["particle_id"][places]
+        with blaming(table.path):
+            if (wrong := (ids < -1) | (ids == np.iinfo(np.int64).max)).any():
+                raise EventError(f"particle_id {ids[wrong][0]} of event {event.number} is out of range")
+        with blaming(f"{path}, event {event.number}"):
+            particles = particles_from(listed, listed["particle_id"] + shift, "charge", "pdg_id")
+        true_z = hits["true_z"][places].astype(np.float64) if "true_z" in hits else None
+        if true_z is not None:
+            true_z = np.where(np.isfinite(true_z), true_z, event.hits["z"])
+        return Truth(
+            event.hits["hit_id"], np.where(ids < 0, NOISE, ids + shift), particles, true_z=true_z, id_shift=shift
+        )
+
+    def truth_files(self, source: Source) -> list[Path]:
+        return list(filter(None, [particles_file(source.path, source.number)]))
+
+
+def _row(source: Source) -> int:
+    assert source.span is not None
+    return source.span.start
+
+
+def _listed_hits(source: Source) -> tuple[dict[str, Array], Array]:
+    """The lists, and the places in them that are hits. ACTS also lists simulated hits without a cluster, at NaN."""
+    columns = {role: column for role, column in table_of(source).hit_columns().items() if role != "event_id"}
+    values, _ = read_lists(source.path, columns, _row(source))
+    unseen = np.logical_and.reduce([np.isnan(values[axis]) for axis in POSITION_COLUMNS if axis in values])
+    return values, np.flatnonzero(~unseen)
+
+
+@cached_by_file(4096)
 def event_numbers(path: Path) -> list[int]:
-    """By row. Raises EventError."""
-    with blaming(path):
-        version = file_version(path)
-    return list(_event_numbers(path, version))
+    """The number of the event in each row. Raises EventError."""
+    return [span.event_id for span in event_rows(FlatTable(path))]
 
 
 def read_event_row(path: Path, number: int, columns: Sequence[str]) -> pa.Table:
-    """A table of one row. Raises EventError."""
+    """One event's row, as a table. Raises EventError."""
     numbers = event_numbers(path)
     if number not in numbers:
         raise EventError(f"{path}: it has no event {number}")
     return read_rows(path, columns, row := numbers.index(number), row + 1)
-
-
-@lru_cache(maxsize=4096)
-def _event_numbers(path: Path, _version: tuple[int, ...]) -> tuple[int, ...]:
-    return tuple(span.event_id for span in event_rows(FlatTable(path, None)))
 
 
 def event_rows(table: FlatTable) -> list[Span]:
@@ -66,49 +126,6 @@ def read_lists(path: Path, columns: Mapping[str, Column], row: int) -> tuple[dic
         return in_our_units(raw, columns, len(raw[first])), is_unsigned
 
 
-def read_listed_event(table: FlatTable, number: int, row: int) -> tuple[Event, Array]:
-    """Also the list positions of the hits: ACTS lists simulated hits that left no cluster too, at NaN."""
-    columns = {role: column for role, column in table.hit_columns().items() if role != "event_id"}
-    values, _ = read_lists(table.path, columns, row)
-    unseen = np.logical_and.reduce([np.isnan(values[axis]) for axis in POSITION_COLUMNS if axis in values])
-    places = np.flatnonzero(~unseen)
-    with blaming(f"{table.path}, event {number}"):
-        hits = {"hit_id": places} | {role: column[places] for role, column in values.items()}
-        return event_from_columns(number, hits), places
-
-
-_HITS_WORD = re.compile(r"(tracker_?|sim_?)?hits")
-_NEEDED = ("particle_id", *PARTICLE_VECTORS)
-
-
-def read_listed_truth(table: FlatTable, event: Event, row: int, places: Array) -> Truth:
-    """`places` are the hits' list positions. Where 0 is a real particle, as in ACTS's files, all ids gain 1."""
-    columns = table.roles(("particle_id", "true_z"))
-    if "particle_id" not in columns:
-        raise EventError(f"{table.path}: {NO_PARTICLE_COLUMN}")
-    hits, is_unsigned = read_lists(table.path, columns | table.roles(["z"]), row)
-    path = particles_file(table.path, event.number)
-    if path is None:
-        raise EventError(
-            f"{table.path}: no table of particles with event {event.number}, which the truth needs; "
-            "keep it beside the hits, or in a folder named particles beside theirs"
-        )
-    names = FlatTable(path, None).names
-    wanted = {name: with_unit(name, table.layout) for name in (*_NEEDED, "charge", "pdg_id") if name in names}
-    listed, _ = read_lists(path, wanted, event_numbers(path).index(event.number))
-    shift = int(is_unsigned or (listed["particle_id"] == 0).any())
-    ids = hits["particle_id"][places]
-    with blaming(table.path):
-        if (wrong := (ids < -1) | (ids == np.iinfo(np.int64).max)).any():
-            raise EventError(f"particle_id {ids[wrong][0]} of event {event.number} is out of range")
-    with blaming(f"{path}, event {event.number}"):
-        particles = particles_from(listed, listed["particle_id"] + shift, "charge", "pdg_id")
-    true_z = hits["true_z"][places].astype(np.float64) if "true_z" in hits else None
-    if true_z is not None:
-        true_z = np.where(np.isfinite(true_z), true_z, event.hits["z"])
-    return Truth(event.hits["hit_id"], np.where(ids < 0, NOISE, ids + shift), particles, true_z=true_z, id_shift=shift)
-
-
 def particles_file(hits: Path, number: int) -> Path | None:
     """The file named like the hits', or else the only one near by that has the event's particles."""
     for folder in _folders_near(hits.absolute().parent):
@@ -132,4 +149,4 @@ def _folders_near(folder: Path) -> Iterator[Path]:
 
 
 def _has_particles(path: Path, number: int) -> bool:
-    return set(_NEEDED) <= set(FlatTable(path, None).list_names) and number in event_numbers(path)
+    return set(_NEEDED) <= set(FlatTable(path).list_names) and number in event_numbers(path)

@@ -1,12 +1,8 @@
-"""Module geometry in the layout of TrackML's `detectors.csv`, and the surfaces in ACTS's, which gives no cells.
-
-Which module geometry an event gets, and whether it is really that event's.
-"""
+"""The modules' geometry in `detectors.csv`, as TrackML and ACTS write it, and which file fits an event."""
 
 import logging
 import os
 from dataclasses import replace
-from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -16,8 +12,9 @@ from gnnpipe.detector import Geometry
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event, event_name
 from gnnpipe.io.acts_ids import EXTRA_BITS
-from gnnpipe.io.checks import blaming, file_version, rows_of
-from gnnpipe.io.tables.csv import column_key, column_names, read_table, table_files, write_table
+from gnnpipe.io.checks import blaming, cached_by_file, rows_of
+from gnnpipe.io.readers.parts import exists_in, table_names
+from gnnpipe.io.tables.csv import column_key, column_names, read_table, write_table
 
 LEVELS_ABOVE = 3
 _ROUNDING = 0.02
@@ -34,7 +31,7 @@ _DTYPES: dict[str, DTypeLike] = {
 
 
 def detectors_in(folder: Path) -> list[Path]:
-    return table_files(folder, "detectors")
+    return [folder / name for name in table_names("detectors", exists_in(folder))]
 
 
 def detectors_near(folder: Path) -> Path | None:
@@ -44,35 +41,20 @@ def detectors_near(folder: Path) -> Path | None:
     return next((file for file in files if file.is_file()), None)
 
 
-def read_geometry(path: Path) -> Geometry:
-    """Read once for as long as the file stays the same. Raises EventError."""
-    return _read_geometry(path.absolute(), _version(path))
-
-
 def is_acts_geometry(path: Path) -> bool:
-    """Raises EventError."""
+    """Whether the file is ACTS's list of surfaces, which gives no cell sizes. Raises EventError."""
     keys = set(map(column_key, column_names(path, _CENTRE.__contains__, enough=len(_CENTRE))))
     return "geometryid" in keys and "modulehv" not in keys
 
 
-def read_surfaces(path: Path) -> dict[str, Array]:
-    """ACTS's file, read once for as long as it stays the same. Raises EventError."""
-    return _read_surfaces(path.absolute(), _version(path))
-
-
 def place_on_surfaces(path: Path, geometry_id: Array, local: Array) -> Array:
-    """[N,3] from [N,2]. Only ACTS's own file will do: another's module numbers may differ unnoticed."""
+    """Global positions [N,3] from local ones [N,2]. `path` must be ACTS's file: others number modules differently."""
     table = read_surfaces(path)
     rows = rows_of(geometry_id, table["geometry_id"])
     rows = np.where(rows < 0, rows_of(geometry_id & ~EXTRA_BITS, table["geometry_id"]), rows)
     if (rows < 0).any():
         raise EventError(f"geometry_id {geometry_id[rows < 0][0]} is not in {path}; is that another detector's?")
     return np.asarray(_stacked(table, _CENTRE)[rows] + np.einsum("nij,ni->nj", _axes(table)[rows, :2], local))
-
-
-def _version(path: Path) -> tuple[int, ...]:
-    with blaming(path):
-        return file_version(path)
 
 
 def _stacked(table: dict[str, Array], names: tuple[str, ...]) -> Array:
@@ -83,8 +65,8 @@ def _axes(table: dict[str, Array]) -> Array:
     return _stacked(table, _ROTATION).reshape(-1, 3, 3).transpose(0, 2, 1).copy()
 
 
-@lru_cache(maxsize=4)
-def _read_surfaces(path: Path, _version: tuple[int, ...]) -> dict[str, Array]:
+@cached_by_file(4)
+def read_surfaces(path: Path) -> dict[str, Array]:
     return read_table(path, {"geometry_id": np.uint64, **dict.fromkeys(_CENTRE + _ROTATION, np.float64)})
 
 
@@ -103,8 +85,8 @@ def write_geometry(path: Path, geometry: Geometry) -> None:
     write_table(path, dict(zip(_DTYPES, [*ids, *numbers.T], strict=True)))
 
 
-@lru_cache(maxsize=4)
-def _read_geometry(path: Path, _version: tuple[int, ...]) -> Geometry:
+@cached_by_file(4)
+def read_geometry(path: Path) -> Geometry:
     table = read_table(path, _DTYPES)
     geometry = Geometry(
         **{name: table[name] for name in GEOMETRY_COLUMNS},
@@ -146,7 +128,7 @@ _log = logging.getLogger(__name__)
 
 
 class GeometrySource:
-    """Serves one run. A file that is `named` must fit the events; one that is merely found may be passed over.
+    """Gives a run's events their geometry. A `named` file must fit them, but one that was only found may be ignored.
 
     Raises:
         ConfigError: If the named file cannot be read.
@@ -222,7 +204,7 @@ class GeometrySource:
 
 
 def _at_their_cells(event: Event, cells: Cells, owner: Array, module: Array, geometry: Geometry) -> Array:
-    """One test for a module's number, place, axes and pitch: its cells must lead back to the hit."""
+    """Whether each hit lies at its cells. This tests its module's number, place, axes and pitch all at once."""
     count = np.bincount(owner, minlength=len(event)).clip(min=1)
     middle = np.column_stack([np.bincount(owner, channel, len(event)) / count for channel in (cells.ch0, cells.ch1)])
     corner = -np.column_stack([geometry.half_u.max(axis=1), geometry.half_v])

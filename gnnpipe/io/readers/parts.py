@@ -1,13 +1,17 @@
 """The text files of one event, `PREFIX-PART.csv[.gz]`, as TrackML and ACTS name them."""
 
+import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.tables.csv import TEXT_EXTENSIONS, table_files, table_names
 
-TEXT_SUFFIX = re.compile(rf"\.(?P<extension>{'|'.join(TEXT_EXTENSIONS)})(\.gz)?$", re.IGNORECASE | re.ASCII)
+_SPELLINGS = {
+    kind: ((f".{kind}", f".{kind.upper()}"), (f".{kind}.gz", f".{kind.upper()}.gz", f".{kind.upper()}.GZ"))
+    for kind in ("csv", "tsv", "txt", "dat")
+}
+TEXT_SUFFIX = re.compile(rf"\.(?P<extension>{'|'.join(_SPELLINGS)})(\.gz)?$", re.IGNORECASE | re.ASCII)
 EVENT_NUMBER = re.compile(r"event[-_]?(\d+)", re.IGNORECASE)
 PART_NAME = re.compile(
     r"(?P<prefix>|.*?[-_.])"
@@ -32,6 +36,22 @@ def _prefix_and_extension(name: str) -> tuple[str, str]:
     return match[0] if (match := _NUMBERED_PREFIX.match(stem)) else stem, extension
 
 
+def table_names(stem: str, exists: Callable[[str], bool], extension: str = "csv") -> list[str]:
+    """The existing names `stem.EXTENSION[.gz]`, in small or capital letters, or else those of `stem.csv[.gz]`."""
+    names = []
+    for spellings in _SPELLINGS[extension]:
+        for suffix in spellings:
+            if exists(stem + suffix):
+                names.append(stem + suffix)
+                break  # On a file system that ignores case, every spelling exists.
+    return names if names or extension == "csv" else table_names(stem, exists)
+
+
+def exists_in(folder: Path) -> Callable[[str], bool]:
+    """A test for names in the folder. A dangling link counts, since it is a broken file and not an absent one."""
+    return lambda name: os.path.lexists(folder / name)
+
+
 def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
     """The existing files of these parts of the event that the file `name` belongs to."""
     prefix, extension = _prefix_and_extension(name)
@@ -40,8 +60,7 @@ def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -
 
 def part_files(path: Path, part: str) -> list[Path]:
     """The existing files of one part of the event that `path` belongs to."""
-    prefix, extension = _prefix_and_extension(path.name)
-    return table_files(path.parent, prefix + part, extension)
+    return [path.parent / name for name in part_names(path.name, [part], exists_in(path.parent))]
 
 
 def find_part(path: Path, *parts: str) -> Path | None:
@@ -53,6 +72,13 @@ def find_part(path: Path, *parts: str) -> Path | None:
         if files:
             return files[0]
     return None
+
+
+def required_part(path: Path, *parts: str) -> Path:
+    """Like `find_part`, for a file that the truth cannot do without."""
+    if (found := find_part(path, *parts)) is None:
+        raise EventError(f"{path}: there is no -{' or -'.join(parts[:2])}.csv[.gz] beside it, which the truth needs")
+    return found
 
 
 def number_in_name(name: str, default: int) -> int:

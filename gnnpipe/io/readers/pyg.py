@@ -1,9 +1,7 @@
-"""An event, or a ready graph, in a PyG file: as Exa.TrkX, acorn or gnnpipe itself writes one.
+"""An event, or a ready graph, in a PyG file, as Exa.TrkX, acorn or gnnpipe itself writes one."""
 
-A graph that another program built, from its hits and edges.
-"""
-
-from collections.abc import Mapping
+import re
+from collections.abc import Callable
 from dataclasses import replace
 from math import pi
 from pathlib import Path
@@ -13,53 +11,92 @@ import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Event
-from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, require_shape
-from gnnpipe.io.readers.modules import GeometrySource, is_acts_geometry, read_geometry
+from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, ready_graph, require_shape
+from gnnpipe.io.readers.base import UNNUMBERED, NoEventError, Options, Reader, Source
+from gnnpipe.io.readers.modules import is_acts_geometry, read_geometry
+from gnnpipe.io.readers.particles import truth_beside_hits
 from gnnpipe.io.readers.parts import number_in_name
-from gnnpipe.io.readers.table import event_from_columns, in_our_units
-from gnnpipe.io.snapshot import ScoreKind, Snapshot
-from gnnpipe.io.tables.columns import (
-    CLUSTER_FEATURES,
-    HIT_ROLES,
-    TableLayout,
-    assign_roles,
-    is_truth_name,
-    position_roles,
-)
+from gnnpipe.io.readers.table import event_from_columns
+from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.io.tables import columns as naming
+from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, TRUTH_ROLES, TableLayout
+from gnnpipe.io.tables.files import ZIP_MAGIC
+from gnnpipe.io.tables.flat import in_our_units
 from gnnpipe.io.tables.torch_file import TorchArchive, open_archive, text_of
 from gnnpipe.limits import check_edges, check_hits
-
-
-def ready_graph(hits: Mapping[str, Array], edge_index: Array, scores: Array | None) -> Snapshot:
-    """Unchecked. The features are r, phi and z, as an event's are. Scores within [0, 1] are probabilities."""
-    names: tuple[str, ...] = ()
-    if "x" in hits:
-        x, y = hits["x"].astype(np.float64), hits["y"].astype(np.float64)
-        hits = {"r": np.sqrt(x * x + y * y).astype(np.float32), "phi": np.arctan2(y, x).astype(np.float32), **hits}
-        names = ("r", "phi", "z")
-    if scores is None:
-        return Snapshot(hits, names, edge_index)
-    kind: ScoreKind = "probabilities" if ((scores >= 0) & (scores <= 1)).all() else "logits"
-    return Snapshot(hits, names, edge_index, scores=scores[:, None] if scores.ndim == 1 else scores, score_kind=kind)
-
+from gnnpipe.truth import Truth
 
 _NODE_FIELDS = ("z", "hit_z", "x", "pos")
 _ID_FIELDS = ("hit_id", "hid")
 _SCORE_FIELDS = ("edge_scores", "scores", "edge_score")
 _SCALES = {"r": 1000.0, "phi": pi, "z": 1000.0}
 _MOST_MM_FROM_MODULE = 5.0
+_LEADING_NUMBER = re.compile(r"(\d+)(?:[-.]|$)")
 
 
-def describe_pyg(path: Path) -> tuple[bool, int | None] | None:
-    """Whether it has edges, and the event's number if it says so; None if it is no event. Raises EventError."""
-    with open_archive(path) as archive:
-        fields = archive.fields
-        if not any(archive.shape(fields.get(name)) for name in _NODE_FIELDS):
-            return None
-        return archive.shape(fields.get("edge_index")) is not None, _event_number(archive)
+class PyG(Reader):
+    name, suffixes, rank, has_graphs, needs_geometry = "pyg", (".pyg", ".pyg.gz", ".pt", ".pt.gz"), 4, True, True
+
+    def recognises(self, path: Path, head: bytes, layout: TableLayout) -> bool:
+        if not head.startswith(ZIP_MAGIC):
+            return False
+        with open_archive(path) as archive:
+            if any(archive.shape(archive.fields.get(name)) for name in _NODE_FIELDS):
+                return True
+        raise NoEventError(
+            f"{path}: this archive holds no single PyG Data with tensors of hits; "
+            "unpack a zip file, and save a spreadsheet as CSV"
+        )
+
+    def source(self, folder: str, name: str, number: int, options: Options, exists: Callable[[str], bool]) -> Source:
+        if number == UNNUMBERED and (match := _LEADING_NUMBER.match(name)):
+            number = int(match[1])
+        return Source(number, folder + name, self, options, is_graph=bool(options.graphs))
+
+    def events(self, source: Source) -> list[Source]:
+        with open_archive(source.path) as archive:
+            number = _event_number(archive) if source.number == UNNUMBERED else source.number
+            has_edges, wanted = archive.shape(archive.fields.get("edge_index")) is not None, source.options.graphs
+        return [replace(source, number=number, is_graph=has_edges if wanted is None else wanted)]
+
+    def hits(self, source: Source) -> Event:
+        with open_archive(source.path) as archive:
+            values = _hit_values(archive, _features(archive), source.options.layout)
+            if not _has_positions(values):
+                raise EventError(
+                    "its hits have no positions: give x as [r/1000, phi/π, z/1000], pos in mm, "
+                    "or fields x, y, z or r, phi, z"
+                )
+            return _with_modules(archive, event_from_columns(source.number, values), source)
+
+    def graph(self, source: Source) -> Snapshot:
+        with open_archive(source.path) as archive:
+            values = _hit_values(archive, features := _features(archive), source.options.layout)
+            if not _has_positions(values):
+                return _graph(archive, {name: values[name] for name in values.keys() & {"hit_id"}}, features)
+            event = event_from_columns(source.number, values)
+            if source.geometry.file_for(source.path):
+                event = _with_modules(archive, event, source)
+            return _graph(archive, dict(event.hits), features)
+
+    def truth(self, source: Source, event: Event) -> Truth:
+        with open_archive(source.path) as archive:
+            count, fields = node_fields(archive)
+            columns = naming.assign_roles(list(fields), source.options.layout, TRUTH_ROLES)
+            if "particle_id" not in columns:
+                raise EventError("it has no field pid, particle_id or hit_particle_id with a value for each hit")
+            raw = {role: archive.array(fields[name := str(column.source)], name) for role, column in columns.items()}
+            # Exa.TrkX stores ids as float64. Their lost digits cannot be recovered, so the rest is taken as it is.
+            if raw["particle_id"].dtype == np.float64 and (np.abs(raw["particle_id"]) < 2.0**63).all():
+                raw["particle_id"] = raw["particle_id"].astype(np.int64)
+            return truth_beside_hits(in_our_units(raw, columns, count), event, source.options.layout, source.path)
 
 
-def _event_number(archive: TorchArchive) -> int | None:
+def _has_positions(values: dict[str, Array]) -> bool:
+    return set(naming.position_roles(values)) <= values.keys()
+
+
+def _event_number(archive: TorchArchive) -> int:
     value = archive.fields.get("event_id")
     if isinstance(value, list) and len(value) == 1:
         value = value[0]
@@ -68,8 +105,8 @@ def _event_number(archive: TorchArchive) -> int | None:
     if text_of(value).isdecimal():
         value = int(text_of(value))
     if type(value) is not int:
-        value = number_in_name(text_of(archive.fields.get("event_file")).rpartition("/")[2], -1)
-    return value if value >= 0 else None
+        value = number_in_name(text_of(archive.fields.get("event_file")).rpartition("/")[2], UNNUMBERED)
+    return max(value, UNNUMBERED)
 
 
 def node_fields(archive: TorchArchive) -> tuple[int, dict[str, Any]]:
@@ -83,25 +120,6 @@ def node_fields(archive: TorchArchive) -> tuple[int, dict[str, Any]]:
     own = archive.fields.get("hits")
     fields = archive.fields | (own if isinstance(own, dict) else {})
     return count, {name: value for name, value in fields.items() if archive.shape(value) == (count,)}
-
-
-def read_pyg(
-    path: Path, number: int, as_graph: bool, layout: TableLayout | None, geometry: GeometrySource
-) -> Event | Snapshot:
-    """Reads no truth field."""
-    with open_archive(path) as archive:
-        features = _features(archive)
-        values = _hit_values(archive, features, layout or TableLayout())
-        if set(position_roles(values)) <= values.keys():
-            event = event_from_columns(number, values)
-            if not as_graph or geometry.file_for(path):
-                event = replace(event, hits={**event.hits, **_modules(archive, event, path, geometry)})
-            return _graph(archive, dict(event.hits), features) if as_graph else event
-        if as_graph:
-            return _graph(archive, {name: values[name] for name in values.keys() & {"hit_id"}}, features)
-        raise EventError(
-            "its hits have no positions: give x as [r/1000, phi/π, z/1000], pos in mm, or fields x, y, z or r, phi, z"
-        )
 
 
 def _features(archive: TorchArchive) -> dict[str, Array]:
@@ -125,10 +143,10 @@ def _names(value: Any) -> tuple[str, ...]:
 
 def _hit_values(archive: TorchArchive, features: dict[str, Array], layout: TableLayout) -> dict[str, Array]:
     count, fields = node_fields(archive)
-    columns = assign_roles([*(fields | features)], layout, [role for role in HIT_ROLES if role != "event_id"])
+    columns = naming.assign_roles([*(fields | features)], layout, [role for role in HIT_ROLES if role != "event_id"])
     if "hit_id" not in columns and (unfit := [name for name in _ID_FIELDS if archive.fields.get(name) is not None]):
         raise EventError(f"the field {unfit[0]} must be a tensor of shape [{count}], with an id for each hit")
-    needless = {"x", "y", "r", "phi"} - set(position_roles(columns))
+    needless = naming.needless_roles(columns)
     columns = {role: column for role, column in columns.items() if role not in needless}
     raw = {
         role: features[name] if name in features else archive.array(fields[name], name)
@@ -136,12 +154,12 @@ def _hit_values(archive: TorchArchive, features: dict[str, Array], layout: Table
         if isinstance(name := column.source, str)
     }
     values = in_our_units(raw, columns, count)
-    if not set(position_roles(values)) <= values.keys():
+    if not _has_positions(values):
         values = {role: column for role, column in values.items() if role not in POSITION_COLUMNS}
         values |= _packed_positions(archive, features, count)
     own = archive.fields.get("hits")
     for name in (*(own if isinstance(own, dict) else ()), *CLUSTER_FEATURES, *layout.keep):
-        if name in fields and name not in HIT_ROLES and not is_truth_name(name):
+        if name in fields and name not in HIT_ROLES and not naming.is_truth_name(name):
             values[name] = archive.array(fields[name], name)
     if archive.shape(archive.fields.get("cell_data")) == (count, len(CLUSTER_FEATURES)):
         values |= dict(zip(CLUSTER_FEATURES, archive.array(archive.fields["cell_data"], "cell_data").T, strict=True))
@@ -160,25 +178,28 @@ def _packed_positions(archive: TorchArchive, features: dict[str, Array], count: 
     return {name: column * scale for (name, scale), column in zip(_SCALES.items(), (r, phi, z), strict=True)}
 
 
-def _modules(archive: TorchArchive, event: Event, path: Path, source: GeometrySource) -> dict[str, Array]:
-    """`modules` holds rows of the detectors file; Exa.TrkX leaves it in the order of the ids, unlike the rest."""
+def _with_modules(archive: TorchArchive, event: Event, source: Source) -> Event:
+    """Add the layers that `modules` gives, as rows of the detectors file. Exa.TrkX sorts only that field by hit id."""
     if "layer_id" in event.hits or archive.shape(archive.fields.get("modules")) != (len(event),) or not len(event):
-        return {}
-    if (detectors := source.file_for(path)) is None or is_acts_geometry(detectors):
-        source.warn_once("modules", event, "has no layers: they need `detector`, the detectors.csv of its `modules`")
-        return {}
+        return event
+    if (detectors := source.geometry.file_for(source.path)) is None or is_acts_geometry(detectors):
+        source.geometry.warn_once(
+            "modules", event, "has no layers: they need `detector`, the detectors.csv of its `modules`"
+        )
+        return event
     geometry = read_geometry(detectors)
     rows = as_integers(archive.array(archive.fields["modules"], "modules"), np.int64, "modules")
     position = np.column_stack([event.hits[axis] for axis in POSITION_COLUMNS])
     if rows.min() >= 0 and rows.max() < len(geometry):
         for module in (rows[np.argsort(np.argsort(event.hits["hit_id"]))], rows):
             if np.quantile(geometry.distance(module, position), 0.95) < _MOST_MM_FROM_MODULE:
-                return {name: getattr(geometry, name)[module] for name in GEOMETRY_COLUMNS}
+                ids = {name: getattr(geometry, name)[module] for name in GEOMETRY_COLUMNS}
+                return replace(event, hits={**event.hits, **ids})
     fault = f"its hits are not on the modules that `modules` names in {detectors}"
-    if source.named:
+    if source.geometry.named:
         raise EventError(f"{fault}; set `detector` to these events' own file")
-    source.warn_once(("modules", detectors), event, f"has no layers: {fault}")
-    return {}
+    source.geometry.warn_once(("modules", detectors), event, f"has no layers: {fault}")
+    return event
 
 
 def _graph(archive: TorchArchive, hits: dict[str, Array], features: dict[str, Array]) -> Snapshot:

@@ -1,7 +1,4 @@
-"""Which column of a table plays which role, and in what unit.
-
-The config's `table` key: what the columns of a flat table of hits are called, and their units.
-"""
+"""The config's `table` key, and the role and unit of each column of a table."""
 
 import re
 from collections.abc import Collection, Sequence
@@ -99,7 +96,7 @@ _OTHER_NAMES = {
     "particle_id": ("particle", "pid", "hit_particle_id", "barcode"),
     **{name: (f"particle_{name}", f"hit_particle_{name}", f"true_{name}") for name in ("pt", "px", "py", "pz")},
     **{name: (f"particle_{name}", f"hit_particle_{name}") for name in ("vx", "vy", "vz")},
-    # A bare eta or charge is as likely the hit's own.
+    # A column named just eta or charge may well describe the hit, and not its particle.
     "eta": ("particle_eta", "hit_particle_eta", "true_eta"),
     "charge": ("q", "particle_charge"),
     "pdg_id": ("pdg", "particle_type"),
@@ -117,7 +114,7 @@ _KNOWN_KEYS = {column_key(name) for role in HIT_ROLES + TRUTH_ROLES for name in 
 
 @dataclass(frozen=True)
 class Column:
-    """A column by the table's own name, or a constant; and the factor that gives our unit."""
+    """`source` is the table's own name for the column, or a constant. `scale` converts it to our unit."""
 
     source: str | int
     scale: float = 1.0
@@ -144,7 +141,7 @@ def assign_roles(names: Sequence[str], layout: TableLayout, roles: Collection[st
 
 
 def with_unit(name: str, layout: TableLayout) -> Column:
-    """A column of a table beside the hits, which goes by our name and has their units."""
+    """A column of a truth table, which has our name for it but the units of the hits."""
     return Column(name, _scale(name, name, layout))
 
 
@@ -152,6 +149,10 @@ def position_roles(found: Collection[str]) -> tuple[str, ...]:
     """The roles that give the positions; x, y and z if none do."""
     cylindrical = {"r", "phi", "z"} <= set(found) and not {"x", "y"} <= set(found)
     return ("r", "phi", "z") if cylindrical else ("x", "y", "z")
+
+
+def needless_roles(found: Collection[str]) -> set[str]:
+    return {"x", "y", "r", "phi"} - set(position_roles(found))
 
 
 def is_truth_name(name: str) -> bool:
@@ -202,7 +203,7 @@ def _listed(names: Sequence[str]) -> str:
 
 
 def missing_positions(found: Collection[str], names: Sequence[str]) -> str | None:
-    """What to say of a table that lacks them."""
+    """The error message for a table without positions, or None if it has them."""
     missing = [role for role in position_roles(found) if role not in found]
     if not missing:
         return None

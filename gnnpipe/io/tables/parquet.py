@@ -18,7 +18,7 @@ from gnnpipe.io.checks import blaming, file_version
 from gnnpipe.io.tables.csv import arrow_table
 from gnnpipe.limits import check_file_bytes
 
-# A batch has about so many values in a column, and a row at least.
+# A batch has about this many values in each column, but at least one row.
 _BATCH_VALUES = 1 << 20
 _VALUE_BYTES = 8
 _SMALL_FILE_BYTES = 1 << 23
@@ -34,7 +34,7 @@ def parquet_columns(path: Path) -> list[tuple[str, bool]]:
 
 
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
-    """Reading on from the last call's rows costs only the new ones. Raises EventError."""
+    """Rows `start` to `stop`. Going on from the previous call decodes only the new rows. Raises EventError."""
     with _lock, _reading(path):
         return _cursor(path.absolute(), file_version(path), tuple(dict.fromkeys(columns))).read(start, stop)
 
@@ -61,7 +61,7 @@ def _is_list(kind: pa.DataType) -> bool:
 
 
 def _require_numbers(name: str, kind: pa.DataType) -> None:
-    """Before reading, since text can unpack to far more than the footer says."""
+    """This is checked before reading, since text can unpack to far more than the footer says."""
     while _is_list(kind) or pa.types.is_dictionary(kind):
         kind = kind.value_type
     tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
@@ -99,7 +99,7 @@ def _reading(path: Path) -> Iterator[None]:
 
 
 class _Cursor:
-    """Parquet cannot skip within a row group, which often holds all of a file's events, so its place is kept."""
+    """Remembers its place in a row group, which often holds all the events, and in which Parquet cannot seek."""
 
     def __init__(self, path: Path, columns: tuple[str, ...]) -> None:
         self._file = parquet.ParquetFile(path, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True)
@@ -153,8 +153,8 @@ class _Cursor:
 
     def _measured(self, group: int) -> tuple[int, int]:
         """The bytes that our columns of a row group unpack to, and the rows of a batch."""
-        # Asked about a column whose footer entry is damaged, pyarrow aborts the process; reading it raises instead.
-        # A scan holds nothing, so it is also safe on a small file whose one row is vast.
+        # pyarrow aborts the process when asked for the metadata of a damaged column, so the column is first read,
+        # which raises an error instead. A small file is scanned, since a scan is safe even if one row is vast.
         if not self._is_small:
             next(self._file.iter_batches(1, [group], self._columns, use_threads=False), None)
         elif not self._measures:

@@ -1,222 +1,141 @@
-"""The fields of a PyG `Data`, or of a dictionary, that `torch.save` wrote; read without torch.
-
-A pickle's contents as plain values. Nothing is imported or called: each object is only described.
-
-`pickle.Unpickler` with a restricted `find_class` runs nothing either, but a damaged or crafted file can make it
-allocate without bound, hang or crash.
-"""
+"""The fields of a PyG `Data`, or of a dictionary, that `torch.save` wrote. No code in the file is ever run."""
 
 import io
-import pickletools
+import pickle
 import zipfile
-import zlib
+from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
-from math import prod
 from pathlib import Path
+from threading import Lock
 from typing import Any
-
-import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
 from gnnpipe.io.checks import blaming
-from gnnpipe.io.tables.csv import GZIP_MAGIC, read_text
+from gnnpipe.io.tables.files import read_bytes
 from gnnpipe.limits import check_file_bytes
 
-_CONSTANTS = {"NONE": None, "NEWTRUE": True, "NEWFALSE": False, "EMPTY_TUPLE": ()}
-_LITERALS = ("INT", "LONG", "FLOAT", "STRING", "UNICODE", "BYTE")
-_MOST_STEPS = 5_000_000
+# The classes that torch's loader allows are one list for the whole process.
+_loading = Lock()
 
 
-@dataclass(eq=False, repr=False)
-class StandIn:
-    """A class or function by name, or what calling one would have made; or, named "persistent", an outside object."""
+class _StandIn:
+    """Takes the place of any class or function that a file names, and only keeps what it is given."""
 
-    name: str
-    arguments: Any = ()
-    state: Any = None
-    items: dict[str, Any] = field(default_factory=dict)
+    arguments: tuple[Any, ...] = ()
 
+    def __init__(self, *arguments: Any) -> None:
+        self.arguments = arguments
 
-def describe_pickle(data: bytes) -> Any:
-    """Dictionaries keep only their text keys. Raises EventError."""
-    machine = _Machine()
-    try:
-        for steps, (opcode, argument, _) in enumerate(pickletools.genops(data)):
-            if steps > _MOST_STEPS:
-                raise ValueError("too many Python objects; save arrays as tensors")
-            machine.step(opcode.name, argument)
-        return machine.stack.pop()
-    except (ValueError, LookupError, TypeError, AttributeError, OverflowError) as error:
-        raise EventError(f"its pickle is damaged or unusual ({str(error)[:100]!r})") from error
+    def __setstate__(self, state: Any) -> None:
+        vars(self).update(state if isinstance(state, dict) else {})
 
 
-class _Machine:
-    def __init__(self) -> None:
-        self.stack: list[Any] = []
-        self._marks: list[int] = []
-        self._memo: dict[int, Any] = {}
+class _DictStandIn:
+    """Takes the place of a kind of dictionary, such as Lightning's AttributeDict: torch fills only plain ones."""
 
-    def step(self, name: str, argument: Any) -> None:
-        stack = self.stack
-        match name:
-            case "PROTO" | "FRAME" | "STOP":
-                pass
-            case "MARK":
-                self._marks.append(len(stack))
-            case "POP" | "POP_MARK":
-                self._take(1 if name == "POP" else None)
-            case "PUT" | "BINPUT" | "LONG_BINPUT" | "MEMOIZE":
-                self._memo[len(self._memo) if argument is None else argument] = stack[-1]
-            case "GET" | "BINGET" | "LONG_BINGET":
-                stack.append(self._memo[argument])
-            case "EMPTY_LIST" | "EMPTY_SET" | "EMPTY_DICT":
-                stack.append({} if name == "EMPTY_DICT" else [])
-            case "TUPLE" | "FROZENSET" | "TUPLE1" | "TUPLE2" | "TUPLE3":
-                stack.append(tuple(self._take(int(name[-1]) if name[-1].isdigit() else None)))
-            case "APPEND" | "APPENDS" | "ADDITEMS":
-                values = self._take(1 if name == "APPEND" else None)
-                if isinstance(stack[-1], list):
-                    stack[-1].extend(values)
-            case "SETITEM" | "SETITEMS":
-                pairs = self._take(2 if name == "SETITEM" else None)
-                items = stack[-1].items if isinstance(stack[-1], StandIn) else stack[-1]
-                items.update(
-                    (key, value) for key, value in zip(pairs[::2], pairs[1::2], strict=True) if type(key) is str
-                )
-            case "GLOBAL":
-                stack.append(StandIn(argument.replace(" ", ".")))
-            case "STACK_GLOBAL":
-                stack.append(StandIn(".".join(self._take(2))))
-            case "REDUCE" | "NEWOBJ" | "NEWOBJ_EX":
-                maker, arguments, *_ = self._take(3 if name == "NEWOBJ_EX" else 2)
-                stack.append(StandIn(maker.name, arguments))
-            case "BUILD":
-                (stack[-2].state,) = stack[-1:]
-                stack.pop()
-            case "BINPERSID":
-                stack.append(StandIn("persistent", stack.pop()))
-            case _ if name in _CONSTANTS:
-                stack.append(_CONSTANTS[name])
-            case _ if any(kind in name for kind in _LITERALS):
-                stack.append(argument)
-            case _:
-                raise ValueError(f"the instruction {name}")
-
-    def _take(self, count: int | None) -> list[Any]:
-        """So many values, or all since the last mark."""
-        start = self._marks.pop() if count is None else len(self.stack) - count
-        if start < 0:
-            raise ValueError("too few values")
-        values = self.stack[start:]
-        del self.stack[start:]
-        return values
+    def __new__(cls, *arguments: Any) -> Any:
+        return OrderedDict()
 
 
-_DTYPES = {"Double": "f8", "Float": "f4", "Half": "f2", "BFloat16": "u2", "Bool": "?"} | {
-    "Long": "i8",
-    "Int": "i4",
-    "Short": "i2",
-    "Char": "i1",
-    "Byte": "u1",
-}
-_TENSOR_MAKERS = ("torch._utils._rebuild_tensor_v2", "torch._utils._rebuild_tensor_v3")
-_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, OverflowError)
-_MALFORMED = (ValueError, TypeError, LookupError, AttributeError)
+def _stand_in(name: str) -> type:
+    return _DictStandIn if name.lower().endswith("dict") else _StandIn
 
 
 class TorchArchive:
-    """`fields` holds stand-ins; a tensor's bytes are read only when `array` is asked for it."""
+    """`fields` holds the saved values by name. Objects of other classes than torch's are inert stand-ins."""
 
-    def __init__(self, archive: zipfile.ZipFile) -> None:
-        self._archive = archive
-        check_file_bytes(sum(member.file_size for member in archive.infolist()), "the file")
-        pickles = [name for name in archive.namelist() if name.count("/") == 1 and name.endswith("/data.pkl")]
-        self._folder = pickles[0].removesuffix("data.pkl") if pickles else ""
-        self.fields = _fields(describe_pickle(self._member("data.pkl"))) if pickles else {}
-        is_big = f"{self._folder}byteorder" in archive.namelist() and self._member("byteorder") == b"big"
-        self._byte_order = ">" if is_big else "<"
+    def __init__(self, saved: Any) -> None:
+        for name in ("_store", "_mapping"):  # Where PyG 2 keeps the fields.
+            saved = getattr(saved, "__dict__", {}).get(name, saved)
+        fields = saved if isinstance(saved, dict) else getattr(saved, "__dict__", {})
+        self.fields: dict[str, Any] = {name: value for name, value in fields.items() if isinstance(name, str)}
 
     def shape(self, value: Any) -> tuple[int, ...] | None:
-        """None unless it is a tensor."""
-        tensor = _tensor(value)
-        if tensor is None:
-            return None
-        if not all(type(size) is int and size >= 0 for size in tensor.arguments[2]):
-            raise ValueError("a tensor's shape")
-        return tuple(tensor.arguments[2])
+        """The shape of a dense tensor, or None for any other value."""
+        import torch
+
+        return tuple(value.shape) if isinstance(value, torch.Tensor) and value.layout == torch.strided else None
 
     def array(self, value: Any, name: str) -> Array:
-        if (tensor := _tensor(value)) is None or (shape := self.shape(value)) is None:
-            raise EventError(f"the field {name} must be a dense tensor")
-        storage, offset, _, strides = tensor.arguments[:4]
-        _, storage_type, key = storage.arguments[:3]
-        kind = storage_type.name.rpartition(".")[2].removesuffix("Storage")
-        code = _DTYPES[kind] if kind in _DTYPES else tensor.arguments[6].name.removeprefix("torch.")
-        dtype = np.dtype(code).newbyteorder(">" if self._byte_order == ">" else "<")
-        if dtype.kind not in "biuf" or type(key) is not str or not all(type(n) is int for n in (offset, *strides)):
-            raise ValueError(f"the tensor {name}")
-        # A stride of 0 makes a large tensor of a few bytes.
-        check_file_bytes(prod(shape) * dtype.itemsize, f"the field {name}")
-        if not prod(shape):
-            return np.zeros(shape, dtype.newbyteorder("="))
-        data = self._member(f"data/{key}")
-        last = offset + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
-        if min(offset, *strides, 0) < 0 or (last + 1) * dtype.itemsize > len(data):
-            raise ValueError(f"the tensor {name} reaches outside its storage")
-        view = np.ndarray(shape, dtype, data, offset * dtype.itemsize, [step * dtype.itemsize for step in strides])
-        array = view.astype(dtype.newbyteorder("="), order="C")
-        return (array.astype(np.uint32) << 16).view(np.float32) if kind == "BFloat16" else array
+        import torch
 
-    def _member(self, name: str) -> bytes:
-        member = self._archive.getinfo(self._folder + name)
-        if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
-            raise zipfile.BadZipFile("a compression that torch does not use")
-        with self._archive.open(member) as file:
-            return file.read(member.file_size)
+        if self.shape(value) is None or value.is_meta or value.is_quantized:
+            raise EventError(f"the field {name} must be a dense tensor")
+        # With a stride of 0, a few stored bytes can be a vast tensor.
+        check_file_bytes(value.nbytes, f"the field {name}")
+        array: Array = (value.float() if value.dtype == torch.bfloat16 else value).numpy(force=True).copy()
+        return array
 
 
 @contextmanager
 def open_archive(path: Path) -> Iterator[TorchArchive]:
-    """Errors in the block become EventErrors that name the file, since any field may be other than it should."""
-    with blaming(path), path.open("rb") as file:
-        start = file.read(2)
-        if start[:1] == b"\x80":
+    """Errors in the block are given the file's name."""
+    with blaming(path):
+        data = read_bytes(path)
+        if data.startswith(pickle.PROTO):
             raise EventError("this is a bare pickle, or torch's format before 1.6; save it again with torch.save")
         try:
-            with zipfile.ZipFile(io.BytesIO(read_text(path)[0]) if start == GZIP_MAGIC else file) as archive:
-                yield TorchArchive(archive)
-        except _DAMAGE + _MALFORMED as error:
-            raise EventError(f"the PyG file is truncated or damaged ({str(error)[:100]!r}); copy it again") from error
+            saved = _load(data)
+        except EventError:
+            raise
+        except Exception as error:  # Neither zipfile nor torch has one error for a damaged file.
+            cause = str(error.__context__ or error)[:100]
+            raise EventError(f"the PyG file is truncated, damaged or unsafe ({cause!r}); copy it again") from error
+        yield TorchArchive(saved)
+
+
+def _load(data: bytes) -> Any:
+    archive = zipfile.ZipFile(io.BytesIO(data))
+    check_file_bytes(sum(member.file_size for member in archive.infolist()), "the file")
+    folder = next((name.partition("/")[0] for name in archive.namelist()), "")
+    if f"{folder}/data.pkl" not in archive.namelist() or f"{folder}/constants.pkl" in archive.namelist():
+        return None  # It is another kind of zip file, or a TorchScript model.
+    if damaged := archive.testzip():  # torch does not compare the checksums.
+        raise zipfile.BadZipFile(f"{damaged} has a wrong checksum")
+    if not archive.read(f"{folder}/data.pkl").startswith(pickle.PROTO + b"\2"):
+        return _NewerPickle(archive, folder).load()
+    import torch
+
+    with _loading:
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
+        with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
+            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+
+
+class _NewerPickle(pickle.Unpickler):
+    """torch's safe loader cannot read what `torch.save(pickle_protocol=4)` wrote. This makes only tensors of it."""
+
+    def __init__(self, archive: zipfile.ZipFile, folder: str) -> None:
+        super().__init__(io.BytesIO(archive.read(f"{folder}/data.pkl")))
+        self._storage = lambda key: bytearray(archive.read(f"{folder}/data/{key}"))
+
+    def find_class(self, module: str, name: str) -> Any:
+        import torch
+
+        def tensor(storage: Any, offset: int, shape: Any, strides: Any, *others: Any) -> Any:
+            dtype = next((other for other in others if isinstance(other, torch.dtype)), storage.dtype)
+            return storage.view(dtype).as_strided(shape, strides, offset)
+
+        if module == "torch._utils" and name.startswith(("_rebuild_tensor", "_rebuild_parameter")):
+            return tensor if "tensor" in name else lambda data, *_: data
+        if module.startswith("torch") and name.endswith("Storage") and not module.startswith("torch_"):
+            return torch.uint8 if name == "UntypedStorage" else torch.serialization.StorageType(name).dtype
+        return (
+            dtype if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype) else _stand_in(name)
+        )
+
+    def persistent_load(self, storage: Any) -> Any:
+        import torch
+
+        _, dtype, key = storage[:3]
+        return torch.frombuffer(data, dtype=dtype) if (data := self._storage(key)) else torch.empty(0, dtype=dtype)
 
 
 def text_of(value: Any) -> str:
-    """A string, or NumPy's kind of one; else nothing."""
+    """The text of a Python or NumPy string, or "" for any other value."""
     match value:
-        case str():
-            return value
-        case StandIn(arguments=(_, StandIn(name="_codecs.encode", arguments=(str(text), _)))):
-            return text.replace("\0", "")
-    return ""
-
-
-def _tensor(value: Any) -> StandIn | None:
-    match value:
-        case StandIn(name="torch._utils._rebuild_parameter", arguments=(inner, *_)):
-            value = inner
-        case StandIn(name="torch._tensor._rebuild_from_type_v2", arguments=(StandIn(name=maker), _, arguments, *_)):
-            value = StandIn(maker, arguments)
-    return value if isinstance(value, StandIn) and value.name in _TENSOR_MAKERS else None
-
-
-def _fields(saved: Any) -> dict[str, Any]:
-    match saved:
-        case StandIn(state={"_store": StandIn(state={"_mapping": dict(fields)})}):
-            return fields
-        case StandIn(state=dict(fields), name=name) if name.startswith("torch_geometric."):  # PyG 1
-            return fields
-        case dict(fields) | StandIn(items=fields):
-            return fields
-    return {}
+        case _StandIn(arguments=(_, bytes(utf32))):
+            return utf32.decode("utf-32-le", "replace").rstrip("\0")
+    return value if isinstance(value, str) else ""

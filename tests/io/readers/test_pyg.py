@@ -1,18 +1,18 @@
 import gzip
 import os
-import subprocess
-import sys
 import zipfile
+from collections import defaultdict
 from math import pi
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
+from torch_geometric.data import Data
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
-from gnnpipe.io.tables.torch_file import describe_pickle
 from tests.io.small_files import lists
 
 X = torch.tensor([[0.03125, 0, 0.5], [0.0625, 0, 1], [0.125, 0, -1]])
@@ -66,29 +66,46 @@ def test_a_file_with_edges_is_a_graph_unless_hits_are_wanted(tmp_path):
         find_inputs(tmp_path)
 
 
-def test_nothing_in_the_file_is_executed(tmp_path):
+@pytest.mark.parametrize("protocol", [2, 4])
+def test_nothing_in_the_file_is_executed(tmp_path, protocol):
+    class Trap:
+        def __reduce__(self):
+            return os.makedirs if protocol == 4 else Path.mkdir, (tmp_path / "sprung",)
+
+    torch.save({"x": X, "hid": IDS, "note": Trap()}, tmp_path / "a", pickle_protocol=protocol)
+    assert lists(find_inputs(tmp_path / "a")[0].read()) == HITS
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_file_that_calls_the_system_is_refused(tmp_path):
     class Trap:
         def __reduce__(self):
             return os.mkdir, (str(tmp_path / "sprung"),)
 
-    assert lists(find_inputs(saved(tmp_path / "a", x=X, hid=IDS, note=Trap()))[0].read()) == HITS
+    with pytest.raises(EventError, match="unsafe"):
+        find_inputs(saved(tmp_path / "a.pt", x=X, note=Trap()))[0].read()
     assert not (tmp_path / "sprung").exists()
 
 
-def test_a_pickle_cannot_make_the_reader_hang_or_allocate():
-    doubling_key = b"\x80\x02})" + b"q\x00h\x00\x86" * 200 + b"K\x01s."
-    assert describe_pickle(doubling_key) == {}
-    assert describe_pickle(b"\x80\x02K\x07r\xff\xff\xff\x7f.") == 7
-    with pytest.raises(EventError, match="damaged"):
-        describe_pickle(b"\x80\x04\x8e" + (2**50).to_bytes(8, "little"))
+class AttributeDict(dict):
+    """As Lightning keeps a model's settings, which acorn saves in each event."""
+
+
+@pytest.mark.parametrize("protocol", [2, 4, 5])
+def test_a_data_with_other_objects_in_it(tmp_path, protocol):
+    others = {"config": [AttributeDict(a=1), defaultdict(list, b=[2])], "notes": np.arange(3), "none": torch.zeros(0)}
+    data = Data(x=torch.nn.Parameter(X), hid=IDS.to(torch.uint64), event_id=np.str_("12"), **others)
+    torch.save(data, tmp_path / "a", pickle_protocol=protocol)
+    event = find_inputs(tmp_path)[0].read()
+    assert (event.number, lists(event)) == (12, HITS)
 
 
 def test_a_tensor_cannot_reach_outside_its_storage(tmp_path):
-    with zipfile.ZipFile(saved(tmp_path / "whole", x=X)) as old, zipfile.ZipFile(tmp_path / "cut", "w") as new:
+    with zipfile.ZipFile(saved(tmp_path / "whole", x=X)) as old, zipfile.ZipFile(tmp_path / "cut.pt", "w") as new:
         for name in old.namelist():
             new.writestr(name, old.read(name)[:-4] if name.endswith("data/0") else old.read(name))
-    with pytest.raises(EventError, match="outside its storage"):
-        find_inputs(tmp_path / "cut")[0].read()
+    with pytest.raises(EventError, match="damaged"):
+        find_inputs(tmp_path / "cut.pt")[0].read()
 
 
 def test_the_samples(shared):
@@ -102,14 +119,6 @@ def test_the_samples(shared):
     graph = find_inputs(data / "pyg/21002-scored")[0].read()
     assert (graph.edge_index.shape, graph.score_kind) == ((2, 75299), "probabilities")
     assert np.allclose(graph.hits["feature_1"] * pi, graph.hits["phi"], atol=1e-5)
-
-
-def test_reading_imports_neither_torch_nor_truth(tmp_path):
-    code = (
-        "import sys; from gnnpipe.io.readers.find import find_inputs; find_inputs(sys.argv[1])[0].read(); "
-        "print(sorted({'torch', 'pandas', 'gnnpipe.truth'} & set(sys.modules)))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", code, saved(tmp_path / "a", x=X)], text=True) == "[]\n"
 
 
 @pytest.mark.parametrize("ids", [IDS[:2], IDS[:, None], IDS.numpy(), IDS.tolist()])

@@ -74,6 +74,9 @@ SAME_CONTENT = {
     "tabs": TABS,
     "tabs and decimal commas": TABS.replace(".", ","),
     "aligned with spaces": HITS.replace(",", "   "),
+    "UTF-16 with no mark": TABS.encode("utf-16-le"),
+    "no last line break": HITS[:-1],
+    "no last line break after a short value": HITS.replace(",31", ",00031")[:-1],
     "UTF-16": TABS.encode("utf-16"),
     "a typeset minus": HITS.replace("-", "−"),
     "a quote left open": each_line(lambda line: f"{line},note").replace("31,note", '31,"note'),
@@ -92,10 +95,9 @@ def test_other_spellings_read_the_same(tmp_path, content, caplog):
 
 BROKEN = {
     "empty": ("", "empty"),
-    "cut in the header": (HITS[:16], "truncated"),
+    "cut in the header": (HITS[:10], "missing column z"),
     "cut in a row": (HITS[:-9], "4 of 7 columns; the file is truncated"),
     "cut after a comma": (HITS[:-3], "module_id is empty in row 2"),
-    "cut in the last value": (HITS[:-2], "truncated"),
     "cut gzip": (gzip.compress(HITS.encode())[:-5], "truncated"),
     "missing column": (HITS.replace(",z,", ",w,"), "missing column z"),
     "column twice": (HITS.replace("module_id", "X"), "two columns are named x"),
@@ -104,7 +106,7 @@ BROKEN = {
     "beyond float32": (HITS.replace("1.5", "1e60"), "column x must be a finite float32"),
     "text": (HITS.replace("1.5", "1.5mm"), "'1.5mm' in row 1"),
     "decimal comma": (HITS.replace("1.5", "1,5"), "8 of 7 columns"),
-    "UTF-16 with no mark": (HITS.encode("utf-16-le"), "not UTF-8"),
+    "not text": (HITS.encode()[:8] + bytes(50), "not UTF-8"),
     "both decimal marks": (SEMICOLONS.replace("1,5", "1.5"), "both a decimal comma, '-6,25'.* point, '1.5'"),
     "a comma of either meaning": (TABS.replace("1.5", "1,500").replace("6.25", "6"), "'1,500' in row 1 .* ambiguous"),
     "a row of empty positions": ("x,y,z,note\n1,2,3,a\n,,,b\n4,5,6,c\n", "column x .*NaN in row 2"),
@@ -122,11 +124,6 @@ BROKEN = {
 def test_a_broken_file_is_named_with_its_cause(tmp_path, content, cause):
     with pytest.raises(EventError, match=f"event000000007-hits.csv: .*{cause}"):
         read(tmp_path, hits=content)
-
-
-def test_a_missing_last_line_break_is_a_warning(tmp_path, caplog):
-    assert lists(read(tmp_path, hits=HITS[:-1])) == EXPECTED
-    assert "no line break" in caplog.text
 
 
 def test_an_event_may_have_no_hits(tmp_path):

@@ -1,0 +1,142 @@
+"""A table in CSV or Parquet, whose columns are read by their roles and in our units."""
+
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+from functools import lru_cache
+from pathlib import Path
+
+import numpy as np
+
+from gnnpipe.errors import EventError
+from gnnpipe.event import GEOMETRY_COLUMNS, Array
+from gnnpipe.io.checks import as_integers, blaming, file_version
+from gnnpipe.io.tables import columns as naming
+from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, Column, TableLayout
+from gnnpipe.io.tables.csv import column_names, find_column, read_table
+from gnnpipe.io.tables.files import PARQUET_MAGIC
+from gnnpipe.io.tables.parquet import column_values, parquet_columns, read_rows
+from gnnpipe.limits import Limits, current_limits
+
+_WHOLE = dict.fromkeys(("event_id", "hit_id", *GEOMETRY_COLUMNS, "particle_id", "pdg_id"), "int64") | {
+    "geometry_id": "uint64"
+}
+
+
+@dataclass(frozen=True)
+class Span:
+    """The rows from an event's first to its last. Other events' rows may lie between."""
+
+    event_id: int
+    start: int
+    stop: int
+
+
+class FlatTable:
+    """Opening a table reads only the names of its columns. Every method may raise EventError."""
+
+    def __init__(self, path: Path, layout: TableLayout | None = None) -> None:
+        self.path, self.layout = path, layout or TableLayout()
+        with blaming(path), path.open("rb") as file:
+            self._is_parquet = file.read(4) == PARQUET_MAGIC
+        if self._is_parquet:
+            columns = parquet_columns(path)
+        else:
+            names = column_names(path, lambda name: naming.is_known_name(name, self.layout), enough=3)
+            columns = [(name, False) for name in names]
+        self.names, self.list_names = [name for name, _ in columns], [name for name, is_list in columns if is_list]
+
+    def roles(self, roles: Collection[str]) -> dict[str, Column]:
+        with blaming(self.path):
+            return naming.assign_roles(self.names, self.layout, roles)
+
+    def hit_columns(self) -> dict[str, Column]:
+        """The columns that make an Event. They include no truth, and nothing that other columns already give."""
+        found = self.roles(HIT_ROLES)
+        with blaming(self.path):
+            if fault := naming.missing_positions(found, self.names):
+                raise EventError(fault)
+            needless = naming.needless_roles(found)
+            if found.keys() >= set(GEOMETRY_COLUMNS):
+                needless.add("geometry_id")
+            features = CLUSTER_FEATURES if set(CLUSTER_FEATURES) <= set(self.names) else ()
+            kept = {name: Column(self._kept(name)) for name in (*features, *self.layout.keep)}
+        return {role: column for role, column in found.items() if role not in needless} | kept
+
+    def _kept(self, name: str) -> str:
+        truth = {source for role, source in self.layout.columns.items() if role not in HIT_ROLES}
+        if self.list_names:
+            truth.add("time")  # In ACTS's files this is the true time.
+        if naming.is_truth_name(name) or name in truth or name in HIT_ROLES:
+            cause = "is read anyway" if name in HIT_ROLES else "is truth, which the stages must not see"
+            raise EventError(f"the column {name} {cause}; remove it from table.keep")
+        if (found := find_column(name, self.names)) is None:
+            raise EventError(f"missing column {name}, which table.keep names")
+        return found
+
+    def spans(self) -> list[Span] | None:
+        """The events, or None if no column tells them apart."""
+        if not (column := self.roles(["event_id"])):
+            return None
+        ids = self.read(column, None)["event_id"]
+        numbers, first = np.unique(ids, return_index=True)
+        last = len(ids) - np.unique(ids[::-1], return_index=True)[1]
+        return [Span(*map(int, span)) for span in zip(numbers, first, last, strict=True)]
+
+    def read(self, columns: Mapping[str, Column], span: Span | None) -> dict[str, Array]:
+        """The values by role, in our units. With a `span`, `columns` must include `event_id`."""
+        named = {role: column.source for role, column in columns.items() if isinstance(column.source, str)}
+        raw = self._raw(named, span)
+        with blaming(self.path):
+            if span is not None:
+                own = as_integers(raw["event_id"], np.int64, f"column {named['event_id']}") == span.event_id
+                raw = {role: values[own] for role, values in raw.items()}
+        with blaming(self.path if span is None else f"{self.path}, event {span.event_id}"):
+            return in_our_units(raw, columns, len(next(iter(raw.values()))))
+
+    def _raw(self, named: Mapping[str, str], span: Span | None) -> dict[str, Array]:
+        start, stop = (span.start, span.stop) if span else (0, None)
+        if self._is_parquet:
+            table = read_rows(self.path, list(named.values()), start, stop)
+            with blaming(self.path):
+                if mixed := set(named.values()) & set(self.list_names):
+                    raise EventError(f"column {mixed.pop()} holds lists, but the positions do not")
+                return {role: column_values(table, name) for role, name in named.items()}
+        dtypes = tuple((name, _WHOLE.get(role, "float64")) for role, name in named.items())
+        with blaming(self.path):
+            version = file_version(self.path)
+        if span:
+            whole = _shared_csv(self.path, dtypes, version, current_limits())
+        else:
+            whole = _csv(self.path, dtypes, of_one_event="event_id" not in named)
+        return {role: whole[name][start:stop] for role, name in named.items()}
+
+
+def _csv(path: Path, dtypes: tuple[tuple[str, str], ...], of_one_event: bool) -> dict[str, Array]:
+    """NaN is let through here, so that later it fails only the event that has it."""
+    floats = [name for name, dtype in dtypes if dtype == "float64"]
+    return read_table(path, dict(dtypes), may_be_nan=floats, rows_are_hits=of_one_event)
+
+
+@lru_cache(maxsize=2)
+def _shared_csv(path: Path, dtypes: tuple[tuple[str, str], ...], _version: object, _limits: Limits) -> dict[str, Array]:
+    """A file of many events is parsed only once."""
+    return _csv(path, dtypes, of_one_event=False)
+
+
+def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: int) -> dict[str, Array]:
+    """Ids become integers, and lengths and momenta are scaled. The floats are not checked for NaN."""
+    values: dict[str, Array] = {}
+    for role, column in columns.items():
+        array = raw[role] if role in raw else np.full(rows, column.source)
+        if role == "particle_id" and array.dtype == np.uint64:
+            values[role] = array.view(np.int64)  # 2^64 - 1 means no particle, and becomes -1.
+        elif role == "geometry_id" and array.dtype == np.int64:
+            values[role] = array.view(np.uint64)
+        elif role in _WHOLE:
+            values[role] = as_integers(array, _WHOLE[role], f"column {column.source}")
+        elif column.scale == 1:
+            values[role] = array
+        else:
+            with np.errstate(all="ignore"):
+                values[role] = array.astype(np.float64) * column.scale
+    return values
