@@ -36,7 +36,8 @@ def read_head(path: Path) -> bytes:
 def read_bytes(path: Path, check_suspect: Callable[[bytes], None] = lambda piece: None) -> bytes:
     """The whole file, up to `limits.max_file_bytes`. `check_suspect` sees the pieces that are only being measured."""
     check_file_bytes(stored := path.stat().st_size, "the file")
-    kept, trusted = [], _SUSPECT_RATIO * stored
+    kept: list[bytes] = []
+    trusted = _SUSPECT_RATIO * stored
     with _unpacked(path) as stream:
         while piece := stream.read(PIECE_BYTES):
             check_file_bytes(stream.tell(), "the file")

@@ -3,7 +3,6 @@
 import io
 import pickle
 import zipfile
-from collections import OrderedDict
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -31,16 +30,11 @@ class _StandIn:
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state if isinstance(state, dict) else {})
 
+    def __setitem__(self, key: Any, value: Any) -> None:
+        vars(self)[key] = value
 
-class _DictStandIn:
-    """Takes the place of a kind of dictionary, such as Lightning's AttributeDict: torch fills only plain ones."""
-
-    def __new__(cls, *arguments: Any) -> Any:
-        return OrderedDict()
-
-
-def _stand_in(name: str) -> type:
-    return _DictStandIn if name.lower().endswith("dict") else _StandIn
+    def extend(self, values: Any) -> None:
+        pass
 
 
 class TorchArchive:
@@ -81,8 +75,8 @@ def open_archive(path: Path) -> Iterator[TorchArchive]:
         except EventError:
             raise
         except Exception as error:  # Neither zipfile nor torch has one error for a damaged file.
-            cause = str(error.__context__ or error)[:100]
-            raise EventError(f"the PyG file is truncated, damaged or unsafe ({cause!r}); copy it again") from error
+            cause = str(error)[:100]
+            raise EventError(f"the PyG file is truncated or damaged ({cause!r}); copy it again") from error
         yield TorchArchive(saved)
 
 
@@ -94,22 +88,27 @@ def _load(data: bytes) -> Any:
         return None  # It is another kind of zip file, or a TorchScript model.
     if damaged := archive.testzip():  # torch does not compare the checksums.
         raise zipfile.BadZipFile(f"{damaged} has a wrong checksum")
-    if not archive.read(f"{folder}/data.pkl").startswith(pickle.PROTO + b"\2"):
-        return _NewerPickle(archive, folder).load()
     import torch
 
-    with _loading:
-        names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
-        with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
-            return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    try:
+        with _loading:
+            names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
+            with torch.serialization.safe_globals([(_StandIn, name) for name in names]):
+                return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
+    except pickle.UnpicklingError:
+        return _TensorsOnly(archive, folder).load()
 
 
-class _NewerPickle(pickle.Unpickler):
-    """torch's safe loader cannot read what `torch.save(pickle_protocol=4)` wrote. This makes only tensors of it."""
+class _TensorsOnly(pickle.Unpickler):
+    """Makes tensors, and a stand-in for everything else.
+
+    torch's safe loader cannot read a pickle protocol above 3, or any subclass of dict, such as the one in which acorn
+    saves a model's settings with each event.
+    """
 
     def __init__(self, archive: zipfile.ZipFile, folder: str) -> None:
         super().__init__(io.BytesIO(archive.read(f"{folder}/data.pkl")))
-        self._storage = lambda key: bytearray(archive.read(f"{folder}/data/{key}"))
+        self._archive, self._folder = archive, folder
 
     def find_class(self, module: str, name: str) -> Any:
         import torch
@@ -120,22 +119,24 @@ class _NewerPickle(pickle.Unpickler):
 
         if module == "torch._utils" and name.startswith(("_rebuild_tensor", "_rebuild_parameter")):
             return tensor if "tensor" in name else lambda data, *_: data
-        if module.startswith("torch") and name.endswith("Storage") and not module.startswith("torch_"):
+        if module in ("torch", "torch.storage") and name.endswith("Storage"):
             return torch.uint8 if name == "UntypedStorage" else torch.serialization.StorageType(name).dtype
-        return (
-            dtype if module == "torch" and isinstance(dtype := vars(torch).get(name), torch.dtype) else _stand_in(name)
-        )
+        known = vars(torch).get(name) if module == "torch" else None
+        return known if isinstance(known, torch.dtype) else _StandIn
 
     def persistent_load(self, storage: Any) -> Any:
         import torch
 
         _, dtype, key = storage[:3]
-        return torch.frombuffer(data, dtype=dtype) if (data := self._storage(key)) else torch.empty(0, dtype=dtype)
+        data = bytearray(self._archive.read(f"{self._folder}/data/{key}"))
+        return torch.frombuffer(data, dtype=dtype) if data else torch.empty(0, dtype=dtype)
 
 
 def text_of(value: Any) -> str:
     """The text of a Python or NumPy string, or "" for any other value."""
     match value:
+        case _StandIn(arguments=(_, _StandIn(arguments=(str(text), _)))):
+            return text.replace("\0", "")
         case _StandIn(arguments=(_, bytes(utf32))):
             return utf32.decode("utf-32-le", "replace").rstrip("\0")
     return value if isinstance(value, str) else ""

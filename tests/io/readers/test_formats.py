@@ -47,8 +47,8 @@ def test_a_run_never_asks_for_truth(tmp_path, monkeypatch, name):
     for reader in READERS:
         for method in ("truth", "has_truth", "truth_files"):
             monkeypatch.setattr(type(reader), method, ask)
-    first = "{type: connected_components}" if name == "acts_graph" else f"{{type: '{__name__}:NoEdges'}}"
-    (tmp_path / "a.yaml").write_text(f"stages: [{first}]")
+    builder = "" if name == "acts_graph" else "{type: 'tests.io.readers.no_edges:NoEdges'}, "
+    (tmp_path / "a.yaml").write_text(f"stages: [{builder}{{type: connected_components}}]")
     arguments = ["--input", events, "--output", tmp_path / "out", "--device=cpu", "--threads=1"]
     assert not main(["run", str(tmp_path / "a.yaml"), *map(str, arguments)], standalone_mode=False)
     assert (asked, bool(list((tmp_path / "out").glob("*-tracks.csv")))) == ([], True)

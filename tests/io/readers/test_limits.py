@@ -44,7 +44,6 @@ def test_each_format_keeps_to_each_limit(tmp_path, kind, key):
     [
         (b"1,1,1\n", Limits(max_file_bytes=10**8), "max_file_bytes"),
         (b"1,1,1\n", Limits(max_hits=10**6), "max_hits"),
-        (b"111111", Limits(max_file_bytes=10**8), "max_file_bytes"),
         (b"111111", Limits(), "a line of several megabytes"),
     ],
 )

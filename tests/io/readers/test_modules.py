@@ -15,7 +15,7 @@ from gnnpipe.io.readers.modules import read_geometry, write_geometry
 from gnnpipe.io.readers.trackml import write_event
 from tests.toy import Project
 
-DEMO = Path(__file__).parents[2] / "data/demo"
+DEMO = Path(__file__).parents[3] / "data/demo"
 COUNT = 40
 
 # Modules 20 mm by 40 mm in the plane x = 30, side by side along z, with u along y and v along z.

@@ -1,9 +1,9 @@
 import gzip
 import os
+import shutil
 import zipfile
 from collections import defaultdict
 from math import pi
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -67,23 +67,14 @@ def test_a_file_with_edges_is_a_graph_unless_hits_are_wanted(tmp_path):
 
 
 @pytest.mark.parametrize("protocol", [2, 4])
-def test_nothing_in_the_file_is_executed(tmp_path, protocol):
+@pytest.mark.parametrize("function", [os.mkdir, shutil.copy])
+def test_nothing_in_the_file_is_executed(tmp_path, protocol, function):
     class Trap:
         def __reduce__(self):
-            return os.makedirs if protocol == 4 else Path.mkdir, (tmp_path / "sprung",)
+            return function, (__file__, str(tmp_path / "sprung"))[function is os.mkdir :]
 
     torch.save({"x": X, "hid": IDS, "note": Trap()}, tmp_path / "a", pickle_protocol=protocol)
     assert lists(find_inputs(tmp_path / "a")[0].read()) == HITS
-    assert not (tmp_path / "sprung").exists()
-
-
-def test_a_file_that_calls_the_system_is_refused(tmp_path):
-    class Trap:
-        def __reduce__(self):
-            return os.mkdir, (str(tmp_path / "sprung"),)
-
-    with pytest.raises(EventError, match="unsafe"):
-        find_inputs(saved(tmp_path / "a.pt", x=X, note=Trap()))[0].read()
     assert not (tmp_path / "sprung").exists()
 
 
@@ -96,7 +87,7 @@ def test_a_data_with_other_objects_in_it(tmp_path, protocol):
     others = {"config": [AttributeDict(a=1), defaultdict(list, b=[2])], "notes": np.arange(3), "none": torch.zeros(0)}
     data = Data(x=torch.nn.Parameter(X), hid=IDS.to(torch.uint64), event_id=np.str_("12"), **others)
     torch.save(data, tmp_path / "a", pickle_protocol=protocol)
-    event = find_inputs(tmp_path)[0].read()
+    event = find_inputs(tmp_path / "a")[0].read()
     assert (event.number, lists(event)) == (12, HITS)
 
 
