@@ -1,1 +1,1 @@
-"""The input formats. `base` has what each provides, `formats` lists them, and `find` finds a path's events."""
+"""The input formats. `source` has what each provides, `formats` lists them, and `find` finds a path's events."""

@@ -13,9 +13,9 @@ from gnnpipe.io import acts_ids
 from gnnpipe.io.acts_ids import NO_MEASUREMENT, decode_geometry_id, measurement_ids
 from gnnpipe.io.checks import blaming, checked_event, require_unique, rows_of
 from gnnpipe.io.readers.acts_truth import TRUTH_PARTS, read_acts_truth
-from gnnpipe.io.readers.base import NoEventError, Reader, Source
 from gnnpipe.io.readers.modules import is_acts_geometry, place_on_surfaces
 from gnnpipe.io.readers.parts import find_part, part_files
+from gnnpipe.io.readers.source import NoEventError, Reader, Source
 from gnnpipe.io.tables.columns import TableLayout, is_known_name
 from gnnpipe.io.tables.csv import column_key, column_names, read_table
 from gnnpipe.truth import Truth

@@ -10,8 +10,8 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, Array
 from gnnpipe.io.checks import blaming, checked_snapshot, ready_graph
 from gnnpipe.io.readers.acts_csv import Measurements, Spacepoints, header_keys
-from gnnpipe.io.readers.base import Options, Reader, Source
 from gnnpipe.io.readers.parts import part_names
+from gnnpipe.io.readers.source import Options, Reader, Source
 from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables.columns import TableLayout

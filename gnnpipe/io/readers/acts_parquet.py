@@ -10,8 +10,8 @@ import pyarrow as pa
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
 from gnnpipe.io.checks import blaming, cached_by_file, require_unique
-from gnnpipe.io.readers.base import Source
 from gnnpipe.io.readers.particles import MOMENTUM, NO_PARTICLE_COLUMN, VERTEX, particles_from
+from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.table import HitTable, event_from_columns, hits_are_lists, table_of
 from gnnpipe.io.tables.columns import Column, TableLayout, with_unit
 from gnnpipe.io.tables.files import PARQUET_MAGIC

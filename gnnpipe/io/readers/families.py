@@ -13,10 +13,10 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.readers.base import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.formats import READERS, reader_of
 from gnnpipe.io.readers.parts import PART_NAME, TEXT_SUFFIX, event_prefix, exists_in, number_in_name, part_names
 from gnnpipe.io.readers.pyg import PyG
+from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.trackml import TrackML
 
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")

@@ -10,14 +10,14 @@ from operator import attrgetter
 from pathlib import Path
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.io.readers.base import Options
-from gnnpipe.io.readers.base import Source as Source
 from gnnpipe.io.readers.dumps import children, graph_sources, graphs_in
 from gnnpipe.io.readers.dumps import dump_source as dump_source
 from gnnpipe.io.readers.dumps import find_dumps as find_dumps
 from gnnpipe.io.readers.families import Family, Scanner, hit_parts
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.readers.parts import part_files
+from gnnpipe.io.readers.source import Options
+from gnnpipe.io.readers.source import Source as Source
 from gnnpipe.io.run.dump import is_graph_folder
 from gnnpipe.io.tables.columns import TableLayout
 

@@ -7,8 +7,8 @@ from gnnpipe.io.checks import blaming
 from gnnpipe.io.readers.acts_csv import Measurements, Spacepoints
 from gnnpipe.io.readers.acts_graph import ActsGraph
 from gnnpipe.io.readers.acts_parquet import EventLists
-from gnnpipe.io.readers.base import Reader
 from gnnpipe.io.readers.pyg import PyG
+from gnnpipe.io.readers.source import Reader
 from gnnpipe.io.readers.table import HitTable
 from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.tables.columns import TableLayout

@@ -12,10 +12,10 @@ import numpy as np
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Event
 from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, ready_graph, require_shape
-from gnnpipe.io.readers.base import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.modules import is_acts_geometry, read_geometry
 from gnnpipe.io.readers.particles import truth_beside_hits
 from gnnpipe.io.readers.parts import number_in_name
+from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.table import event_from_columns
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables import columns as naming

@@ -10,8 +10,8 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
 from gnnpipe.io.acts_ids import decode_geometry_id
 from gnnpipe.io.checks import HIT_DTYPES, as_floats, blaming, checked_event
-from gnnpipe.io.readers.base import UNNUMBERED, NoEventError, Reader, Source
 from gnnpipe.io.readers.particles import NO_PARTICLE_COLUMN, truth_beside_hits
+from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Reader, Source
 from gnnpipe.io.tables.columns import TRUTH_ROLES, TableLayout
 from gnnpipe.io.tables.files import PARQUET_MAGIC
 from gnnpipe.io.tables.flat import FlatTable, Span

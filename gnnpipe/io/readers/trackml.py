@@ -9,10 +9,10 @@ from numpy.typing import DTypeLike
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Cells, Event, event_name
 from gnnpipe.io.checks import CELL_DTYPES, HIT_DTYPES, blaming, checked_event, require_unique, rows_of
-from gnnpipe.io.readers.base import Source
 from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, check_weights, our_particle_ids, particles_from
 from gnnpipe.io.readers.parts import find_part, required_part
 from gnnpipe.io.readers.parts import part_files as part_files
+from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.table import HitTable, hits_are_lists, table_of
 from gnnpipe.io.tables.columns import TableLayout, with_unit
 from gnnpipe.io.tables.csv import read_table, write_table

@@ -9,9 +9,9 @@ import pytest
 import torch
 
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.io.readers.base import Source
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.run.dump import read_dump, write_dump
 from gnnpipe.io.snapshot import Snapshot

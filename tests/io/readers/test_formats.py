@@ -7,10 +7,10 @@ import torch
 from gnnpipe.cli import main
 from gnnpipe.event import Event
 from gnnpipe.io.checks import checked_event
-from gnnpipe.io.readers.base import Reader
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.formats import READERS
 from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.source import Reader
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
 TRACKML = {
