@@ -57,7 +57,7 @@ class TrackFinder(acts.examples.IAlgorithm):  # type: ignore[misc]
         self._prototracks.initialize(outputProtoTracks)
 
     def execute(self, context: Any) -> Any:
-        """Raises EventError, which ends the sequence."""
+        """Raises EventError if the event cannot be reconstructed, which ends the sequence."""
         event = _event(context.eventNumber, self._spacepoints(context.eventStore))
         with self._turn, _without_float_traps(), blaming(event_name(event.number)):
             tracks = self._pipeline.run(event)
@@ -72,7 +72,7 @@ class TrackFinder(acts.examples.IAlgorithm):  # type: ignore[misc]
 
 @contextmanager
 def _without_float_traps() -> Iterator[None]:
-    """The sequencer traps floating-point exceptions, and fails for those in vector lanes whose results are dropped."""
+    """The sequencer would fail on floating-point exceptions in SIMD lanes whose results the kernels never use."""
     library, state = ctypes.CDLL(None), ctypes.create_string_buffer(256)  # Larger than any platform's fenv_t.
     library.feholdexcept(state)
     try:
@@ -82,7 +82,7 @@ def _without_float_traps() -> Iterator[None]:
 
 
 def _event(number: int, spacepoints: Any) -> Event:
-    """A hit's id is its spacepoint's index, and its module that of its first measurement."""
+    """A hit's id is its spacepoint's index, and its module is that of its first measurement."""
     rows = []
     for spacepoint in spacepoints:
         first, *others = map(acts.examples.IndexSourceLink.fromSourceLink, spacepoint.sourceLinks)

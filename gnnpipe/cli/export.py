@@ -28,11 +28,11 @@ def _formats(_context: click.Context, _option: click.Parameter, given: tuple[str
 @click.option(
     "--format", "formats", metavar="onnx|torchscript", multiple=True, callback=_formats, help="[default: both]"
 )
-@click.option("--stage", "stages", metavar="STAGE", multiple=True, help="Only this one, by name or position.")
-@click.option("--for-acts", is_flag=True, help="Take only positions, which is what ACTS can give a model.")
+@click.option("--stage", "stages", metavar="STAGE", multiple=True, help="Export only this stage, by name or position.")
+@click.option("--for-acts", is_flag=True, help="Make models that need only the hits' positions, as in ACTS.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value of the config.")
-@click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
-@click.option("--overwrite", is_flag=True, help="Replace files of the same names.")
+@click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Use at most N threads.")
+@click.option("--overwrite", is_flag=True, help="Replace files that exist.")
 def command(
     source: str,
     destination: str | None,
@@ -66,14 +66,14 @@ def _config(source: str, overrides: tuple[str, ...]) -> tuple["Config", Path]:
     from gnnpipe.config import Config, load_config
     from gnnpipe.config.paths import find_config
     from gnnpipe.models.outside.formats import model_format
-    from gnnpipe.pipeline.export import stage_of_weights
+    from gnnpipe.stages.edge_classifier import EdgeClassifier
 
     path = find_config(source)
     if model_format(path) is None and path.suffix != ".safetensors":
         return load_config(source, overrides), path
     if overrides:
         raise click.UsageError(f"--set changes a config, and {source} is a model.")
-    return Config(stages=(stage_of_weights(path.absolute()),)), path
+    return Config(stages=(EdgeClassifier(model=path.absolute()),)), path
 
 
 def _report(path: Path, program: "Program | None") -> None:

@@ -20,16 +20,15 @@ from gnnpipe.models.outside.formats import model_format
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
-from gnnpipe.stages.interaction_network import InteractionNetwork
-from gnnpipe.stages.layer_graph import LayerGraph
 
 SUFFIXES = {"onnx": ".onnx", "torchscript": ".pt"}
+_LINE_GRAPH, _INTERACTION = "gnnpipe", "interaction_network"
 _FORMAT_OF = {".onnx": "onnx"} | dict.fromkeys((".pt", ".pth", ".ts", ".jit", ".torchscript"), "torchscript")
 
 
 @dataclass(frozen=True)
 class Request:
-    """`output` is a folder, or one model's file. Without `formats` or `stages`, all are meant."""
+    """`output` is a folder, or one model's file. Empty `formats` or `stages` mean all of them."""
 
     output: Path
     formats: Sequence[str] = ()
@@ -39,7 +38,7 @@ class Request:
 
 
 def export(config: Config, source: Path, request: Request, report: Callable[[Path, Program | None], None]) -> None:
-    """`source` is the file that the config came from. `report` hears of each file written. Raises ConfigError."""
+    """`source` is the file that the config came from. `report` is called for each new file. Raises ConfigError."""
     programs = {position: _program(config, position, request.for_acts) for position in _chosen(config, request.stages)}
     files = _model_files(config, list(programs), request)
     configs = {} if _names_a_file(request) else _config_files(list(files), request.output, source)
@@ -61,13 +60,23 @@ def export(config: Config, source: Path, request: Request, report: Callable[[Pat
             _replacement(stage, files[kind][position].absolute()) if position in programs else stage
             for position, stage in enumerate(config.stages)
         ]
-        # The original's output folder would refuse these other weights.
+        # The original config's output folder would refuse to mix in results of other weights.
         save_config(config.model_copy(update={"stages": tuple(stages), "output": None}), path)
         report(path, None)
 
 
+def _network_kind(file: Path) -> str | None:
+    """The header's key says which of gnnpipe's networks a file holds. None stands for any other model."""
+    if file.suffix != ".safetensors" and model_format(file) != "safetensors":
+        return None
+    with reading(file, "a classifier"), safetensors.safe_open(file, "np") as opened:
+        return next((key for key in opened.metadata() or {} if key in (_LINE_GRAPH, _INTERACTION)), None)
+
+
 def _is_own_classifier(stage: Stage) -> bool:
-    return isinstance(stage, InteractionNetwork) or (isinstance(stage, EdgeClassifier) and not stage.is_outside)
+    """A missing file counts as gnnpipe's own, so that the error says that it is missing."""
+    file = stage.files.get("model")
+    return bool(stage.gives.scores and file and (not file.exists() or _network_kind(file)))
 
 
 def _chosen(config: Config, wanted: Sequence[str]) -> list[int]:
@@ -90,7 +99,7 @@ def _program(config: Config, position: int, for_acts: bool) -> Program:
     file = stage.files["model"]
     if not file.exists():
         raise ConfigError(f"{stage_label(position, stage)}: {file} does not exist; {missing_model_remedy(file)}")
-    if isinstance(stage, InteractionNetwork):  # Imported late: PyTorch Geometric takes seconds.
+    if _network_kind(file) == _INTERACTION:  # Imported late, because PyTorch Geometric takes seconds to import.
         from gnnpipe.models.export.interaction import interaction_program
         from gnnpipe.models.interaction import InteractionNet
 
@@ -100,12 +109,12 @@ def _program(config: Config, position: int, for_acts: bool) -> Program:
 
 
 def _layer_places(earlier: Sequence[Stage]) -> tuple[Array, Array]:
-    builders = [stage for stage in earlier if isinstance(stage, LayerGraph)]
-    if not builders:
-        raise ConfigError("--for-acts takes the layers' places from a layer_graph before the classifier; give a config")
-    windows = WindowsModel.load(builders[-1].windows)
+    files = [stage.files["windows"] for stage in earlier if "windows" in stage.files]
+    if not files:
+        raise ConfigError("--for-acts takes the layers' positions from the windows of an earlier stage; give a config")
+    windows = WindowsModel.load(files[-1])
     if windows.extents is None:
-        raise ConfigError(f"--for-acts: {builders[-1].windows} does not say where the layers lie; train it anew")
+        raise ConfigError(f"--for-acts: {files[-1]} does not say where the layers are; train it again")
     return windows.gate.layers, windows.extents
 
 
@@ -114,7 +123,7 @@ def _names_a_file(request: Request) -> bool:
 
 
 def _model_files(config: Config, positions: list[int], request: Request) -> dict[str, dict[int, Path]]:
-    """By format and position."""
+    """The path of each file to write, by its format and its stage's position."""
     output = request.output
     if _names_a_file(request):
         kind = _FORMAT_OF.get(output.suffix.lower())
@@ -140,7 +149,7 @@ def _model_files(config: Config, positions: list[int], request: Request) -> dict
 
 
 def _config_files(kinds: list[str], folder: Path, source: Path) -> dict[str, Path]:
-    """The first is config.yaml, unless that is the config being exported."""
+    """The first format's config is config.yaml, unless that is the config being exported."""
     files = {kind: folder / f"config-{kind}.yaml" for kind in kinds}
     if (folder / "config.yaml").resolve() != source.resolve():
         files[kinds[0]] = folder / "config.yaml"
@@ -150,12 +159,3 @@ def _config_files(kinds: list[str], folder: Path, source: Path) -> dict[str, Pat
 def _replacement(stage: Stage, file: Path) -> Stage:
     hides = getattr(stage, "hide_unused_nodes", False)
     return EdgeClassifier(name=stage.name, dump=stage.dump, model=file, hide_unused_nodes=hides)
-
-
-def stage_of_weights(file: Path) -> Stage:
-    """The stage that runs this model file."""
-    if model_format(file) == "safetensors":
-        with reading(file, "a classifier"), safetensors.safe_open(file, "np") as opened:
-            if InteractionNetwork.type in (opened.metadata() or {}):
-                return InteractionNetwork(model=file)
-    return EdgeClassifier(model=file)

@@ -1,5 +1,5 @@
 """gnnpipe's networks as self-contained TorchScript and ONNX files.
 
-What the kernels compute is written again here, in the part of torch that TorchScript compiles and ONNX can express.
-TorchScript sees no module-level numbers, so constants stand in the code.
+The kernels' arithmetic is repeated here in the subset of torch that TorchScript compiles and ONNX can express.
+TorchScript cannot read module-level constants, so numbers are written where they are used.
 """

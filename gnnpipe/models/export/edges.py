@@ -1,11 +1,11 @@
-"""`kernels/helix.py`, `shapes.py` and `edge_inputs.py` in torch, rounding as they do. Points are [4,E]: x, y, z, r."""
+"""Each edge's helix and network inputs in torch, rounded as the kernels round them. Points are [4,E]: x, y, z, r."""
 
 import torch
 from torch import Tensor
 
 
 def _root(value: Tensor) -> Tensor:
-    """Rounded correctly, which torch's float32 root is not: z0 and the gate magnify a helix's last bit."""
+    """A correctly rounded square root. torch's float32 one is not, and z0 and the gate magnify the last bit."""
     return value.double().sqrt().float()
 
 
@@ -31,7 +31,7 @@ def _chord(source: Tensor, target: Tensor) -> Tensor:
 
 
 def helix(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """The curvature, the transverse arc, the dip's slope, and pT / p."""
+    """Returns the curvature, the transverse arc length, twice the tangent of half the dip angle, and pT / p."""
     dx, dy, dz = target[0] - source[0], target[1] - source[1], target[2] - source[2]
     chord = _chord(source, target)
     curvature = 2.0 * (source[0] * dy - source[1] * dx) / (source[3] * target[3] * chord + 1e-9)
@@ -41,7 +41,7 @@ def helix(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tenso
 
 
 def packed_shapes(columns: Tensor, response: Tensor) -> Tensor:
-    """[11,N], from the [8,N] SHAPE_COLUMNS and each hit's [2,N] response."""
+    """Returns [11,N] numbers, from the [8,N] SHAPE_COLUMNS and the [2,N] response of each hit's layer."""
     u, v, depth, drift = columns[0:3], columns[3:6], response[0], response[1]
     normal = torch.stack([u[1] * v[2] - u[2] * v[1], u[2] * v[0] - u[0] * v[2], u[0] * v[1] - u[1] * v[0]])
     normal = normal / ((normal[0] * normal[0] + normal[1] * normal[1] + normal[2] * normal[2]).sqrt() + 1e-9)
@@ -59,7 +59,7 @@ def _residuals(shapes: Tensor, dx: Tensor, dy: Tensor, dz: Tensor) -> Tensor:
 
 
 def edge_inputs(source: Tensor, target: Tensor, source_shapes: Tensor, target_shapes: Tensor, counts: Tensor) -> Tensor:
-    """[E,INPUT_COUNT]. `counts` is [4,E]: the triplets at either end, then the rivals."""
+    """Returns [E,INPUT_COUNT]. `counts` is [4,E]: the triplets at either end, then the edges that share either end."""
     curvature, arc, slope, transverse_share = helix(source, target)
     dx, dy, dz = target[0] - source[0], target[1] - source[1], target[2] - source[2]
     z0 = source[2] - dz * _arc_length(source[3], curvature) / arc

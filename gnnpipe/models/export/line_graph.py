@@ -1,4 +1,4 @@
-"""The line-graph classifier as one module of nodes and edges: it finds its own layers, triplets and inputs."""
+"""The line-graph classifier as one module that takes nodes and edges, and finds its own layers, triplets and inputs."""
 
 import numpy as np
 import torch
@@ -15,7 +15,7 @@ from gnnpipe.models.outside.formats import Carried
 
 
 def line_graph_program(model: ClassifierModel, layer_places: tuple[Array, Array] | None = None) -> Program:
-    """Given layer keys and their [L,4] extents, it takes positions alone, and puts each hit on the nearest layer."""
+    """With layer keys and their [L,4] extents, the program takes only positions and puts hits on the nearest layer."""
     locator: nn.Module
     if layer_places is None:
         locator = _LayersById(model.gate.layers)
@@ -26,7 +26,7 @@ def line_graph_program(model: ClassifierModel, layer_places: tuple[Array, Array]
 
 
 class _LayersById(nn.Module):
-    """Gives each hit's position among the known layers, or their count; and its [8,N] shape."""
+    """Returns each hit's index among the known layers (their count if it is unknown), and the [8,N] cluster shapes."""
 
     def __init__(self, known: Array) -> None:
         super().__init__()
@@ -55,7 +55,7 @@ class _LayersByPlace(nn.Module):
 
 
 def _attend(messages: Tensor, rows: Tensor, row_count: int, focus: Tensor) -> Tensor:
-    """`network.attend`, for messages that name their rows."""
+    """The same as `network.attend`, for messages that are listed with the rows that receive them."""
     attention = messages @ focus
     base = 0.5 * (attention + (attention * attention + 4.0).sqrt())
     weights = (base * base) * (base * base)
@@ -73,8 +73,8 @@ class _Side(nn.Module):
         self.triplet_focus = nn.Buffer(side.triplet_focus.detach()[:, None])
         self.rival_focus = nn.Buffer(side.rival_focus.detach()[:, None])
 
-    def forward(self, state: Tensor, hit: Tensor, hit_count: int, links: tuple[Tensor, Tensor, Tensor]) -> Tensor:
-        owners, partners, kink = links
+    def forward(self, state: Tensor, hit: Tensor, hit_count: int, found: tuple[Tensor, Tensor, Tensor]) -> Tensor:
+        owners, partners, kink = found
         messages = (state @ self.own + self.own_bias).index_select(0, owners)
         messages = messages + (state @ self.partner).index_select(0, partners)
         messages = messages + torch.cat([kink, kink.abs()], dim=1) @ self.kinks
@@ -133,8 +133,8 @@ class _Classifier(nn.Module):
             bearings(source, target, source[3], terms[:4]),
             bearings(source, target, target[3], terms[4:]),
         )
-        inward = self._links(sources, leaving, targets, arriving, source, target, hit_count)
-        outward = self._links(targets, arriving, sources, leaving, target, source, hit_count)
+        inward = self._triplets(sources, leaving, targets, arriving, source, target, hit_count)
+        outward = self._triplets(targets, arriving, sources, leaving, target, source, hit_count)
 
         counts = [
             occurrences(inward[0], sources.size(0)),
@@ -156,10 +156,10 @@ class _Classifier(nn.Module):
             state = step(state, edge_index, hit_count, inward, outward)
         return ((state @ self.decode + self.decode_bias).relu() @ self.logit + self.logit_bias).flatten()
 
-    def _links(
+    def _triplets(
         self, own_hit: Tensor, own: Tensor, other_hit: Tensor, other: Tensor, here: Tensor, far: Tensor, hit_count: int
     ) -> tuple[Tensor, Tensor, Tensor]:
-        """The owners, partners and kinks of the triplets at one end. `here` holds each edge's point at that end."""
+        """Returns both edges and the kinks of the triplets at one end. `here` holds each edge's point at that end."""
         owners, partners = best_triplets(own_hit, own, other_hit, other, hit_count, self.max_chi2, self.max_triplets)
         mine, theirs = own.index_select(1, owners), other.index_select(1, partners)
         first, middle, last = far.index_select(1, owners), here.index_select(1, owners), here.index_select(1, partners)

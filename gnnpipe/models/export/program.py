@@ -1,4 +1,4 @@
-"""A module under ACTS's convention, and writing it as TorchScript or ONNX."""
+"""Writes a module that follows ACTS's convention as a TorchScript or ONNX file."""
 
 import io
 from dataclasses import dataclass
@@ -32,7 +32,7 @@ class Program:
     carried: Carried
 
     def save(self, path: Path, kind: str) -> None:
-        """`kind` is "onnx" or "torchscript". The file appears only if it reads back to the module's scores."""
+        """`kind` is "onnx" or "torchscript". The file appears only if it reproduces the module's scores."""
         with atomic_file(path) as temporary:
             with quietly():
                 temporary.write_bytes(self._onnx() if kind == "onnx" else self._torchscript())
@@ -67,7 +67,7 @@ class Program:
         return bytes(model.SerializeToString())
 
     def _example(self, nodes: int, edges: int) -> tuple[torch.Tensor, ...]:
-        """Close to a line away from the origin, so that edges continue each other."""
+        """Makes hits near a straight line from the origin, so that the edges form triplets."""
         random = torch.Generator().manual_seed(0)
         width = len(self.carried.features or ())
         points = torch.linspace(1, 2, nodes)[:, None] + 1e-4 * torch.rand((nodes, width), generator=random)

@@ -1,4 +1,4 @@
-"""`kernels/triplets.py` and `links.py` in torch: the same triplets, in the same order."""
+"""The search for triplets in torch. It finds the same triplets as the kernels, in the same order."""
 
 import torch
 from torch import Tensor
@@ -7,7 +7,7 @@ from gnnpipe.models.export.edges import compressed, helix, signed_by
 
 
 def bearings(source: Tensor, target: Tensor, radius: Tensor, terms: Tensor) -> Tensor:
-    """[4,E] at the end that has this radius: dip, direction, and their variances from the gate's [4,E] terms."""
+    """Returns [4,E]: the dip and the direction at the end with this radius, and their variances from the gate."""
     curvature, _, slope, transverse_share = helix(source, target)
     scattering = curvature * transverse_share
     dip_variance = terms[0] + terms[1] * (scattering * scattering)
@@ -22,7 +22,7 @@ def occurrences(values: Tensor, count: int) -> Tensor:
 def best_triplets(
     own_hit: Tensor, own: Tensor, other_hit: Tensor, other: Tensor, hit_count: int, max_chi2: float, most: int
 ) -> tuple[Tensor, Tensor]:
-    """Each link's edge and its partner. An edge's links are adjacent, the best first."""
+    """Returns the two edges of each triplet. The triplets of one edge are adjacent, with the best first."""
     edge_count = own_hit.size(0)
     edges = torch.arange(edge_count, dtype=torch.int64, device=own_hit.device)
     grouped = torch.sort(other_hit * edge_count + edges)[1]
@@ -30,7 +30,7 @@ def best_triplets(
     first_slot = (sizes.cumsum(0) - sizes).index_select(0, own_hit)
     candidates, other = sizes.index_select(0, own_hit), other.index_select(1, grouped)
 
-    # A block is padded to its busiest hit, so edges with like numbers of candidates go together.
+    # A block is padded to its busiest hit, so edges with similar numbers of candidates go together.
     by_candidates = torch.sort(candidates, descending=True)[1]
     owners, slots = [edges[:0]], [edges[:0]]
     for block in range((edge_count + 2047) // 2048):
@@ -41,7 +41,7 @@ def best_triplets(
         slot = (first_slot.index_select(0, rows).unsqueeze(1) + place) * is_there.long()
         theirs = other.index_select(1, slot.flatten()).reshape(4, rows.size(0), place.size(0))
         passes, chi2 = _gate(own.index_select(1, rows).unsqueeze(2), theirs, max_chi2)
-        # The place breaks ties, in bits that a float32 does not have.
+        # Ties are broken by position, which is added in bits below float32's precision.
         rank = (chi2.clamp(max=1e30).double() + 1e-30) * (1.0 + place.double() * 2.0**-48)
         rank = rank.masked_fill(~(passes & is_there), 1e38)
         best, chosen = rank.topk(place[:most].size(0), dim=1, largest=False)
@@ -59,7 +59,7 @@ def _gate(own: Tensor, other: Tensor, max_chi2: float) -> tuple[Tensor, Tensor]:
 
 
 def kinks(own: Tensor, other: Tensor, first: Tensor, middle: Tensor, last: Tensor) -> Tensor:
-    """[T,KINK_COUNT], from each link's two bearings and three points."""
+    """Returns [T,KINK_COUNT], from each triplet's two bearings and three points."""
     pulls = compressed((other[0:2] - own[0:2]) / (other[2:4] + own[2:4]).sqrt())
     x, y = middle[0], middle[1]
     ax, ay, bx, by = first[0] - x, first[1] - y, last[0] - x, last[1] - y

@@ -14,7 +14,9 @@ from gnnpipe.cli import main
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.models.export.program import Program
 from gnnpipe.models.standard import Design
+from gnnpipe.stages import EdgeClassifier
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork
+from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import RADII, classifier_model, graph_of, random_edges, random_hits, windows_model
 
 each_file = pytest.mark.parametrize("name", ["gnn.onnx", "gnn.pt"])
@@ -31,6 +33,21 @@ def export(*arguments, status=0):
     result = CliRunner().invoke(main, ["export", *map(str, arguments)])
     assert result.exit_code == status, result.output
     return result.output
+
+
+@pytest.fixture
+def cpu():
+    return ExecutionContext("cpu", 1)
+
+
+@pytest.fixture
+def classify(cpu):
+    def classify(graph, model):
+        stage = EdgeClassifier(model=model)
+        stage.load(cpu)
+        return stage(graph, cpu).scores.numpy()[:, 0]
+
+    return classify
 
 
 @pytest.fixture(scope="module")
