@@ -1,7 +1,5 @@
 """`gnnpipe report`."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 
@@ -30,7 +28,7 @@ PAGE_NAME = "report.html"
     "formats",
     type=click.Choice(["png", "pdf", "svg"], case_sensitive=False),
     multiple=True,
-    help="The figures' format; may be repeated. Alone, it saves them in RUN/figures.  [default: png]",
+    help="The figures' format; may be repeated. Without --figures, they go in RUN/figures.  [default: png]",
 )
 @click.option(
     "--max-edges",
@@ -38,9 +36,9 @@ PAGE_NAME = "report.html"
     type=click.IntRange(min=1),
     default=50_000,
     show_default=True,
-    help="The display samples each kind of edge, at each stage, down to so many.",
+    help="The event display keeps at most N edges of each kind at each stage.",
 )
-@click.option("--replay/--no-replay", default=True, help="Run layer_graph again for the loss budget, as evaluate does.")
+@click.option("--replay/--no-replay", default=True, help="Rebuild the graphs to split their losses by cause.")
 def command(
     run: Path,
     truth: str | None,
@@ -60,10 +58,9 @@ def command(
     """
     from gnnpipe.cli.evaluate import replay_graph
     from gnnpipe.event import EventRanges
-    from gnnpipe.io.atomic import atomic_file
+    from gnnpipe.report import require_matplotlib, written
     from gnnpipe.report.findings import Request, gather
     from gnnpipe.report.page import page
-    from gnnpipe.report.plots import require_matplotlib
     from gnnpipe.report.sections import all_charts
 
     if truth is not None and no_truth:
@@ -77,16 +74,15 @@ def command(
     )
     for note in findings.notes:
         click.echo(f"Warning: {note}", err=True)
-    with _writing(path, "--output"), atomic_file(path) as temporary:
+    with written(path, "--output") as temporary:
         temporary.write_text(page(findings), encoding="utf-8", errors="replace")
     click.echo(f"Wrote {path}")
     if figures or formats:
         from gnnpipe.report.pictures import write_pictures
 
         folder = figures or run / "figures"
-        with _writing(folder, "--figures"):
-            written = write_pictures(all_charts(findings), findings.display, folder, sorted({*formats}) or ["png"])
-        click.echo(f"Wrote {len(written)} figures into {folder}")
+        count = write_pictures(all_charts(findings), findings.display, folder, sorted({*formats}) or ["png"])
+        click.echo(f"Wrote {count} figures into {folder}")
     if not findings.evaluation and not no_truth:
         click.echo("The report has no efficiencies: --truth EVENTS adds them.", err=True)
     if not findings.has_dumps:
@@ -94,7 +90,7 @@ def command(
 
 
 def _page_path(given: Path) -> Path:
-    """So that a slip of the hand cannot replace a config or a result."""
+    """Only an HTML file is ever replaced, so a mistyped path cannot overwrite a config or a result."""
     if given.suffix.lower() in (".html", ".htm") and not given.is_dir():
         return given
     if given.suffix.lower() in (".pdf", ".png") and not given.is_dir():
@@ -102,11 +98,3 @@ def _page_path(given: Path) -> Path:
             f"{given}: the report is an HTML page; for its figures, pass --figures DIR --format pdf or png"
         )
     return given / PAGE_NAME
-
-
-@contextmanager
-def _writing(path: Path, flag: str) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        raise ConfigError(f"cannot write {path} ({error.strerror}); choose another place with {flag}") from error

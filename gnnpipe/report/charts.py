@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import Literal, Self
 
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
@@ -24,7 +25,7 @@ class Axis:
 
     @classmethod
     def linear(cls, label: str, low: float, high: float, whole: bool = False) -> Self:
-        """Widened to round numbers. With `whole`, ticks are whole numbers."""
+        """An axis whose range is widened to round numbers. With `whole`, its ticks are whole numbers."""
         high = high if high > low else low + 1
         least_step = max((high - low) / _MOST_TICKS, 1 if whole else 0)
         power = 10 ** math.floor(math.log10(least_step))
@@ -35,14 +36,14 @@ class Axis:
 
     @classmethod
     def of_counts(cls, label: str, counts: Iterable[float]) -> Self:
-        """Logarithmic, over whole decades, and starting below the smallest count so that it shows."""
+        """A logarithmic axis over whole decades. It starts below the smallest count, so that count is visible."""
         positive = [count for count in counts if count > 0] or [1]
         first, last = math.ceil(math.log10(min(positive))) - 1, math.floor(math.log10(max(positive))) + 1
         ticks = [10.0**power for power in range(max(first, 0), last + 1)]
         return cls(label, max(10.0**first, 0.5), 10.0**last, ticks, log=True)
 
     def share(self, value: float) -> float:
-        """How far along the axis a value lies, from 0 to 1. Those beyond it lie at its ends."""
+        """How far along the axis a value lies, from 0 to 1. Values outside the range are put at its ends."""
         value = min(max(value, self.low), self.high)
         if self.log:
             return math.log(value / self.low) / math.log(self.high / self.low)
@@ -58,7 +59,7 @@ class Point:
     right: float
     value: float
     interval: tuple[float, float] | None = None
-    hint: str = ""
+    entries: int = 0
 
 
 @dataclass(frozen=True)
@@ -67,18 +68,27 @@ class Series:
     colour: str
     points: Sequence[Point]
 
+    @classmethod
+    def histogram(cls, label: str, colour: str, edges: Sequence[float], counts: Sequence[int]) -> Self:
+        bins = zip(pairwise(edges), counts, strict=True)
+        return cls(label, colour, [Point(left, (left + right) / 2, right, count) for (left, right), count in bins])
+
 
 @dataclass(frozen=True)
 class Plot:
-    """`name` is that of its file. `cut` is marked by an upright line."""
+    """`name` is the name of the file that it is saved as. `cut` is marked by a vertical line."""
 
     name: str
     title: str
-    across: Axis
-    up: Axis
+    x: Axis
+    y: Axis
     series: Sequence[Series]
     style: Literal["points", "steps"]
     cut: float | None = None
+
+    @property
+    def legend(self) -> dict[str, str]:
+        return {series.label: series.colour for series in self.series if series.label}
 
 
 @dataclass(frozen=True)
@@ -92,11 +102,11 @@ class Bar:
 
 @dataclass(frozen=True)
 class Bars:
-    """Level bars, from the top down. `legend` gives each label's colour."""
+    """Horizontal bars, from the top down. `legend` gives each label's colour."""
 
     name: str
     title: str
-    across: Axis
+    x: Axis
     bars: Sequence[Bar]
     legend: dict[str, str]
 

@@ -12,14 +12,14 @@ from gnnpipe.evaluation.steps import StepReader
 from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
 from gnnpipe.inspection.run_input import find_source
 from gnnpipe.io.checks import rows_of
-from gnnpipe.io.run.dump_view import Dump
+from gnnpipe.io.run.dump import Dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.report.layers import Layer, LayerMaker
 from gnnpipe.truth import Truth
 
 THEME = {"background": "#0d1420", "hits": "#55637a", "text": "#b7c2d0", "frame": "#34445c"}
 CROWD = 1800
-"""A layer with more segments than this in view is drawn ever fainter."""
+"""A layer with more segments than this in view is drawn fainter, the more it has."""
 
 PT_CHOICES = (0, 0.25, 0.5, 1, 2, 5)
 _TRACKS_THAT_CAN_BE_TOLD_APART = 2000
@@ -54,7 +54,7 @@ class Display:
 
     @property
     def min_pt(self) -> float:
-        """The cut to open with: a full event's soft tracks would hide everything."""
+        """The pT cut that the display opens with, since a full event's soft tracks would hide everything else."""
         pts = [layer.pt for layer in self.frames[-1].layers if layer.pt is not None and layer.starts is not None]
         clear = (cut for cut in PT_CHOICES if sum((pt >= cut).sum() for pt in pts) <= _TRACKS_THAT_CAN_BE_TOLD_APART)
         return next(clear, PT_CHOICES[-1])
@@ -76,7 +76,7 @@ def make_display(
         for position, frame in _dump_frames(run, event, maker, last):
             frames[position] = frame
     except EventError as error:
-        notes.append(f"The event display leaves out the stages from a damaged dump on: {error}")
+        notes.append(f"The event display stops at a damaged dump: {error}")
     shown = [Frame("hits", []), *frames.values()]
     ends_in_tracks = last in frames and any(layer.starts is not None for layer in shown[-1].layers)
     if not ends_in_tracks and (tracks := run.tracks(number)) is not None:
@@ -97,8 +97,8 @@ def _dump_frames(run: RunFolder, event: Event, maker: LayerMaker, last: int | No
         edges = rows_of(step.hit_id, event.hits["hit_id"])[step.edges]
         # Truth may cover only a part of the detector.
         inside = (edges >= 0).all(axis=0)
-        edges, liked = edges[:, inside], _liked(dumps[step.stage])
-        layers = maker.edge_layers(edges, None if liked is None else liked[inside])
+        edges, passing = edges[:, inside], _passing(dumps[step.stage])
+        layers = maker.edge_layers(edges, None if passing is None else passing[inside])
         true = edges[:, maker.are_true(edges)]
         if true_before is not None:
             dropped = true_before[:, ~np.isin(maker.edge_keys(true_before), maker.edge_keys(true))]
@@ -107,7 +107,7 @@ def _dump_frames(run: RunFolder, event: Event, maker: LayerMaker, last: int | No
         yield step.stage, Frame(title, layers)
 
 
-def _liked(dump: Dump) -> Array | None:
+def _passing(dump: Dump) -> Array | None:
     if dump.scores is None or dump.meta.score_kind is None:
         return None
     return np.greater_equal(dump.scores, 0 if dump.meta.score_kind == "logits" else 0.5)

@@ -1,4 +1,4 @@
-"""All that a report says, gathered from a run's folder and, where there is any, its truth."""
+"""The contents of a report, gathered from a run's folder and from its truth, if it has any."""
 
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -6,12 +6,12 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.rates import Figures
+from gnnpipe.evaluation.budget import Budget
+from gnnpipe.evaluation.evaluate import Options, score_run
+from gnnpipe.evaluation.results import Evaluation, Region
 from gnnpipe.evaluation.steps import Replay
-from gnnpipe.evaluation.tables import regions
 from gnnpipe.event import Array, EventRanges, event_name
-from gnnpipe.inspection.describe.funnel import funnel
+from gnnpipe.inspection.describe.funnel import FunnelRow, stage_rows
 from gnnpipe.inspection.labels import Labels, find_truth
 from gnnpipe.io.readers.labelled import LabelledSource
 from gnnpipe.io.run.finished import RunFolder, holds_a_run
@@ -34,24 +34,32 @@ class Request:
 
 @dataclass
 class Findings:
-    """`stages` are the funnel's rows, `evaluation` is what `gnnpipe evaluate` gives, and `notes` say what is amiss."""
+    """`stages` are the funnel's rows, `evaluation` is what `gnnpipe evaluate` gives, and `notes` are warnings."""
 
     run: RunFolder
     events: list[int]
     given_truth: str | None = None
-    stages: list[Figures] = field(default_factory=list)
-    evaluation: Figures = field(default_factory=dict)
+    stages: list[FunnelRow] = field(default_factory=list)
+    evaluation: Evaluation | None = None
     tracks: dict[str, Array] = field(default_factory=dict)
     display: Display | None = None
     notes: list[str] = field(default_factory=list)
 
     @property
     def has_dumps(self) -> bool:
-        return any(stage["dumps"] for stage in self.stages)
+        return any(row.dumps for row in self.stages)
+
+    @property
+    def budget(self) -> Budget | None:
+        return self.evaluation.whole.budget if self.evaluation else None
+
+    @property
+    def regions(self) -> list[Region]:
+        return self.evaluation.regions if self.evaluation else []
 
 
 def gather(path: Path, request: Request) -> Findings:
-    """What cannot be read is left out, and told in the notes. Raises ConfigError if the request cannot be met."""
+    """Leaves out what cannot be read, with a note. Raises ConfigError if the request cannot be met."""
     if not holds_a_run(path):
         fault = "holds no run" if path.is_dir() else "is not a folder"
         raise ConfigError(f"{path} {fault}; pass the output folder of gnnpipe run")
@@ -62,7 +70,7 @@ def gather(path: Path, request: Request) -> Findings:
     else:
         shown = next(filter(run.dump_folders, findings.events), findings.events[0] if findings.events else None)
     truth = {} if request.without_truth else _evaluate(findings, request)
-    findings.stages = funnel(run, truth, findings.events, problems=findings.notes)
+    findings.stages = stage_rows(run, truth, findings.events, problems=findings.notes)
     findings.tracks = _track_columns(findings)
     if shown is not None:
         try:
@@ -87,7 +95,7 @@ def _chosen_events(run: RunFolder, ranges: EventRanges | None) -> list[int]:
 
 
 def _evaluate(findings: Findings, request: Request) -> Labels:
-    """The truth that could be used. Only truth that was asked for by name must be usable."""
+    """Scores the run and returns the usable truth. Unusable truth is an error only if --truth named it."""
     run = findings.run
     truth = find_truth(run, request.truth)
     numbers = [number for number in findings.events if number in truth]
@@ -103,24 +111,24 @@ def _evaluate(findings: Findings, request: Request) -> Labels:
             raise
         findings.notes.append(f"The run could not be compared with the truth of its input: {error}")
         return {}
-    failed = findings.evaluation["failed"]
+    failed = findings.evaluation.failed
     findings.notes += [f"{name} could not be scored: {cause}" for name, cause in failed.items()]
     if lacking := set(findings.events) - set(numbers):
         findings.notes.append(f"There is no truth for the events {EventRanges.of(lacking)}.")
     return {number: source for number, source in truth.items() if event_name(number) not in failed}
 
 
-def _scored(sources: list[LabelledSource], run: RunFolder, replay: Replay | None) -> Figures:
+def _scored(sources: list[LabelledSource], run: RunFolder, replay: Replay | None) -> Evaluation:
     try:
-        return evaluate(sources, run.path, Options(replay=replay))
+        return score_run(sources, run.path, Options(replay=replay))
     except EventError:  # If only dumps are damaged, the tracks can still be scored.
         if not any(run.tracks_path(source.number) for source in sources):
             raise
-        return evaluate(sources, run.path, Options(dumps=False))
+        return score_run(sources, run.path, Options(dumps=False))
 
 
 def _track_columns(findings: Findings) -> dict[str, Array]:
-    """Over all events: each track's `hits`, and each fitted one's `pt` and `eta`."""
+    """The number of `hits` on every track of every event, and the `pt` and `eta` of the fitted tracks."""
     parts: dict[str, list[Array]] = {"hits": [], "pt": [], "eta": []}
     for number in findings.events:
         try:
@@ -136,7 +144,7 @@ def _track_columns(findings: Findings) -> dict[str, Array]:
 
 
 def _field_in_tesla(findings: Findings) -> float | None:
-    """As a stage was told it, or else as the matched tracks show it."""
+    """The field that a stage was given, or else the one that the matched tracks imply."""
     fields = [stage.settings.get("field") for stage in findings.run.stages]
-    fields += [(figures.get("field") or {}).get("tesla") for _, figures in regions(findings.evaluation)]
+    fields += [region.field.tesla for region in findings.regions if region.field]
     return next((float(each) for each in fields if isinstance(each, int | float)), None)

@@ -1,17 +1,16 @@
-"""Edges and tracks as layers of lines for the event display, sorted by what truth says of them."""
+"""Edges and tracks as layers of lines for the event display, grouped by how they compare with the truth."""
 
 from dataclasses import dataclass, replace
 
 import numpy as np
 from numpy.typing import NDArray
 
+from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.figures import HARD_PT
-from gnnpipe.evaluation.matching import Members, find_overlaps, track_members
-from gnnpipe.evaluation.outcomes import GEV_PER_TESLA_MM, bending_radius_and_eta
+from gnnpipe.evaluation.kinematics import bending_radius_and_eta
+from gnnpipe.evaluation.matching import Match, Members, picked, track_members
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
-from gnnpipe.io.checks import rows_of
 from gnnpipe.report.charts import GREY, SKY, VERMILION, YELLOW
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import UNLABELLED, Truth
@@ -22,7 +21,7 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Style:
-    """For a dark background. What matters differs in brightness or pattern too, not in hue alone."""
+    """How lines look on the dark background. The important styles differ in brightness or pattern as well as hue."""
 
     colour: str
     width: float = 1.0
@@ -46,7 +45,7 @@ STYLES = {
 
 @dataclass(frozen=True)
 class Layer:
-    """Lines through rows of the event: `nodes` cut into paths at `starts`, or else into pairs.
+    """Lines through hits. `nodes` are rows of the event, cut into paths at `starts`, or into pairs without it.
 
     `role` is a key of STYLES. `total` counts the lines before sampling. `pt` and `track_id` have one value a line.
     """
@@ -61,47 +60,43 @@ class Layer:
 
 
 class LayerMaker:
-    """For one event. Each layer of edges has at most `max_edges`; `field` in tesla gives tracks their pT."""
+    """Makes one event's layers, with at most `max_edges` edges each. `field`, in tesla, gives tracks their pT."""
 
     def __init__(self, event: Event, truth: Truth | None, max_edges: int, field: float | None) -> None:
         self.particles = None if truth is None else seen_particles(event, truth)
         self._unlabelled = np.zeros(len(event), bool) if truth is None else truth.particle_id == UNLABELLED
-        self._event, self._max_edges, self._field = event, max_edges, field
+        self._event, self._truth, self._max_edges, self._field = event, truth, max_edges, field
         self._distance = np.linalg.norm([event.hits[name] for name in POSITION_COLUMNS], axis=0)
 
     def are_true(self, edges: Array) -> NDArray[np.bool_]:
-        if self.particles is None:
-            return np.zeros(edges.shape[1], bool)
-        source, target = self.particles.of_hit[edges]
-        true: NDArray[np.bool_] = (source == target) & (source >= 0) & (edges[0] != edges[1])
-        return true
+        return np.zeros(edges.shape[1], bool) if self.particles is None else self.particles.are_true(edges)
 
-    def edge_layers(self, edges: Array, liked: Array | None) -> list[Layer]:
-        """`liked` says which edges score at least 0.5."""
+    def edge_layers(self, edges: Array, passing: Array | None) -> list[Layer]:
+        """`passing` says which edges score at least 0.5."""
         low, high = ", score < 0.5", ", score ≥ 0.5"
         if self.particles is None:
-            if liked is None:
+            if passing is None:
                 return [self.edge_layer("found", "edges", edges)]
-            groups = [("faint", "edges" + low, ~liked), ("found", "edges" + high, liked)]
+            groups = [("faint", "edges" + low, ~passing), ("found", "edges" + high, passing)]
         else:
             true, unjudged = self.are_true(edges), self._unlabelled[edges[0]] | self._unlabelled[edges[1]]
             false = ~true & ~unjudged
             groups = [("unjudged", "edges at unlabelled hits", unjudged)] if unjudged.any() else []
-            if liked is None:
+            if passing is None:
                 groups += [("faint", "false edges", false), ("found", "true edges", true)]
             else:
                 groups += [
-                    ("faint", "false" + low, false & ~liked),
-                    ("found", "true" + high, true & liked),
-                    ("mistaken", "false" + high, false & liked),
-                    ("doubted", "true" + low, true & ~liked),
+                    ("faint", "false" + low, false & ~passing),
+                    ("found", "true" + high, true & passing),
+                    ("mistaken", "false" + high, false & passing),
+                    ("doubted", "true" + low, true & ~passing),
                 ]
         return [self.edge_layer(role, label, edges[:, chosen]) for role, label, chosen in groups]
 
     def edge_layer(self, role: str, label: str, edges: Array) -> Layer:
-        """Of too many true edges, the hardest particles' are kept.
+        """If there are too many true edges, keeps those of the particles with the highest pT.
 
-        Others are sampled by their hits alone, so an edge in one stage's sample is in the next one's if it survives.
+        Other edges are sampled by a hash of their hits, so a sampled edge that survives a stage stays in the sample.
         """
         total, pt = edges.shape[1], None
         if self.particles is not None and total and self.are_true(edges).all():
@@ -117,45 +112,29 @@ class LayerMaker:
         return keys
 
     def track_layers(self, tracks: Tracks, is_final: bool) -> list[Layer]:
-        """By the matching and the targets of `gnnpipe evaluate`."""
-        matching, particles = Matching(), self.particles
-        members = track_members(self._event, tracks, 1 if particles is None else matching.min_track_hits)
-        count = len(members.sizes)
-        track_id = np.zeros(count, np.int64)
-        track_id[members.track] = tracks.track_id[rows_of(self._event.hits["hit_id"][members.row], tracks.hit_id)]
-        pt = np.full(count, np.nan)
-        if self._field and count:
+        """Groups the tracks by the default matching rule and targets of `gnnpipe evaluate`."""
+        match = None if self._truth is None else Match(self._event, self._truth, tracks, Matching())
+        members = match.members if match else track_members(self._event, tracks, 1)
+        pt = np.full(len(members.ids), np.nan)
+        if self._field and len(pt):
             pt = GEV_PER_TESLA_MM * abs(self._field) * bending_radius_and_eta(self._event, members)[0]
 
         def layer(role: str, label: str, chosen: Array) -> Layer:
-            return replace(self._paths(role, label, members, chosen, pt), track_id=track_id[chosen])
+            return replace(self._paths(role, label, members, chosen, pt), track_id=members.ids[chosen])
 
-        if particles is None:
-            return [layer("found", "tracks", np.ones(count, bool))]
-
-        pairs = find_overlaps(members, particles)
-        # Where some hits are unlabelled, only the hard particles are known in full.
-        known = particles.pt > HARD_PT if self._unlabelled.any() else np.ones(len(particles.pt), bool)
-        matched = pairs.matched(matching)
-        unlabelled = np.bincount(members.track, self._unlabelled[members.row], count)
-        found = np.zeros(count, bool)
-        found[pairs.track[matched & (known[pairs.particle] | (unlabelled[pairs.track] == 0))]] = True
-        pt[pairs.track[matched]] = particles.pt[pairs.particle[matched]]
-        most_shared = np.zeros(count, np.int64)
-        np.maximum.at(most_shared, pairs.track, pairs.shared)
-        fake = ~matching.is_majority(most_shared + unlabelled, members.sizes)
-        unjudged = ~found & ~fake & (unlabelled > 0)
-
-        lost = particles.are_targets(Selection()) & known
-        lost[pairs.particle[matched]] = False
-        rows = np.flatnonzero(particles.of_hit >= 0)
+        if match is None:
+            return [layer("found", "tracks", np.ones(len(pt), bool))]
+        particles, verdicts = match.particles, match.verdicts
+        pt = np.where(match.particle_of_track >= 0, picked(particles.pt, match.particle_of_track, np.nan), pt)
+        lost = particles.are_targets(Selection()) & match.known & ~match.found
+        rows, unjudged = np.flatnonzero(particles.of_hit >= 0), verdicts == "unlabelled"
         lost_label = "lost particles" if is_final else "particles not found yet"
         return [
             *([layer("faint", "tracks with unlabelled hits", unjudged)] if unjudged.any() else []),
-            layer("found", "found tracks", found),
-            layer("partial", "fragments", ~found & ~fake & ~unjudged),
+            layer("found", "found tracks", verdicts == "matched"),
+            layer("partial", "fragments", verdicts == "fragment"),
             self._paths("lost", lost_label, Members(rows, particles.of_hit[rows]), lost, particles.pt),
-            layer("fake", "fake tracks", fake),
+            layer("fake", "fake tracks", verdicts == "fake"),
         ]
 
     def _paths(self, role: str, label: str, members: Members, chosen: Array, pt: Array) -> Layer:

@@ -1,4 +1,4 @@
-"""HTML and SVG as a tree, never as pieces of text: so no name from a user's file can become markup."""
+"""HTML and SVG are built as a tree, never from strings, so that no name in a user's file can become markup."""
 
 from collections.abc import Iterable, Sequence
 from xml.etree.ElementTree import Element
@@ -7,7 +7,7 @@ Content = Element | str | None
 
 
 def tag(name: str, /, *children: Content, **attributes: str | float) -> Element:
-    """In an attribute's name, `_` stands for `-`, and a last `_` is dropped. Children that are None are left out."""
+    """In an attribute's name, `_` stands for `-`, and a trailing `_` is dropped. Children that are None are skipped."""
     element = Element(
         name,
         {

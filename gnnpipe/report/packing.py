@@ -1,4 +1,4 @@
-"""The event display's data as JSON that can stand inside a page. assets/unpack.js reads it."""
+"""The event display's data as JSON that can be embedded in a page. assets/unpack.js reads it."""
 
 import base64
 import json
@@ -11,7 +11,6 @@ import numpy as np
 from gnnpipe.event import POSITION_COLUMNS, event_name
 from gnnpipe.report.display import CROWD, PT_CHOICES, THEME, Display
 from gnnpipe.report.layers import STYLES
-from gnnpipe.truth import NOISE
 
 VERSION = 1
 
@@ -21,7 +20,7 @@ def packed(display: Display, explain: str) -> str:
     places: dict[tuple[str, bytes], int] = {}
 
     def plain(value: Any) -> Any:
-        """Many stages leave the edges as they are: equal arrays are stored once."""
+        """Stores equal arrays only once, since many stages leave the edges unchanged."""
         if is_dataclass(value):
             return vars(value)
         array = value.astype("<f4" if value.dtype.kind == "f" else value.dtype.newbyteorder("<"))
@@ -36,7 +35,7 @@ def packed(display: Display, explain: str) -> str:
 def _contents(display: Display) -> dict[str, Any]:
     hits, particles = display.event.hits, None
     if (seen := display.particles) and (truth := display.truth):
-        ids = np.unique(truth.particle_id[truth.particle_id > NOISE]).astype(np.int64) - truth.id_shift
+        ids = seen.ids.astype(np.int64) - truth.id_shift
         particles = {"of_hit": seen.of_hit.astype(np.int32), "id": ids, "pt": seen.pt, "eta": seen.eta}
     return {
         "name": event_name(display.event.number),

@@ -1,4 +1,4 @@
-"""The report as one HTML file that needs nothing else."""
+"""The report as one self-contained HTML file."""
 
 import base64
 import hashlib
@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from xml.etree.ElementTree import Element, tostring
 
 from gnnpipe import __version__
-from gnnpipe.evaluation.tables import regions
 from gnnpipe.event import EventRanges
 from gnnpipe.report import sections
 from gnnpipe.report.findings import Findings
@@ -70,7 +69,7 @@ def _overview(findings: Findings) -> Iterator[Element]:
     run = findings.run
     if findings.events != run.events:
         read = f"{len(findings.events):,} of the run's {len(run.events):,} events ({EventRanges.of(findings.events)})"
-        yield tag("p", f"Times and totals are the whole run's. All else is from {read}; --events chooses others.")
+        yield tag("p", f"Times and totals cover the whole run. The rest covers {read}; --events chooses others.")
     yield tag("div", *(tag("div", tag("b", value), label) for value, label in _tiles(findings)), class_="tiles")
     notes = list(findings.notes)
     if failed := sum(record.status == "failed" for record in run.records.values()):
@@ -84,7 +83,7 @@ def _overview(findings: Findings) -> Iterator[Element]:
 
 
 def _misfit_hits(findings: Findings) -> int:
-    """Every pass counts the same hits again."""
+    """Takes the largest count of any stage, since every pass counts the same hits again."""
     notes = (stage.get("notes", {}) for stage in findings.run.summary.get("stages", []))
     return max((sum(each.get(key, 0) for key in _MISFIT_NOTES) for each in notes), default=0)
 
@@ -95,12 +94,12 @@ def _tiles(findings: Findings) -> Iterator[tuple[str, str]]:
     if summary.get("tracks"):
         yield f"{summary['tracks']:,}", "tracks"
     if summary.get("seconds_per_event") is not None:
-        yield f"{summary['seconds_per_event']:.3g} s", f"an event, on {summary.get('device')}"
+        yield f"{summary['seconds_per_event']:.3g} s", f"per event, on {summary.get('device')}"
     for key, (label, style) in _HEADLINES.items():
         # With unlabelled hits, some figures are known only for the fully labelled volumes.
-        for region, figures in regions(findings.evaluation):
-            if figures.get(key) is not None:
-                yield format(figures[key], style), label if figures is findings.evaluation else f"{label}, {region}"
+        for region in findings.regions:
+            if (rate := region.rates.get(key)) and rate.value is not None:
+                yield format(rate.value, style), f"{label}, {region.name}" if region.volumes else label
                 break
 
 

@@ -1,6 +1,7 @@
-"""The report's figures as PNG or PDF files, drawn by matplotlib."""
+"""The report's figures as PNG, PDF or SVG files, drawn by matplotlib."""
 
 import io
+import textwrap
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -9,36 +10,48 @@ import numpy as np
 from matplotlib import rc_context
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from matplotlib.figure import Figure
+from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Patch
 from PIL import Image
 
+from gnnpipe.errors import ConfigError
+from gnnpipe.evaluation.results import Evaluation
+from gnnpipe.evaluation.text import definitions
 from gnnpipe.event import POSITION_COLUMNS, Array
-from gnnpipe.io.atomic import atomic_file
+from gnnpipe.report import written
 from gnnpipe.report.charts import GRID, INK, Axis, Bars, Chart, Plot, outline, shortened, tick_text
 from gnnpipe.report.display import CROWD, THEME, Display
 from gnnpipe.report.layers import STYLES, Layer
+from gnnpipe.report.track_charts import ERROR_BARS, rate_charts
 
 _DOTS_AN_INCH = 130
-# A "$" in a stage's name is no formula. Type 42 fonts are the ones that journals accept.
+# A "$" in a stage's name must not start a formula. Type 42 fonts are the ones that journals accept.
 _PLAIN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "axes.axisbelow": True}
 
 
-def write_pictures(
-    charts: Iterable[Chart], display: Display | None, folder: Path, formats: Sequence[str]
-) -> list[Path]:
-    paths = []
-    with rc_context(_PLAIN):
-        figures = {chart.name: draw_chart(chart) for chart in charts}
-        if display is not None:
-            figures["event"] = draw_event(display)
-        for name, figure in figures.items():
-            for kind in formats:
-                paths.append(folder / f"{name}.{kind}")
-                with atomic_file(paths[-1]) as temporary:
-                    temporary.write_bytes(_encoded(figure, kind))
-    return paths
+@rc_context(_PLAIN)
+def write_pictures(charts: Iterable[Chart], display: Display | None, folder: Path, formats: Sequence[str]) -> int:
+    """Saves each chart, and the event display, in each format. Returns the number of files."""
+    figures = {chart.name: draw_chart(chart) for chart in charts} | ({"event": draw_event(display)} if display else {})
+    for name, figure in figures.items():
+        for kind in formats:
+            _save(figure, folder / f"{name}.{kind}", "--figures")
+    return len(figures) * len(formats)
+
+
+@rc_context(_PLAIN)
+def write_plots(evaluation: Evaluation, folder: Path) -> Path:
+    """Saves the charts of efficiency and fakes together in one picture, for `gnnpipe evaluate --plots`."""
+    if not evaluation.regions:
+        raise ConfigError("--plots: the run has no tracks to plot; end its config with a stage that builds tracks")
+    return _save(draw_rates(evaluation), folder / "efficiency.png", "--plots")
+
+
+def _save(figure: Figure, path: Path, flag: str) -> Path:
+    with written(path, flag) as temporary:
+        temporary.write_bytes(_encoded(figure, path.suffix[1:]))
+    return path
 
 
 def _encoded(figure: Figure, kind: str) -> bytes:
@@ -51,23 +64,34 @@ def _encoded(figure: Figure, kind: str) -> bytes:
     return small.getvalue()
 
 
+def draw_rates(evaluation: Evaluation) -> Figure:
+    sheet = Figure(figsize=(14, 8), layout="constrained")
+    *panels, key = np.ravel(np.array(sheet.subfigures(2, 3)))
+    for panel, chart in zip(panels, rate_charts(evaluation), strict=False):
+        _draw(panel, chart)
+    text = "\n".join(textwrap.fill(line, 60) for line in (*definitions(evaluation), ERROR_BARS))
+    key.text(0.08, 0.85, text, va="top", fontsize=9, linespacing=1.5)
+    return sheet
+
+
 def draw_chart(chart: Chart) -> Figure:
     size = (5.5, 4.2) if isinstance(chart, Plot) else (8, 1.5 + 0.24 * len(chart.bars))
     figure = Figure(figsize=size, layout="constrained")
+    _draw(figure, chart)
+    return figure
+
+
+def _draw(figure: Figure | SubFigure, chart: Chart) -> None:
     axes = figure.subplots()
     figure.suptitle(chart.title, x=0.01, ha="left", fontsize=11, fontweight="bold")
     if isinstance(chart, Plot):
         _draw_plot(axes, chart)
-        legend = {series.label: series.colour for series in chart.series if series.label}
     else:
         _draw_bars(axes, chart)
-        legend = chart.legend
-    _set_axis(axes, "x", chart.across)
+    _set_axis(axes, "x", chart.x)
     axes.spines[["top", "right"]].set_visible(False)
-    handles = [Patch(color=colour, label=label) for label, colour in legend.items()]
-    if handles:
+    if handles := [Patch(color=colour, label=label) for label, colour in chart.legend.items()]:
         axes.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, fontsize=9)
-    return figure
 
 
 def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
@@ -83,32 +107,32 @@ def _draw_plot(axes: Axes, chart: Plot) -> None:
     for index, series in enumerate(chart.series):
         if chart.style == "steps":
             x, y = np.array(outline(series)).T
-            axes.fill_between(x, chart.up.low, y.clip(chart.up.low), color=series.colour, alpha=0.16, linewidth=0)
-            axes.plot(x, y.clip(chart.up.low), color=series.colour, linewidth=1.3)
+            axes.fill_between(x, chart.y.low, y.clip(chart.y.low), color=series.colour, alpha=0.16, linewidth=0)
+            axes.plot(x, y.clip(chart.y.low), color=series.colour, linewidth=1.3)
             continue
         for point in series.points:
-            least, most = np.clip(point.interval or (point.value,) * 2, chart.up.low, chart.up.high)
+            least, most = np.clip(point.interval or (point.value,) * 2, chart.y.low, chart.y.high)
             marks: dict[str, Any] = {"color": series.colour, "linewidth": 1.1, "clip_on": False}
             axes.plot([point.left, point.right], [point.value] * 2, [point.middle] * 2, [least, most], **marks)
             axes.plot(point.middle, point.value, "o", markersize=4.5, mfc="white" if index else None, **marks)
     if chart.cut is not None:
         axes.axvline(chart.cut, color=INK, linestyle="--", linewidth=1)
         axes.text(chart.cut, 0.98, f" cut {chart.cut:.3g}", transform=axes.get_xaxis_transform(), va="top", fontsize=9)
-    _set_axis(axes, "y", chart.up)
+    _set_axis(axes, "y", chart.y)
 
 
 def _draw_bars(axes: Axes, chart: Bars) -> None:
     for row, bar in enumerate(chart.bars):
         for start, end, label in bar.spans:
             axes.barh(row, end - start, left=start, height=0.72, color=chart.legend[label])
-        end = max([chart.across.low, *(end for _, end, _ in bar.spans)])
+        end = max([chart.x.low, *(end for _, end, _ in bar.spans)])
         axes.annotate(bar.text, (end, row), (4, 0), textcoords="offset points", va="center", fontsize=8.5)
     axes.set_yticks(range(len(chart.bars)), [shortened(bar.label) for bar in chart.bars], fontsize=8.5)
     axes.set_ylim(len(chart.bars) - 0.4, -0.6)
 
 
 def draw_event(display: Display) -> Figure:
-    """The last stage, as the page opens with it."""
+    """Draws the last stage, as the page shows it when it opens."""
     background, text, frame, dots = (THEME[key] for key in ("background", "text", "frame", "hits"))
     figure = Figure(figsize=(11, 4.6), layout="constrained", facecolor=background)
     across, along = figure.subplots(1, 2, width_ratios=(2, 3))

@@ -1,48 +1,30 @@
-"""The page's sections. One that lacks truth or dumps says how to get them."""
+"""The page's sections. A section that lacks truth or dumps says how to get them."""
 
 import shlex
 from collections.abc import Iterable, Iterator
 from importlib.resources import files
 from xml.etree.ElementTree import Element, fromstring
 
-from gnnpipe.evaluation.rates import Figures
-from gnnpipe.evaluation.tables import BUDGET_LEGEND, definitions, rate_text, regions
+from gnnpipe.evaluation.budget import CAUSES
+from gnnpipe.evaluation.text import BUDGET_LEGEND, definitions, rate_text
 from gnnpipe.event import event_name
+from gnnpipe.inspection.describe.funnel import FunnelRow
 from gnnpipe.report.charts import Bars, Chart
+from gnnpipe.report.display import stage_title
 from gnnpipe.report.findings import Findings
 from gnnpipe.report.markup import table, tag
-from gnnpipe.report.stage_charts import (
-    budget_charts,
-    funnel_chart,
-    row_title,
-    score_charts,
-    stage_seconds,
-    timing_chart,
-)
+from gnnpipe.report.stage_charts import budget_charts, funnel_chart, score_charts, stage_seconds, timing_chart
 from gnnpipe.report.svg import as_svg
-from gnnpipe.report.track_charts import rate_charts, track_charts
+from gnnpipe.report.track_charts import ERROR_BARS, rate_charts, track_charts
 
 _MOST_FAILURES = 200
 _MOST_EVENTS_TO_DUMP = 10
 _VERDICTS = (
-    "A found track matches a particle. A fragment is mostly one particle's, but has too few of its hits. A fake has no "
-    "majority particle. A lost particle is a target that no track matches. Where the legend says that edges are a "
-    "sample, true ones are the hardest particles', and others an even sample. The pT cut leaves false edges alone."
+    "A found track matches a particle. A fragment has mostly one particle's hits, but too few of them. A fake has no "
+    "majority particle. A lost particle is a target that no track matches. Where the legend shows only a sample of the "
+    "edges, the true edges are those of the particles with the highest pT, and the others are sampled uniformly. The "
+    "pT cut does not apply to false edges."
 )
-_CAUSES = {
-    "windows": "outside the graph's windows",
-    "shapes": "dropped for its clusters' shapes",
-    "gate": "dropped by the triplet gate",
-    "graph": "not in the graph",
-    "cut": "scored below a cut",
-    "limit": "dropped by an edge limit",
-    "junction": "lost a junction to a better edge",
-    "taken": "an earlier pass gave its hits to other tracks",
-    "merged": "too many of its hits are on other tracks",
-    "split": "its hits are in fragments, or on no track",
-    "rejected": "its track was removed",
-    "not dumped": "lost here, or at a stage before that has no dump",
-}
 
 
 def asset(name: str) -> str:
@@ -50,8 +32,9 @@ def asset(name: str) -> str:
 
 
 def all_charts(findings: Findings) -> list[Chart]:
-    makers = (funnel_chart, timing_chart, score_charts, rate_charts, budget_charts, track_charts)
-    return [chart for make in makers for chart in make(findings)]
+    makers = (funnel_chart, timing_chart, score_charts, budget_charts)
+    rates = rate_charts(findings.evaluation) if findings.evaluation else ()
+    return [*(chart for make in makers for chart in make(findings)), *rates, *track_charts(findings.tracks)]
 
 
 def event_section(findings: Findings) -> Iterator[Element]:
@@ -61,7 +44,7 @@ def event_section(findings: Findings) -> Iterator[Element]:
     yield fromstring(asset("display.html"))
     yield _caption(
         f"{event_name(display.event.number)}, with straight lines from hit to hit. "
-        + (_VERDICTS if display.truth else "Where the legend says that edges are a sample, it is an even one.")
+        + (_VERDICTS if display.truth else "Where the legend shows only a sample of the edges, the sample is uniform.")
     )
     if not findings.run.dump_folders(display.event.number):
         yield _needs_dumps(findings, "To step through the stages, the event needs dumps")
@@ -70,27 +53,27 @@ def event_section(findings: Findings) -> Iterator[Element]:
 def stages_section(findings: Findings) -> Iterator[Element]:
     yield _charts([*funnel_chart(findings), *timing_chart(findings)])
     if findings.run.summary.get("events") == 1:
-        yield _caption("The times are those of a process's first event, and so include loading the kernels.")
+        yield _caption("The run had only one event, so these times include loading the kernels.")
     if findings.stages:
         yield tag("details", tag("summary", "Each stage's figures"), *_stage_table(findings))
 
 
 def _stage_table(findings: Findings) -> Iterator[Element]:
     seconds = stage_seconds(findings)
-    steps = findings.evaluation.get("budget", {}).get("steps", [])
-    ceilings = {step["stage"]: step["ceiling"] for step in steps}
+    ceilings = {step.place.stage: step.ceiling for step in findings.budget.steps} if findings.budget else {}
     notes = {stage["position"]: stage.get("notes", {}) for stage in findings.run.summary.get("stages", [])}
 
-    def cells(row: Figures) -> dict[str, str]:
-        at = row["position"]
+    def cells(row: FunnelRow) -> dict[str, str]:
+        at, rates = row.stage.position, row.rates
         return {
-            "stage": row_title(findings, at),
-            "type": row["type"],
-            **{key: "-" if row[key] is None else f"{row[key]:,}" for key in ("edges", "tracks")},
+            "stage": stage_title(row.stage),
+            "type": row.stage.type,
+            "edges": "-" if row.edges is None else f"{row.edges:,}",
+            "tracks": "-" if row.tracks is None else f"{row.tracks:,}",
             "ms": f"{1000 * seconds[at]:,.1f}" if at in seconds else "-",
-            "edge efficiency": rate_text(row.get("efficiency")),
-            "above 1 GeV": rate_text(row.get("efficiency_1")),
-            "edge purity": rate_text(row.get("purity")),
+            "edge efficiency": rate_text(rates.efficiency if rates else None),
+            "above 1 GeV": rate_text(rates.efficiency_1 if rates else None),
+            "edge purity": rate_text(rates.purity if rates else None),
             "ceiling": rate_text(ceilings.get(at, {}).get("eff_0")),
             "ceiling above 1 GeV": rate_text(ceilings.get(at, {}).get("eff_1")),
             "notes": ", ".join(f"{key} {count:,}" for key, count in notes.get(at, {}).items()) or "-",
@@ -100,32 +83,31 @@ def _stage_table(findings: Findings) -> Iterator[Element]:
     header = [key for key in rows[0] if any(row[key] != "-" for row in rows)]
     yield table(header, ([row[key] for key in header] for row in rows), 2)
     yield _caption(
-        "Edges, tracks and times are medians over events. A later pass is judged on the hits left to it. The ceiling is"
-        " the track efficiency that is still within reach after the stage."
+        "Edges, tracks and times are medians over events. A later pass is judged only on the hits that earlier passes"
+        " left over. The ceiling is the best track efficiency that is still possible after the stage."
     )
 
 
 def scores_section(findings: Findings) -> Iterator[Element]:
     if charts := list(score_charts(findings)):
         yield _charts(charts)
-        yield _caption("A true edge joins two hits of one particle. The outer bins include all beyond.")
+        yield _caption("A true edge joins two hits of one particle. The outer bins include everything beyond them.")
         if not findings.evaluation:
             yield _needs_truth("To tell true edges from false ones, the report needs truth")
     elif findings.has_dumps:
         yield _caption("No dump holds scores.")
     else:
-        yield _needs_dumps(findings, "The scores' distributions need dumps")
+        yield _needs_dumps(findings, "The score distributions need dumps")
 
 
 def efficiency_section(findings: Findings) -> Iterator[Element]:
     if not findings.evaluation:
         yield _needs_truth("Efficiency against pT and η needs truth")
-    elif not regions(findings.evaluation):
-        yield _caption("The run made no tracks. Its edges' efficiency is among each stage's figures, above.")
+    elif not findings.regions:
+        yield _caption("The run made no tracks. The table of stages above gives its edge efficiency.")
     else:
-        yield _charts(rate_charts(findings))
-        bars = "Error bars are 68% Wilson intervals, and the outer bins include all beyond."
-        yield _caption(" ".join([*definitions(findings.evaluation), bars]))
+        yield _charts(rate_charts(findings.evaluation))
+        yield _caption(" ".join([*definitions(findings.evaluation), ERROR_BARS]))
 
 
 def budget_section(findings: Findings) -> Iterator[Element]:
@@ -133,17 +115,17 @@ def budget_section(findings: Findings) -> Iterator[Element]:
         yield _needs_truth("The loss budget needs truth")
     if not findings.has_dumps:
         yield _needs_dumps(findings, "The loss budget needs dumps")
-    if charts := list(budget_charts(findings)):
+    if findings.budget and (charts := list(budget_charts(findings))):
         yield _charts(charts)
         causes = {bar.label.partition(",")[0] for chart in charts for bar in chart.bars}
-        meanings = [f"{cause.capitalize()}: {meaning}." for cause, meaning in _CAUSES.items() if cause in causes]
-        yield _caption(" ".join([BUDGET_LEGEND, *meanings, *findings.evaluation["budget"]["notes"]]))
+        meanings = [f"{cause.capitalize()}: {meaning}." for cause, meaning in CAUSES.items() if cause in causes]
+        yield _caption(" ".join([BUDGET_LEGEND, *meanings, *(findings.budget.notes or ())]))
     elif findings.evaluation and findings.has_dumps:
-        yield _caption("The loss budget needs targets, and whole dumps of the edges, hit ids and tracks.")
+        yield _caption("The loss budget needs targets, and complete dumps of the edges, hit ids and tracks.")
 
 
 def tracks_section(findings: Findings) -> Iterator[Element]:
-    yield _charts(track_charts(findings)) if findings.tracks else _caption("There are no tracks.")
+    yield _charts(track_charts(findings.tracks)) if findings.tracks else _caption("There are no tracks.")
 
 
 def run_section(findings: Findings) -> Iterator[Element]:

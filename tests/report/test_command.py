@@ -8,7 +8,7 @@ from PIL import Image
 
 from gnnpipe import note
 from gnnpipe.report.findings import Request, gather
-from gnnpipe.report.pictures import draw_chart, draw_event
+from gnnpipe.report.pictures import draw_chart, draw_event, draw_rates
 from gnnpipe.report.sections import all_charts
 from tests.toy import toy_stages, write_bare_graph
 
@@ -69,7 +69,7 @@ def test_a_moved_run_whose_input_is_gone_is_shown_from_its_dumps(paper):
 
 def test_only_the_runs_events_are_scored(paper):
     paper.run("--shard", "1/2")
-    assert gather(paper.out, Request(max_edges=1)).evaluation["events"] == 1
+    assert gather(paper.out, Request(max_edges=1)).evaluation.events == [2]
     assert "Warning" not in paper.report().stderr
 
 
@@ -95,7 +95,7 @@ def test_a_damaged_dump_costs_neither_the_efficiency_nor_the_other_stages(paper)
     (paper.out / "dump/event000000001/02-sigmoid/edge_index.npy").write_bytes(b"")
     findings = gather(paper.out, Request(max_edges=1))
     assert [frame.title[:2] for frame in findings.display.frames] == ["hi", "0 ", "1 ", "re"]
-    assert findings.evaluation["eff_0"] == pytest.approx(2 / 3)
+    assert findings.evaluation.whole.rates["eff_0"].value == pytest.approx(2 / 3)
     assert findings.notes
     assert all("edge_index.npy" in note for note in findings.notes)
 
@@ -168,5 +168,6 @@ def test_saved_figures_have_the_pages_points_and_tracks(dumped):
     findings = gather(dumped.out, Request(max_edges=100))
     (chart,) = (chart for chart in all_charts(findings) if chart.name == "efficiency-pt")
     assert [line.get_ydata()[0] for line in draw_chart(chart).axes[0].lines if line.get_marker() == "o"] == [1, 0, 1]
+    assert [panel.get_suptitle() for panel in draw_rates(findings.evaluation).subfigs][:1] == [chart.title]
     for axes in draw_event(findings.display).axes:
         assert [len(lines.get_segments()) for lines in axes.collections] == [2, 0, 1, 1]
