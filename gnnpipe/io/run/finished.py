@@ -13,7 +13,6 @@ from gnnpipe.event import EventRanges, event_name
 from gnnpipe.io.run.dump import STAGE_FOLDER, Dump
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
-from gnnpipe.io.tracks.tables import read_parameters, read_tracks
 from gnnpipe.roles import Role, released_role
 from gnnpipe.tracks import Tracks
 
@@ -153,6 +152,8 @@ class RunFolder:
 
     def tracks(self, event: int) -> Tracks | None:
         """The event's tracks, with their parameters if the run fitted them."""
+        from gnnpipe.io.tracks.tables import read_parameters, read_tracks  # Arrow is slow to import.
+
         if (path := self.tracks_path(event)) is None:
             return None
         tracks, beside = read_tracks(path), path.with_name(path.name.replace("-tracks.", "-parameters."))
