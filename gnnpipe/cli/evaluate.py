@@ -122,7 +122,7 @@ def command(
     from gnnpipe.evaluation.text import render
     from gnnpipe.event import EventRanges
     from gnnpipe.limits import applying_limits
-    from gnnpipe.report.plots import require_matplotlib, write_plots
+    from gnnpipe.report import require_matplotlib
 
     if primaries and max_radius is not None:
         raise click.UsageError("--primaries sets --max-radius; pass one of them.")
@@ -154,7 +154,9 @@ def command(
     else:
         Console(highlight=False).print(*render(evaluation))
     if plots:
-        click.echo(f"Wrote {write_plots(json_form(evaluation), plots)}", err=True)
+        from gnnpipe.report.pictures import write_plots
+
+        click.echo(f"Wrote {write_plots(evaluation, plots)}", err=True)
     for name, cause in evaluation.failed.items():
         click.echo(f"{name}: {cause}", err=True)
     if failures := len(evaluation.failed):

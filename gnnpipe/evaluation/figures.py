@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from math import inf
 
 from gnnpipe.detector import GEV_PER_TESLA_MM
-from gnnpipe.evaluation.criteria import HARD_PT as HARD_PT
-from gnnpipe.evaluation.criteria import PT_THRESHOLDS
+from gnnpipe.evaluation.criteria import HARD_PT, PT_THRESHOLDS
 from gnnpipe.evaluation.kinematics import calibrated_field
 from gnnpipe.evaluation.outcomes import Outcomes, pooled
 from gnnpipe.evaluation.rates import Rate, binned

@@ -6,9 +6,8 @@ from dataclasses import dataclass, fields
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.detector import GEV_PER_TESLA_MM as GEV_PER_TESLA_MM
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.kinematics import bending_radius_and_eta as bending_radius_and_eta
+from gnnpipe.evaluation.kinematics import bending_radius_and_eta
 from gnnpipe.evaluation.matching import Match, picked
 from gnnpipe.evaluation.score import trackml_score
 from gnnpipe.event import Event

@@ -4,14 +4,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
-
-Figures = dict[str, Any]
 
 
 def ratio(part: float, whole: float) -> float | None:

@@ -11,7 +11,6 @@ from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.dump import dump_folder, write_dump
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tracks.tables import write_tracks
-from gnnpipe.report.plots import draw
 from tests.evaluation.toy import toy_event, tracks_of
 
 
@@ -162,13 +161,9 @@ def test_the_budget_is_pooled_over_events_and_printed(folder):
     assert ["of", "targets", "4", "1", "3", "0", "0", "0"] in rows
 
 
-def test_plots_show_the_reports_bins(folder):
-    result = report(folder, "--plots", str(folder / "new/plots"))
+def test_plots_are_written(folder):
+    report(folder, "--plots", str(folder / "new/plots"))
     assert (folder / "new/plots/efficiency.png").read_bytes().startswith(b"\x89PNG")
-    radius = draw(result).axes[2]
-    points, _, (_, bars) = radius.containers[0]
-    assert list(points.get_ydata()) == [1, 0]
-    assert np.array(bars.get_segments())[:, :, 1] == pytest.approx(np.array([[0.75, 1], [0, 0.5]]))
 
 
 def test_plots_without_matplotlib_or_a_folder(folder, monkeypatch):

@@ -5,13 +5,13 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from statistics import median_low
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.evaluation.graphs import EdgeCounts, EdgeRates
-from gnnpipe.evaluation.json_form import Inline, json_form
+from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
 from gnnpipe.inspection.describe.histogram import Histogram, add_histograms, score_histogram
 from gnnpipe.io.run.dump import Dump
@@ -106,8 +106,3 @@ def stage_rows(
                 sums[position].add_dump(Dump.open(folder), number, labelled)
     positions = sorted({*sums, *(stage.position for stage in run.stages)})
     return [sums[position].row(run.stage_at(position)) for position in positions]
-
-
-def funnel(run: RunFolder, truth: "Labels | None", events: Sequence[int], problems: list[str]) -> Any:
-    """Return the rows as JSON, for the callers that do not take a `FunnelRow` yet."""
-    return json_form(stage_rows(run, truth, events, problems))
