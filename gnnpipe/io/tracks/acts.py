@@ -17,7 +17,7 @@ from gnnpipe.event import POSITION_COLUMNS, Array, Event
 from gnnpipe.io.acts_ids import FIRST_MEASUREMENT, measurement_ids, track_hits, track_measurements
 from gnnpipe.io.checks import as_integers, blaming
 from gnnpipe.io.readers.acts_parquet import read_event_row
-from gnnpipe.io.tables.csv import column_key, find_column, find_header, read_table, read_text, write_table
+from gnnpipe.io.tables.csv import column_key, find_column, find_header, read_table, read_utf8, write_table
 from gnnpipe.io.tables.parquet import column_values, parquet_columns
 from gnnpipe.io.tracks.result import EventResult
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks
@@ -68,7 +68,7 @@ def read_prototracks(path: Path, event: Event) -> Tracks:
 def read_track_summaries(path: Path, event: Event) -> Tracks:
     """Read a row for each track, as `CsvTrackWriter` writes `tracks_ckf.csv` and `tracks_ambi.csv`."""
     with blaming(path):
-        text, _ = read_text(path)
+        text = read_utf8(path)
         header = find_header(text, lambda name: column_key(name) == column_key(MEASUREMENT_LIST), 1)
         place = header.names.index(find_column(MEASUREMENT_LIST, header.names) or "")
         lines = text[header.end :].decode(errors="replace").splitlines()
