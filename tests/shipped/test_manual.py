@@ -2,17 +2,20 @@
 
 import re
 import shlex
-from importlib.util import find_spec
+import sys
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
 
 import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
+from gnnpipe.io.readers.formats import READERS
 from tests.support.required import require
 
 CHECKOUT = Path(__file__).resolve().parents[2]
 PAGES = [CHECKOUT / "README.md", *sorted(CHECKOUT.glob("docs/*.md"))]
+CONTRIBUTING = CHECKOUT / "CONTRIBUTING.md"
 FENCED = re.compile(r"^```(\w*)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
 
@@ -40,12 +43,35 @@ def test_the_commands_work_outside_the_checkout(page, results, tmp_path, monkeyp
     assert [name for name in results if not (tmp_path / name).is_file()] == []
 
 
+def test_the_examples_for_contributors_pass_their_own_tests(context, tmp_path, monkeypatch):
+    examples = re.findall(r"^```\w+\n(?:#|//) (\S+)\n(.*?)^```", CONTRIBUTING.read_text(), re.MULTILINE | re.DOTALL)
+    modules = {}
+    for name, text in examples:
+        (path := tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text)
+        if path.suffix == ".py":
+            spec = spec_from_file_location(name.removesuffix(".py").replace("/", "."), path)
+            modules[path.stem] = module = module_from_spec(spec)
+            monkeypatch.setitem(sys.modules, spec.name, module)
+            spec.loader.exec_module(module)
+    (tmp_path / "gnnpipe/kernels/runtime").symlink_to(CHECKOUT / "gnnpipe/kernels/runtime")
+    assert modules["length"].mark_short.twin is not None
+    modules["test_length_cut"].test_long_edges_are_dropped(context)
+    modules["test_length"].test_it_agrees_with_numpy(context)
+    (events := tmp_path / "events").mkdir()
+    READERS.insert(0, modules["points"].Points())
+    try:
+        modules["test_points"].test_points_are_read(events)
+    finally:
+        del READERS[0]
+
+
 def anchors_of(page):
     headings = re.findall(r"^#+ (.*)", FENCED.sub("", page.read_text()), re.MULTILINE)
     return {re.sub(r"[^\w\- ]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [*PAGES, CONTRIBUTING, CHECKOUT / "data/README.md"], ids=lambda page: page.name)
 def test_links_lead_somewhere(page):
     broken = []
     for name, anchor in re.findall(r"\]\((?!https:)([^)#]*)#?([^)]*)\)", FENCED.sub("", page.read_text())):
