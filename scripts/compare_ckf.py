@@ -15,7 +15,7 @@ from gnnpipe import GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.text import rate_text
-from gnnpipe.report.plots import require_matplotlib
+from gnnpipe.report import require_matplotlib
 from scripts.markdown_table import markdown_table
 
 FIGURES = ("eff_1", "eff_0.9", "eff_0.5", "eff_0", "perfect_1", "fake", "score")

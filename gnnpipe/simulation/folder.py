@@ -13,7 +13,8 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event, event_name
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.readers.modules import detectors_in, read_geometry, write_geometry
-from gnnpipe.io.readers.trackml import part_files, part_path, write_event, write_truth
+from gnnpipe.io.readers.parts import part_files
+from gnnpipe.io.readers.trackml import part_path, write_event, write_truth
 from gnnpipe.simulation.settings import Settings
 from gnnpipe.truth import Truth
 
