@@ -12,6 +12,7 @@ from gnnpipe.config.paths import missing_model_remedy
 from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
+from gnnpipe.models.export.direction import Measure
 from gnnpipe.models.export.line_graph import line_graph_program
 from gnnpipe.models.export.program import Program, require_onnx
 from gnnpipe.models.files import reading
@@ -99,13 +100,23 @@ def _program(config: Config, position: int, for_acts: bool) -> Program:
     file = stage.files["model"]
     if not file.exists():
         raise ConfigError(f"{stage_label(position, stage)}: {file} does not exist; {missing_model_remedy(file)}")
-    if _network_kind(file) == _INTERACTION:  # Imported late, because PyTorch Geometric takes seconds to import.
+    kind, earlier = _network_kind(file), config.stages[:position]
+    outward = _outward_measures(earlier, kind)
+    if kind == _INTERACTION:  # Imported late, because PyTorch Geometric takes seconds to import.
         from gnnpipe.models.export.interaction import interaction_program
         from gnnpipe.models.interaction import InteractionNet
 
-        return interaction_program(InteractionNet.load(file))
-    places = _layer_places(config.stages[:position]) if for_acts else None
-    return line_graph_program(ClassifierModel.load(file), places)
+        return interaction_program(InteractionNet.load(file), outward)
+    return line_graph_program(ClassifierModel.load(file), outward, _layer_places(earlier) if for_acts else None)
+
+
+def _outward_measures(earlier: Sequence[Stage], kind: str | None) -> tuple[Measure, ...]:
+    """What rose along the edges that a network learned from, as far as the stage that built its graph tells."""
+    builder = next((stage for stage in reversed(earlier) if stage.gives.edges), None)
+    if direction := getattr(builder, "direction", None):
+        return ("distance",) if direction == "outward" else ()
+    has_windows = kind == _LINE_GRAPH if builder is None else "windows" in builder.files
+    return ("radius",) if has_windows else ("radius", "distance")
 
 
 def _layer_places(earlier: Sequence[Stage]) -> tuple[Array, Array]:

@@ -1,7 +1,10 @@
 """Exported files give the scores of the networks that they came from."""
 
+import re
 import shutil
 from dataclasses import replace
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -13,6 +16,7 @@ from gnnpipe import ConfigError, Pipeline, load_config, read_events
 from gnnpipe.cli import main
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.models.export.program import Program
+from gnnpipe.models.outside.formats import load_outside
 from gnnpipe.models.standard import Design
 from gnnpipe.stages import EdgeClassifier
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork
@@ -20,6 +24,7 @@ from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import RADII, classifier_model, graph_of, random_edges, random_hits, windows_model
 
 each_file = pytest.mark.parametrize("name", ["gnn.onnx", "gnn.pt"])
+MANUAL = Path(__file__).parents[2] / "docs/models.md"
 CONFIG = """
 output: out
 stages:
@@ -64,9 +69,10 @@ def folder(tmp_path_factory):
 
 @pytest.fixture
 def assert_same_scores(folder, classify, cpu):
-    def assert_same_scores(file, hits, edges, hits_for_file=None):
+    def assert_same_scores(file, hits, edges, hits_for_file=None, edges_for_file=None):
+        given = graph_of(cpu, hits_for_file or hits, edges if edges_for_file is None else edges_for_file)
         expected = classify(graph_of(cpu, hits, edges), folder / "own.safetensors")
-        np.testing.assert_allclose(classify(graph_of(cpu, hits_for_file or hits, edges), file), expected, 0, 1e-4)
+        np.testing.assert_allclose(classify(given, file), expected, 0, 1e-4)
 
     return assert_same_scores
 
@@ -85,7 +91,9 @@ def test_graphs_of_other_sizes(folder, name, assert_same_scores, hit_count, edge
 def test_no_shapes_unknown_layers_coincident_hits_and_edges_in_any_direction(folder, name, assert_same_scores):
     hits = {key: np.concatenate([column, column]) for key, column in without(random_hits(30), SHAPE_COLUMNS).items()}
     hits["layer_id"][::7], hits["hit_id"] = 99, np.arange(60)
-    assert_same_scores(folder / "exported" / name, hits, np.random.default_rng(0).integers(60, size=(2, 900)))
+    edges = np.random.default_rng(0).integers(60, size=(2, 900))
+    outward = np.where(hits["r"][edges[0]] > hits["r"][edges[1]], edges[::-1], edges)
+    assert_same_scores(folder / "exported" / name, hits, outward, edges_for_file=edges)
 
 
 def test_the_files_need_nothing_of_ours(folder):
@@ -115,25 +123,66 @@ def test_for_acts_needs_positions_alone(folder, name, assert_same_scores, tmp_pa
     assert_same_scores(tmp_path / name, hits, random_edges(300), without(hits, ["volume_id", "layer_id"]))
 
 
-def test_a_shipped_network_on_a_real_graph(tmp_path):
+@pytest.mark.parametrize("name", ["acts.onnx", "acts.pt"])
+def test_the_manuals_features_fit_the_module_map_and_the_network(folder, name, classify, cpu, tmp_path):
+    recipe = re.search(r"gnn.NodeFeature\n(.*?)```", MANUAL.read_text(encoding="utf-8"), re.DOTALL)[1]
+    hits, edges = without(random_hits(200), SHAPE_COLUMNS), random_edges(300)
+    columns = {"Eta": np.arcsinh(hits["z"] / hits["r"])} | {key.title(): hits[key] for key in (*"xyzr", "phi")}
+    settings = {"e": SimpleNamespace(**columns)}
+    exec(recipe, settings)
+    nodes = np.float32(np.column_stack(settings["nodeFeatures"]) / settings["featureScales"])
+    cylindrical = np.column_stack([columns[key] for key in ("R", "Phi", "Z", "Eta")])
+    np.testing.assert_allclose(nodes[:, :4] * [1000, np.pi, 1000, 1], cylindrical, 1e-6)
+
+    export(folder / "config.yaml", tmp_path / name, "--for-acts")
+    # ACTS's ONNX classifier takes the selected columns in ascending order, and its edges start at the lower node.
+    selected = settings["selectedFeatures"] if name == "acts.pt" else sorted(settings["selectedFeatures"])
+    inputs = torch.tensor(nodes[::-1, selected].copy()), torch.tensor(np.sort(199 - edges, axis=0))
+    expected = classify(graph_of(cpu, hits, edges), folder / "own.safetensors")
+    np.testing.assert_allclose(load_outside(tmp_path / name, cpu)(cpu, *inputs), expected, 0, 1e-4)
+
+
+def test_a_shipped_network_on_a_real_graph_whose_edges_point_by_index(tmp_path, classify, cpu):
     export("trackml-fast", "--format", "torchscript", "-o", tmp_path)
     event = next(read_events(load_config("demo").input))
-    configs = [load_config(path, ["device=cpu"]) for path in ("trackml-fast", tmp_path / "config.yaml")]
-    own, exported = (Pipeline(each.model_copy(update={"stages": each.stages[:2]})).graph(event) for each in configs)
-    assert own.num_edges > 5000
-    np.testing.assert_allclose(exported.scores.numpy(), own.scores.numpy(), 0, 1e-4)
+    config = load_config("trackml-fast", ["device=cpu"])
+    own = Pipeline(config.model_copy(update={"stages": config.stages[:2]})).graph(event).snapshot(cpu)
+    by_index = np.sort(own.edge_index, axis=0)
+    assert (by_index != own.edge_index).any(axis=0).sum() > 500
+    scores = classify(graph_of(cpu, own.hits, by_index), tmp_path / "gnn.pt")
+    np.testing.assert_allclose(scores, own.scores[:, 0], 0, 1e-4)
 
 
-@pytest.mark.parametrize(("name", "depth"), [("net.onnx", 2), ("net.pt", 2), ("net.onnx", 0)])
-def test_an_interaction_network(name, depth, classify, cpu, tmp_path):
+@pytest.mark.parametrize("direction", ["outward", "shuffled"])
+def test_an_interaction_network_gets_its_edges_as_it_learned_them(direction, classify, cpu, tmp_path):
+    stage = interaction_stage(tmp_path, cpu, depth=1)
+    (tmp_path / "config.yaml").write_text(
+        f"stages: [{{type: metric_learning, model: absent.safetensors, direction: {direction}}},"
+        " {type: interaction_network, model: net.safetensors}]"
+    )
+    export(tmp_path / "config.yaml", tmp_path / "net.pt")
+    hits, edges = random_hits(200), np.random.default_rng(0).integers(200, size=(2, 500))
+    distance = np.hypot(hits["r"], hits["z"])[edges]
+    learned = np.where((distance[0] > distance[1]) & (direction == "outward"), edges[::-1], edges)
+    expected = stage(graph_of(cpu, hits, learned), cpu).scores.numpy()[:, 0]
+    np.testing.assert_allclose(classify(graph_of(cpu, hits, edges), tmp_path / "net.pt"), expected, 0, 1e-4)
+
+
+def interaction_stage(folder, context, depth):
     from gnnpipe.models.interaction import InteractionNet
 
     features, scales = (*CYLINDRICAL, "size_u"), (*CYLINDRICAL.values(), 1)
     design = Design(features=features, scales=scales, width=8, depth=depth, outputs=1, extent=(1, 1e3, 1e3))
-    InteractionNet.seeded(design, 1).save(tmp_path / "net.safetensors")
+    InteractionNet.seeded(design, 1).save(folder / "net.safetensors")
+    stage = InteractionNetwork(model=folder / "net.safetensors")
+    stage.load(context)
+    return stage
+
+
+@pytest.mark.parametrize(("name", "depth"), [("net.onnx", 2), ("net.pt", 2), ("net.onnx", 0)])
+def test_an_interaction_network(name, depth, classify, cpu, tmp_path):
+    stage = interaction_stage(tmp_path, cpu, depth)
     export(tmp_path / "net.safetensors", tmp_path / name)
-    stage = InteractionNetwork(model=tmp_path / "net.safetensors")
-    stage.load(cpu)
     for edges in ([[0], [0]], random_edges(500)):
         graph = graph_of(cpu, random_hits(200), edges)
         np.testing.assert_allclose(classify(graph, tmp_path / name), stage(graph, cpu).scores.numpy()[:, 0], 0, 1e-4)

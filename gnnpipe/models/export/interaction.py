@@ -1,16 +1,20 @@
 """The interaction network without PyTorch Geometric. It derives its edge features, so any graph builder will do."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 
+from gnnpipe.models.export.direction import Measure, Outward
 from gnnpipe.models.export.program import Program
 from gnnpipe.models.interaction import Interaction, InteractionNet, _with_helix, _without_phi
 from gnnpipe.models.outside.formats import Carried
 from gnnpipe.models.outside.inputs import acts_edge_features
 
 
-def interaction_program(network: InteractionNet) -> Program:
-    return Program(_Network(network), Carried(features=network.design.features, scales=network.design.scales))
+def interaction_program(network: InteractionNet, outward: Sequence[Measure]) -> Program:
+    design = network.design
+    return Program(_Network(network, Outward(outward)), Carried(features=design.features, scales=design.scales))
 
 
 class _Round(nn.Module):
@@ -26,13 +30,15 @@ class _Round(nn.Module):
 
 
 class _Network(nn.Module):
-    def __init__(self, network: InteractionNet) -> None:
+    def __init__(self, network: InteractionNet, outward: Outward) -> None:
         super().__init__()
+        self.outward = outward
         self.standardise_nodes, self.standardise_edges = network.standardise_nodes, network.standardise_edges
         self.encode_nodes, self.encode_edges, self.decode = network.encode_nodes, network.encode_edges, network.decode
         self.rounds = nn.ModuleList(_Round(step) for step in network.rounds if isinstance(step, Interaction))
 
     def forward(self, nodes: Tensor, edge_index: Tensor) -> Tensor:
+        edge_index = self.outward(nodes[:, 0], nodes[:, 2], edge_index)
         sources, targets = edge_index[0], edge_index[1]
         scaled = self.standardise_nodes(_without_phi(nodes))
         own = self.standardise_edges(_with_helix(nodes, edge_index, acts_edge_features(nodes[:, :4], edge_index)))

@@ -1,11 +1,14 @@
 """The line-graph classifier as one module that takes nodes and edges, and finds its own layers, triplets and inputs."""
 
+from collections.abc import Sequence
+
 import numpy as np
 import torch
 from torch import Tensor, nn
 
 from gnnpipe.event import SHAPE_COLUMNS, Array
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
+from gnnpipe.models.export.direction import Measure, Outward
 from gnnpipe.models.export.edges import edge_inputs, packed_shapes
 from gnnpipe.models.export.program import Program
 from gnnpipe.models.export.triplets import bearings, best_triplets, kinks, occurrences
@@ -14,7 +17,9 @@ from gnnpipe.models.line_graph.network import Round, Side
 from gnnpipe.models.outside.formats import Carried
 
 
-def line_graph_program(model: ClassifierModel, layer_places: tuple[Array, Array] | None = None) -> Program:
+def line_graph_program(
+    model: ClassifierModel, outward: Sequence[Measure], layer_places: tuple[Array, Array] | None
+) -> Program:
     """With layer keys and their [L,4] extents, the program takes only positions and puts hits on the nearest layer."""
     locator: nn.Module
     if layer_places is None:
@@ -22,7 +27,7 @@ def line_graph_program(model: ClassifierModel, layer_places: tuple[Array, Array]
         carried = Carried(features=(*LOCATING_COLUMNS, *SHAPE_COLUMNS), zero_if_missing=SHAPE_COLUMNS)
     else:
         locator, carried = _LayersByPlace(model.gate.layers, *layer_places), Carried(features=LOCATING_COLUMNS[:4])
-    return Program(_Classifier(model, locator), carried)
+    return Program(_Classifier(model, locator, Outward(outward)), carried)
 
 
 class _LayersById(nn.Module):
@@ -106,9 +111,10 @@ class _Round(nn.Module):
 class _Classifier(nn.Module):
     __constants__ = ("max_chi2", "max_triplets", "layer_count")
 
-    def __init__(self, model: ClassifierModel, locator: nn.Module) -> None:
+    def __init__(self, model: ClassifierModel, locator: nn.Module, outward: Outward) -> None:
         super().__init__()
         network, gate = model.network, model.gate
+        self.outward = outward
         self.locator, self.layer_count = locator, len(gate.layers) + 1
         self.max_chi2, self.max_triplets = gate.max_chi2, model.max_triplets
         self.pair_of = nn.Buffer(torch.tensor(gate.pair_table().ravel(), dtype=torch.int64))
@@ -122,6 +128,7 @@ class _Classifier(nn.Module):
 
     def forward(self, nodes: Tensor, edge_index: Tensor) -> Tensor:
         columns, hit_count = nodes.transpose(0, 1).contiguous(), nodes.size(0)
+        edge_index = self.outward(columns[3], columns[2], edge_index)
         sources, targets = edge_index[0], edge_index[1]
         layer, shape_columns = self.locator(columns)
         pairs = self.pair_of.index_select(
