@@ -14,9 +14,10 @@ from gnnpipe.io.checks import rows_of
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.simulation.detector import CENTRAL_FIELD_TESLA, GEV_PER_TESLA_MM, Detector
 from gnnpipe.simulation.events import labelled_event
-from gnnpipe.simulation.folder import RECORD_VERSION, read_record, save, save_geometry
+from gnnpipe.simulation.folder import read_record, save, save_geometry
 from gnnpipe.simulation.particles import PION, charged, joined, select
 from gnnpipe.simulation.readout import Clusters, Readout, joined_clusters
+from gnnpipe.simulation.record import RECORD_VERSION
 from gnnpipe.truth import NOISE, Particles, Truth
 
 Columns = dict[str, Array]
@@ -154,7 +155,9 @@ def mix_folder(simulated: Path, parquet: Path, out: Path) -> None:
         event, truth = source.read()
         if event.cells is None:
             raise ConfigError(f"{source.path} has lost its cells; run gnnpipe simulate again")
-        if (record["field"], record["beam"]) == REAL_CONDITIONS and (matching := matching + 1) % UNMIXED_EVERY:
+        # Mixing would remove the added displaced particles, which are all above 1 GeV.
+        suits = (record["field"], record["beam"]) == REAL_CONDITIONS and not record["settings"]["displaced"]
+        if suits and (matching := matching + 1) % UNMIXED_EVERY:
             real_event = int(real_events[used % len(real_events)])
             rows = real["event_id"] == real_event
             event, truth = mix(event, truth, {name: column[rows] for name, column in real.items()}, geometry)

@@ -19,6 +19,7 @@ from gnnpipe.simulation.particles import (
     charged,
     isotropic,
     joined,
+    log_uniform,
     momentum_from,
     select,
 )
@@ -40,6 +41,11 @@ JET_MEDIAN_PT = 3.0
 JET_SPREAD = 0.3
 # The share of soft particles that fly close to another particle from the same collision.
 COMPANION_SHARE = 0.12
+
+# Added displaced particles: the ranges of their vertices' radius and eta, and of their pT, which is log-uniform.
+DISPLACED_RADIUS, DISPLACED_ETA, DISPLACED_PT = (10.0, 400.0), (-1.5, 1.5), (1.0, 20.0)
+# The width of their direction about the line from the collision to their vertex, in eta and in phi.
+DISPLACED_SPREAD = 0.3
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,16 @@ def collide(random: np.random.Generator, count: int, sigma_z: float, *, decays: 
         origins = random.choice(vertices, random.poisson(decay.per_primary * count), p=activity)
         parts.append(_daughters(random, decay, origins))
     return joined(parts)
+
+
+def displaced_pions(random: np.random.Generator, count: int, sigma_z: float) -> Particles:
+    """Generate pions that start far from the beam line, like the daughters of heavy, long-lived particles."""
+    eta, phi = random.uniform(*DISPLACED_ETA, count), random.uniform(-np.pi, np.pi, count)
+    vertex = momentum_from(random.uniform(*DISPLACED_RADIUS, count), eta, phi)
+    vertex[:, 2] += random.normal(0, sigma_z, count)
+    pt = log_uniform(random, *DISPLACED_PT, count)
+    momentum = momentum_from(pt, *random.normal([eta, phi], DISPLACED_SPREAD))
+    return charged(np.full(count, PION), random.choice([-1, 1], count), vertex, momentum)
 
 
 def _soft_pt(random: np.random.Generator, eta: Array) -> Array:

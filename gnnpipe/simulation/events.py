@@ -4,13 +4,13 @@ import numpy as np
 
 from gnnpipe.detector import Geometry
 from gnnpipe.event import Array, Cells, Event
-from gnnpipe.simulation.collisions import collide
+from gnnpipe.simulation.collisions import collide, displaced_pions
 from gnnpipe.simulation.detector import Crossings, Detector
 from gnnpipe.simulation.nuclear import interact
 from gnnpipe.simulation.particles import joined
 from gnnpipe.simulation.readout import Clusters, Readout, joined_clusters
 from gnnpipe.simulation.scattering import scatter
-from gnnpipe.simulation.settings import BEAM_SIGMA_Z, Settings
+from gnnpipe.simulation.settings import BEAM_SIGMA_Z, Settings, random_stream
 from gnnpipe.truth import NOISE, Particles, Truth
 
 GENERATIONS = 5
@@ -22,7 +22,7 @@ def simulate_event(detector: Detector, settings: Settings, number: int) -> tuple
 
     # The two fields stand for two kinds of sample: TrackML's, and those of ACTS's own examples.
     readout = Readout(detector.geometry, channels=settings.field == "solenoid")
-    random = settings.random(number, "readout")
+    random = random_stream(settings.seed, number, "readout")
     missed = random.random(len(crossings.particle)) < settings.inefficiency
     crossings = crossings.select(readout.responds(crossings) & ~missed)
     measured = readout.measure(random, crossings)
@@ -56,8 +56,10 @@ def labelled_event(
 
 def _follow_particles(detector: Detector, settings: Settings, number: int) -> tuple[Particles, Crossings]:
     trackml = settings.field == "solenoid"
-    random = settings.random(number, "particles")
-    particles = collide(random, settings.particles, BEAM_SIGMA_Z[settings.beam], decays=settings.secondaries)
+    random = random_stream(settings.seed, number, "particles")
+    sigma_z = BEAM_SIGMA_Z[settings.beam]
+    displaced = displaced_pions(random_stream(settings.seed, number, "displaced"), settings.displaced, sigma_z)
+    particles = joined([collide(random, settings.particles, sigma_z, decays=settings.secondaries), displaced])
     generations: list[Particles] = []
     parts: list[Crossings] = []
     while len(particles.charge) and len(generations) < (GENERATIONS if settings.secondaries else 1):

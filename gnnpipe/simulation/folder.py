@@ -1,10 +1,8 @@
-"""A folder of simulated events. Beside each event a record says how it was made, so that a run can be resumed."""
+"""A folder of simulated events in TrackML's layout, with a record beside each event."""
 
-import json
 from collections.abc import Iterable
-from dataclasses import asdict, fields
+from dataclasses import fields
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
@@ -15,26 +13,21 @@ from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.readers.modules import detectors_in, read_geometry, write_geometry
 from gnnpipe.io.readers.parts import part_files
 from gnnpipe.io.readers.trackml import part_path, write_event, write_truth
+from gnnpipe.simulation.record import Record, difference, load_record, new_record, record_text
 from gnnpipe.simulation.settings import Settings
 from gnnpipe.truth import Truth
 
-RECORD_VERSION = 3
 # The hits are deleted first, because readers ignore the other files of an event without hits.
 PARTS = ("hits", "cells", "truth", "particles")
 
 
-def record_of(settings: Settings, number: int) -> dict[str, Any]:
+def record_of(settings: Settings, number: int) -> Record:
     drawn = settings.applied(number)
-    return {"version": RECORD_VERSION, "settings": asdict(settings), "field": drawn.field, "beam": drawn.beam}
+    return new_record(settings, field=drawn.field, beam=drawn.beam)
 
 
-def read_record(folder: Path, number: int) -> dict[str, Any] | None:
-    """Returns None if the event has no readable record."""
-    try:
-        record = json.loads(_record_path(folder, number).read_bytes())
-    except (FileNotFoundError, ValueError):
-        return None
-    return record if isinstance(record, dict) else None
+def read_record(folder: Path, number: int) -> Record | None:
+    return load_record(_record_path(folder, number))
 
 
 def unfinished(folder: Path, numbers: Iterable[int], settings: Settings) -> list[int]:
@@ -44,19 +37,19 @@ def unfinished(folder: Path, numbers: Iterable[int], settings: Settings) -> list
         files = [file for part in PARTS for file in _files(folder, number, part)]
         if files and (record := read_record(folder, number)) != record_of(settings, number):
             remedy = "Choose another folder or --first-event, or replace it with --overwrite"
-            raise ConfigError(f"{files[0]} exists, but {_difference(record, settings)}. {remedy}")
+            raise ConfigError(f"{files[0]} exists, but {difference(record, record_of(settings, number))}. {remedy}")
         if not all(_files(folder, number, part) for part in PARTS):
             missing.append(number)
     return missing
 
 
-def save(folder: Path, event: Event, truth: Truth, record: dict[str, Any], *, compress: bool) -> None:
+def save(folder: Path, event: Event, truth: Truth, record: Record, *, compress: bool) -> None:
     """Write or replace an event. The hits are deleted first and written last, so they never lie beside stale truth."""
     for part in PARTS:
         for file in _files(folder, event.number, part):
             file.unlink()
     with atomic_file(_record_path(folder, event.number)) as path:
-        path.write_text(json.dumps(record, indent=2) + "\n")
+        path.write_text(record_text(record))
     write_truth(folder, event.number, truth, compress)
     write_event(folder, event, compress)
 
@@ -87,12 +80,3 @@ def _record_path(folder: Path, number: int) -> Path:
 
 def _files(folder: Path, number: int, part: str) -> list[Path]:
     return part_files(part_path(folder, number, "hits", compress=False), part)
-
-
-def _difference(record: dict[str, Any] | None, settings: Settings) -> str:
-    earlier = record.get("settings") if record else None
-    if isinstance(earlier, dict):
-        for key, value in asdict(settings).items():
-            if earlier.get(key) != value:
-                return f"was simulated with {key} {earlier.get(key)}, not {value}"
-    return "has no record of being simulated with these settings"

@@ -40,6 +40,10 @@ def momentum_from(pt: Array, eta: Array, phi: Array) -> Array:
     return np.column_stack([pt * np.cos(phi), pt * np.sin(phi), pt * np.sinh(eta)])
 
 
+def log_uniform(random: np.random.Generator, low: float, high: float, count: int) -> Array:
+    return np.exp(random.uniform(np.log(low), np.log(high), count))
+
+
 def isotropic(random: np.random.Generator, count: int) -> Array:
     return unit(random.normal(size=(count, 3)))
 

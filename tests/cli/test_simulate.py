@@ -1,15 +1,17 @@
 import functools
+import json
 import subprocess
 import sys
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
 from gnnpipe.io.readers.labelled import find_labelled
-from gnnpipe.simulation import detector, folder
+from gnnpipe.simulation import detector, folder, telescope_folder
 
 DEMO = Path(__file__).parents[2] / "data/demo"
 Detector = detector.Detector
@@ -26,7 +28,7 @@ def simulate(path, *options):
 
 
 def contents(path):
-    return {file.name: file.read_bytes() for file in path.iterdir()}
+    return {file.name: file.read_bytes() for file in path.rglob("*") if file.is_file()}
 
 
 def test_writes_labelled_events(tmp_path):
@@ -125,6 +127,11 @@ def test_missing_acts_names_the_remedy(tmp_path, monkeypatch):
         ("--noise", "nan"),
         ("--clean", 2),
         ("--first-event", 10**9),
+        ("--dipole", 1),
+        ("--field", "uniform", "--detector", "telescope"),
+        ("--planes", 2, "--detector", "telescope"),
+        ("--spacing", "inf", "--detector", "telescope"),
+        ("--dipole", "nan", "--detector", "telescope"),
     ],
 )
 def test_bad_options(tmp_path, options):
@@ -139,6 +146,73 @@ def test_a_folder_that_cannot_be_made(tmp_path):
     result = simulate(tmp_path / "file/events")
     assert result.exit_code == 2
     assert "cannot write there" in result.stderr
+
+
+def test_a_record_of_version_3_is_an_event_without_displaced_particles(tmp_path):
+    simulate(tmp_path)
+    settings = {"seed": 0, "particles": 40, "field": "mixed", "beam": "mixed", "noise": 0.142, "inefficiency": 0.01}
+    record = {"version": 3, "settings": settings | {"secondaries": True, "clean": 0.0}}
+    path = tmp_path / "event000000000-simulation.json"
+    drawn = {key: json.loads(path.read_text())[key] for key in ("field", "beam")}
+    path.write_text(json.dumps(record | drawn))
+    assert "1 simulated, 1 already there" in simulate(tmp_path, "--events", 2).stdout
+    assert "displaced 0, not 5" in simulate(tmp_path, "--displaced", 5).stderr
+    path.write_text(json.dumps(record | drawn | {"version": 5}))
+    assert "another version of gnnpipe" in simulate(tmp_path).stderr
+
+
+def telescope(path, *options):
+    return simulate(path, "--detector", "telescope", *options)
+
+
+def test_a_telescope_needs_no_acts_and_lists_the_particles_with_four_hits(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "acts", None)
+    result = telescope(tmp_path, "--events", 60, "--first-event", 5, "--planes", 5, "--inefficiency", 0.2)
+    assert result.stdout.endswith("60 simulated, 0 already there\n"), result.output
+    hits, links, particles = (pd.read_parquet(tmp_path / name) for name in telescope_folder.TABLES)
+    assert list(hits) == ["event_id", "hit_id", "x", "y", "z", "layer_id", "particle_id"]
+    assert hits.event_id.unique().tolist() == list(range(5, 65))
+    pd.testing.assert_frame_equal(links, hits.loc[hits.particle_id > 0, list(links)].reset_index(drop=True))
+    counts = links.groupby(["event_id", "particle_id"]).size()
+    assert counts.min() < 4
+    assert counts.index[counts >= 4].equals(particles.set_index(["event_id", "particle_id"]).index)
+
+
+def test_a_telescopes_events_can_be_added_later(tmp_path):
+    telescope(tmp_path / "whole", "--events", 3)
+    telescope(tmp_path / "split", "--first-event", 2)
+    assert "2 simulated, 0 already there" in telescope(tmp_path / "split", "--events", 2).stdout
+    assert "0 simulated, 3 already there" in telescope(tmp_path / "split", "--events", 3).stdout
+    assert contents(tmp_path / "split") == contents(tmp_path / "whole")
+
+
+def test_a_telescopes_files_survive_other_settings_and_an_interrupted_overwrite(tmp_path, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    telescope(tmp_path, "--events", 2)
+    before = contents(tmp_path)
+    assert "dipole 0.0, not 1.0" in telescope(tmp_path, "--dipole", 1).stderr
+    with monkeypatch.context() as patch:
+        patch.setattr(telescope_folder, "simulate_telescope", interrupt)
+        assert telescope(tmp_path, "--dipole", 1, "--overwrite").exit_code != 0
+    assert contents(tmp_path) == before
+    assert telescope(tmp_path, "--dipole", 1, "--overwrite").exit_code == 0
+    assert set(pd.read_parquet(tmp_path / "hits.parquet").event_id) == {0}
+
+
+def test_a_telescope_does_not_replace_a_users_own_hits(tmp_path):
+    (tmp_path / "hits.parquet").write_text("mine")
+    assert "has no record" in telescope(tmp_path).stderr
+    assert contents(tmp_path) == {"hits.parquet": b"mine"}
+
+
+@pytest.mark.parametrize(("first", "second"), [(simulate, telescope), (telescope, simulate)])
+def test_two_detectors_do_not_share_a_folder(tmp_path, first, second):
+    first(tmp_path)
+    before = contents(tmp_path)
+    assert "another detector" in second(tmp_path, "--overwrite").stderr
+    assert contents(tmp_path) == before
 
 
 def test_demo_events_are_small_and_labelled():

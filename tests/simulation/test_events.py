@@ -8,7 +8,7 @@ from gnnpipe.simulation.collisions import DECAYS, _daughters, collide
 from gnnpipe.simulation.detector import HALF_LENGTH, RADIUS, solenoid_field
 from gnnpipe.simulation.events import simulate_event
 from gnnpipe.simulation.particles import MUON, PION, charged, mass_of, momentum_from
-from gnnpipe.simulation.settings import Settings
+from gnnpipe.simulation.settings import Settings, random_stream
 
 CLEAN = Settings(particles=300, field="uniform", beam="wide", noise=0, inefficiency=0, secondaries=False)
 
@@ -26,7 +26,7 @@ def test_mixed_conditions_are_independent():
 
 def test_seeds_and_event_numbers_do_not_stand_in_for_each_other():
     pairs = [(0, 0), (0, 1), (1, 0), (2**32, 0), (1, 1)]
-    assert len({Settings(seed=seed).random(number, "particles").random() for seed, number in pairs}) == len(pairs)
+    assert len({random_stream(seed, number, "particles").random() for seed, number in pairs}) == len(pairs)
 
 
 @pytest.mark.parametrize(("beam", "sigma"), [("wide", 55), ("narrow", 5.5)])
@@ -78,6 +78,18 @@ def test_noise_and_inefficiency_change_only_the_read_out(detector):
     assert (~noise).sum() / len(clean) == pytest.approx(0.8, abs=0.03)
     np.testing.assert_array_equal(truth.particles.momentum, clean_truth.particles.momentum)
     assert truth.hit_id[noise].mean() / len(noise) == pytest.approx(0.6, abs=0.15)  # Not numbered last.
+
+
+def test_displaced_pions_are_added_to_the_same_collisions_and_leave_hits_beyond_their_vertices(detector):
+    plain = simulate_event(detector, CLEAN, 0)[1].particles
+    event, truth = simulate_event(detector, replace(CLEAN, displaced=100), 0)
+    particles, added = truth.particles, truth.particle_id > CLEAN.particles
+    np.testing.assert_array_equal(particles.momentum[:-100], plain.momentum)
+    radius = particles.production_radius[-100:]
+    assert 10 < radius.min() < 50 < 350 < radius.max() < 400
+    assert particles.pt[-100:].min() > 1
+    assert added.sum() > 500
+    assert (np.hypot(*positions(event).T[:2]) > particles.production_radius[truth.particle_id - 1] - 3)[added].all()
 
 
 def test_particles_keep_their_rows_beyond_one_barcode_field(detector, monkeypatch):
