@@ -22,6 +22,13 @@ class EventError(GnnpipeError):
     """One event is broken or cannot be reconstructed; the others can go on."""
 
 
+MISFIT = "the event does not fit the model"
+
+
+class MisfitError(EventError):
+    """Most hits are not where the model expects them. The message contains `MISFIT`."""
+
+
 def install_remedy(extra: str) -> str:
     """How to get an extra. gnnpipe is installed from its checkout: it is on no package index."""
     return f'run `pip install ".[{extra}]"` in the gnnpipe checkout'
