@@ -5,9 +5,11 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+from pydantic_core import to_jsonable_python
+
 from gnnpipe.config.overrides import apply_override
 from gnnpipe.config.paths import Location, absolute, find_config, map_paths
-from gnnpipe.config.schema import Config, RunSettings
+from gnnpipe.config.schema import Config, RunSettings, shared_keys
 from gnnpipe.config.stage_types import stage_class, suggest
 from gnnpipe.config.validate import validate
 from gnnpipe.config.yaml_text import read_yaml
@@ -45,7 +47,7 @@ def load_config(path_or_name: Path | str, overrides: Sequence[str] = ()) -> Conf
         if not isinstance(entries, list) or not entries:
             raise ConfigError("'stages' must be a list of at least one stage, each like - {type: sigmoid}")
         with plugins_beside(path.absolute().parent):
-            stages = tuple(_stage(entry, position) for position, entry in enumerate(entries))
+            stages = tuple(_stage(entry, position, settings) for position, entry in enumerate(entries))
         given = {key: getattr(settings, key) for key in settings.model_fields_set}
         return Config(**given, stages=map_paths(stages, resolve, ("stages",)))
 
@@ -60,7 +62,7 @@ def _read(path: Path) -> dict[str, Any]:
     return data
 
 
-def _stage(entry: Any, position: int) -> Stage:
+def _stage(entry: Any, position: int, settings: RunSettings) -> Stage:
     with _blaming(f"stages.{position}"):
         if not isinstance(entry, dict):
             example = entry if isinstance(entry, str) else "sigmoid"
@@ -69,6 +71,7 @@ def _stage(entry: Any, position: int) -> Stage:
         if not isinstance(spelling, str):
             raise ConfigError(f"the key 'type' must name the stage; {suggest('', STAGE_TYPES)}")
         cls = stage_class(spelling)
+    entry |= to_jsonable_python(shared_keys(dict(settings), cls))
     return validate(cls, entry, ("stages", position), also_known=["type"])
 
 

@@ -11,7 +11,26 @@ from gnnpipe.config.schema import Config
 from gnnpipe.config.stage_types import type_spelling
 from gnnpipe.config.yaml_text import format_yaml
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.stages.base import Settings, Stage
+from gnnpipe.stages import STAGE_TYPES
+from gnnpipe.stages.base import Settings, Stage, role_of
+
+# The keys with defaults that each built-in stage had in the first release. Any later key is written only when it is
+# not at its default, so that the runs that were stored before it existed keep their identity. This table is frozen.
+_RELEASED_DEFAULTS = {
+    "layer_graph": "hits shapes gate",
+    "metric_learning": "radius neighbours direction hits",
+    "module_map": "triplets scales hits",
+    "edge_classifier": "undirected chunks hide_unused_nodes all_threads output precision",
+    "interaction_network": "hide_unused_nodes",
+    "score_cut": "cut scores",
+    "edge_limit": "keep",
+    "junction_removal": "direction",
+    "connected_components": "min_hits",
+    "best_first": "min_hits overlap",
+    "walkthrough": "min_hits cut follow branch",
+    "refine_tracks": "field rounds min_hits min_quality",
+    "fit_tracks": "field",
+}
 
 
 def save_config(config: Config, path: Path | str) -> None:
@@ -41,7 +60,15 @@ def config_text(config: Config, folder: Path) -> str:
 
 def stage_data(stage: Stage, spell: Callable[[Path], str], exclude: set[str] | None = None) -> dict[str, Any]:
     """A stage's entry in a config, with `spell` deciding what stands for each path."""
-    return {"type": type_spelling(stage, spell)} | _plain(stage, spell, exclude)
+    return {"type": type_spelling(stage, spell)} | _plain(stage, spell, _later_defaults(stage) | (exclude or set()))
+
+
+def _later_defaults(stage: Stage) -> set[str]:
+    if (built_in := role_of(stage).built_in) is None:
+        return set()
+    released = {*Stage.model_fields, *_RELEASED_DEFAULTS.get(built_in, "").split()}
+    fields = STAGE_TYPES[built_in].model_fields
+    return {key for key in fields.keys() - released if getattr(stage, key) == fields[key].default}
 
 
 def _plain(settings: Settings, spell: Callable[[Path], str], exclude: set[str] | None) -> dict[str, Any]:

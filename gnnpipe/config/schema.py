@@ -1,9 +1,18 @@
 """The keys of a config."""
 
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, ConfigDict, Field, InstanceOf, SerializeAsAny, model_validator
+from pydantic import (
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    InstanceOf,
+    SerializeAsAny,
+    ValidationInfo,
+    field_validator,
+    model_validator,
+)
 
 from gnnpipe.config.blocks import Cluster, Count, DumpChoice, Events, LimitSettings
 from gnnpipe.config.chain import check_chain
@@ -15,6 +24,9 @@ from gnnpipe.stages.base import Settings, Stage
 from gnnpipe.stages.settings import TrainingRun
 
 Formats = Annotated[tuple[str, ...], BeforeValidator(format_names, json_schema_input_type=str | list[str])]
+
+SHARED_KEYS = ("field", "beam")
+"""Top-level keys that, when set, replace the key of the same name in every stage that has one."""
 
 
 class RunSettings(Settings):
@@ -32,6 +44,10 @@ class RunSettings(Settings):
     """The columns and units of an input that is a flat table."""
     detector: Path | None = None
     """The modules' geometry, which cluster shapes need. By default, a detectors.csv[.gz] beside or above the events."""
+    field: float | tuple[float, float, float] | Path | None = None
+    """The magnetic field: Bz in tesla, [Bx, By, Bz], or a field map's file. 0 is none. It replaces every stage's."""
+    beam: tuple[float, float] | None = None
+    """Where the beam line crosses the x-y plane, as [x, y] in mm. It replaces every stage's."""
     output: Path | None = None
     """Where results go. By default, out/ in the working directory."""
     formats: Formats = ("csv",)
@@ -56,11 +72,28 @@ class RunSettings(Settings):
     """Read by `gnnpipe train` only, like the stages' own `train` blocks."""
 
 
+def shared_keys(settings: dict[str, Any], stage: type[Stage]) -> dict[str, Any]:
+    """The top-level values that apply to a stage of this class."""
+    return {key: settings[key] for key in SHARED_KEYS if settings.get(key) is not None and key in stage.model_fields}
+
+
 class Config(RunSettings):
     """A list of stages in a possible order, and where and how to run them. Made by `load_config`."""
 
     stages: tuple[SerializeAsAny[InstanceOf[Stage]], ...] = Field(min_length=1)
     """The stages, in order. Each has a `type`, its own settings, and optionally a `name` and `dump: true`."""
+
+    @field_validator("stages")
+    @classmethod
+    def _share_keys(cls, stages: tuple[Stage, ...], info: ValidationInfo) -> tuple[Stage, ...]:
+        def with_shared(stage: Stage) -> Stage:
+            shared = shared_keys(info.data, type(stage))
+            if all(getattr(stage, key) == value for key, value in shared.items()):
+                return stage
+            given = {key: getattr(stage, key) for key in stage.model_fields_set}
+            return type(stage).model_validate(given | shared)
+
+        return tuple(map(with_shared, stages))
 
     @model_validator(mode="after")
     def _check_stages(self) -> Self:

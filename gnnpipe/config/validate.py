@@ -44,7 +44,7 @@ def _describe(
         known = [*_keys_at(model, location[:-1]), *(also_known if len(location) == 1 else ())]
         key = str(location[-1])
         return _at((*where, *location[:-1]), f"unknown key '{key}'; {suggest(key, known)}")
-    if first["type"] == "missing":
+    if first["type"] == "missing" and isinstance(first["loc"][-1], str):
         return _at((*where, *location), f"the key '{first['loc'][-1]}' is missing; add it")
     if first["type"] in ("value_error", "assertion_error"):
         return _at((*where, *location), first["msg"].partition(", ")[2])
@@ -58,6 +58,9 @@ def _describe(
 
 def _wanted(mistake: ErrorDetails) -> str:
     plain = {
+        "missing": "should be a longer list",
+        "too_long": "should be a shorter list",
+        "tuple_type": "should be a list",
         "model_type": "should be a block of keys",
         "string_type": "should be text (a number needs quotes)",
         "bool_type": "should be true or false",

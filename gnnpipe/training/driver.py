@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.config import Config, save_config
+from gnnpipe.config.schema import SHARED_KEYS
 from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import EventRanges
@@ -21,7 +22,7 @@ from gnnpipe.stages.base import Stage, role_of
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
-from gnnpipe.training.folder import TrainingFolder, digest, relocated
+from gnnpipe.training.folder import TrainingFolder, digest, inputs_of, relocated
 from gnnpipe.training.job import Job, Reporter, Trainer
 from gnnpipe.training.sample import chosen_sources, read_sample
 from gnnpipe.training.trainers import trainer_of
@@ -42,7 +43,7 @@ def train(
         raise ConfigError(f"cannot start from {settings.start_from}: {error}") from error
     sources = chosen_sources(config, events, settings, reporter)
     stages = relocated(config.stages, output.resolve())
-    folder = TrainingFolder(output, config, stages, _provenance(sources, starts), overwrite)
+    folder = TrainingFolder(output, config, stages, _provenance(config, sources, starts), overwrite)
 
     with context, applying_limits(config.limits.bounds()):
         sample = read_sample(sources, config, settings, context, reporter)
@@ -51,6 +52,8 @@ def train(
             planned = stages[position]
             stage = folder.finished(position, planned)
             if stage is None and (trainer := _trainer(original)):
+                for key, file in inputs_of(original).items():
+                    _copy(file, planned.files[key])
                 job = Job(
                     label, [examples[i] for i in training], [examples[i] for i in held_out],
                     tuple(stages[position + 1 :]), settings.seed * 1000 + position, folder.checkpoint(position),
@@ -69,6 +72,11 @@ def train(
 
     trained: dict[str, Any] = {"stages": tuple(stages), "input": None, "output": None, "from_stage": None}
     trained |= {"events": None, "train": config.train and config.train.model_copy(update={"start_from": None})}
+    for key in SHARED_KEYS:  # A top-level value must not undo what training has measured, or has moved.
+        if getattr(config, key) is not None and (
+            values := {getattr(stage, key) for stage in stages if key in dict(stage)}
+        ):
+            trained[key] = values.pop() if len(values) == 1 else None
     save_config(config.model_copy(update=trained), folder.config_path)
     return folder.config_path
 
@@ -84,6 +92,8 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
     if config.stages[0].needs.edges or config.stages[0].needs.tracks:
         raise ConfigError(f"{labels[0]} needs a graph, but training starts from hits; put a graph builder first")
     for position, (stage, label) in enumerate(zip(config.stages, labels, strict=True)):
+        if (field_map := stage.files.get("field")) and not field_map.is_file():
+            raise ConfigError(f"{label}: the field map {field_map} does not exist; give a file, or Bz in tesla")
         if (trainer := _trainer(stage)) is None:
             stage.model_copy().load(context)
             continue
@@ -98,11 +108,12 @@ def _check(config: Config, labels: list[str], context: ExecutionContext) -> None
             )
 
 
-def _provenance(sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
+def _provenance(config: Config, sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
     """What a training depends on besides its config."""
     geometry = {file for source in sources if (file := source.geometry.file_for(source.path))}
     files = dict.fromkeys(file for source in sources for file in source.files() if file not in geometry)
-    return {
+    maps = [stage.files["field"] for stage in config.stages if "field" in stage.files]
+    return ({"field map": digest(maps)} if maps else {}) | {
         "events": f"{EventRanges.of(source.number for source in sources)}: {digest(list(files))}",
         "geometry": digest(sorted(geometry)),
         "starting weights": digest([file for start in starts if start for file in start.files.values()]),
@@ -114,9 +125,13 @@ def _copied(original: Stage, planned: Stage, output: Path, label: str, reporter:
     copies |= {file: output / file.name for file in original.companion_files}
     for file, copy in copies.items():
         reporter.say(f"{label}: has no `train:` block, so {file.name} is copied as it is")
-        with atomic_file(copy) as temporary:
-            shutil.copyfile(file, temporary)
+        _copy(file, copy)
     return planned
+
+
+def _copy(file: Path, copy: Path) -> None:
+    with atomic_file(copy) as temporary:
+        shutil.copyfile(file, temporary)
 
 
 def _advance(examples: list[Example], stage: Stage, label: str, context: ExecutionContext, reporter: Reporter) -> None:

@@ -8,10 +8,12 @@ from typing import Any
 from pydantic import BaseModel, ValidationError
 
 from gnnpipe.config.save import stage_data
-from gnnpipe.config.schema import Config
+from gnnpipe.config.schema import SHARED_KEYS, Config
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.stages.base import Stage
+
+_MODEL_KEYS = ("model", "windows", "weights")
 
 
 class FinishedStage(BaseModel):
@@ -37,19 +39,36 @@ def digest(paths: Sequence[Path]) -> str:
     return hashed.hexdigest()
 
 
+def inputs_of(stage: Stage) -> dict[str, Path]:
+    """The files that a stage's trainer reads and does not write, such as a field map."""
+    return {key: file for key, file in stage.files.items() if key not in _MODEL_KEYS and file.exists()}
+
+
 def relocated(stages: Sequence[Stage], folder: Path) -> list[Stage]:
-    """The stages with their model files in `folder`, each under a name of its own."""
+    """The stages with their files in `folder`. Each model gets a name of its own, and a shared input stays one file."""
     result, names = [], {"config.yaml", "training.json"}
+    inputs: dict[Path, Path] = {}
     for position, stage in enumerate(stages):
         files = {}
         for key, path in stage.files.items():
             name = path.name
             while name in names:
                 name = f"{position:02d}-{name}"
-            names.add(name)
-            files[key] = folder / name
+            files[key] = inputs.setdefault(path, folder / name) if key in SHARED_KEYS else folder / name
+            names.add(files[key].name)
         result.append(stage.model_copy(update=files))
     return result
+
+
+def _is_same(stored: Any, wanted: Any, settings: Any) -> bool:
+    """Compare the plain form of `settings` with a record, which lacks the keys that were added since."""
+    if isinstance(settings, list) and isinstance(stored, list) and len(stored) == len(settings):
+        return all(map(_is_same, stored, wanted, settings))
+    if not (isinstance(settings, BaseModel) and isinstance(stored, dict)):
+        return bool(stored == wanted)
+    defaults = {key for key, field in type(settings).model_fields.items() if getattr(settings, key) == field.default}
+    compared = stored.keys() | (wanted.keys() - defaults)
+    return all(_is_same(stored.get(key), wanted.get(key), getattr(settings, key, None)) for key in compared)
 
 
 class TrainingFolder:
@@ -64,6 +83,7 @@ class TrainingFolder:
             "stages": [stage_data(stage, lambda file: file.name) for stage in stages],
             "train": config.train and config.train.model_dump(exclude={"start_from"}),
             "table": config.table and config.table.model_dump(mode="json"),
+            **config.model_dump(mode="json", include={"beam"}, exclude_none=True),
             **provenance,
         }
         self._record = TrainingRecord.model_validate(identity)
@@ -76,7 +96,7 @@ class TrainingFolder:
             for file in (self._record_path, *path.glob("checkpoint-[0-9][0-9]*.pt")):
                 file.unlink(missing_ok=True)
         elif self._record_path.exists():
-            self._resume()
+            self._resume({"stages": list(stages), "train": config.train, "table": config.table})
         elif present := [file.name for file in ours if file.exists()]:
             raise ConfigError(f"{path} already holds {present[0]}; choose another --output, or pass --overwrite")
         try:
@@ -100,13 +120,14 @@ class TrainingFolder:
         self._write()
         self.checkpoint(position).unlink(missing_ok=True)
 
-    def _resume(self) -> None:
+    def _resume(self, settings: dict[str, Any]) -> None:
         try:
             record = TrainingRecord.model_validate_json(self._record_path.read_bytes())
         except ValidationError as error:
             raise ConfigError(f"{self._record_path} is not a training's record; pass --overwrite") from error
-        self._record.finished, stored = record.finished, dict(record)
-        changed = [key for key, value in self._record if stored.get(key) != value]
+        self._record.finished = record.finished
+        stored, wanted = dict(record), dict(self._record)
+        changed = [key for key in wanted | stored if not _is_same(stored.get(key), wanted.get(key), settings.get(key))]
         if changed:
             raise ConfigError(
                 f"{self._path} holds a training with other {changed[0]}; choose another --output, or pass --overwrite"
