@@ -18,6 +18,7 @@ class Role:
         threshold: The config key that decides how many edges are kept, if there is one.
         columns: The hit columns that the stage adds.
         built_in: The type of the built-in stage that this one is, or is a subclass of.
+        parts: The cuts that a graph builder makes in turn. Each after the first is also a key that switches it off.
     """
 
     kind: Kind = "other"
@@ -26,11 +27,13 @@ class Role:
     threshold: str | None = None
     columns: tuple[str, ...] = ()
     built_in: str | None = None
+    parts: tuple[str, ...] = ()
 
 
 # The first release recorded only each stage's type. This table is frozen: later runs record their roles.
 _RELEASED = [
-    *(Role("graph", loss="graph", built_in=name) for name in ("layer_graph", "metric_learning", "module_map")),
+    Role("graph", loss="graph", built_in="layer_graph", parts=("windows", "shapes", "gate")),
+    *(Role("graph", loss="graph", built_in=name) for name in ("metric_learning", "module_map")),
     *(Role("score", drops_edges=False, built_in=name) for name in ("edge_classifier", "interaction_network")),
     Role("sigmoid", drops_edges=False, built_in="sigmoid"),
     Role("select", threshold="cut", built_in="score_cut"),

@@ -12,9 +12,9 @@ from pathlib import Path
 from gnnpipe.config.json_schema import SCHEMA_FILE, schema_text
 from gnnpipe.config.reference import Key, StageReference, describe_keys, describe_stage
 from gnnpipe.config.schema import RunSettings
-from gnnpipe.evaluation.markdown import markdown_table
 from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Stage
+from scripts.markdown_table import markdown_table
 
 DOCS = Path(__file__).resolve().parents[1] / "docs"
 AFTER_THE_STAGES = "## Passes\n"

@@ -89,16 +89,21 @@ class LimitSettings(Settings):
     """The most edges in a graph, counted before they are allocated."""
     max_file_bytes: Count = _also("max_file_bytes", "file_bytes", "max_bytes", default=Limits.max_file_bytes)
     """The most bytes in an input file, once decompressed."""
+    max_combinations: Count | None = None
+    """The most pairs or triplets of hits that one search may try, estimated before it starts. By default, half the
+    square of the number of hits, but between 1e10 and 1e12."""
+    max_misfit: float = Field(default=Limits.max_misfit, ge=0, le=1)
+    """An event fails if a larger share of its hits does not fit the model. With 1, it only gets a warning."""
 
     def bounds(self) -> Limits:
-        return Limits(self.max_hits, self.max_edges, self.max_file_bytes)
+        return Limits(**self.model_dump())
 
 
 class Cluster(Settings):
     """The batch jobs of `gnnpipe submit` and `gnnpipe run --cluster`. A plain run ignores this block."""
 
     type: Literal["slurm", "htcondor"] = _also("type", "kind", "system", "scheduler", "backend", default="slurm")
-    """The batch system. `gnnpipe submit` needs Slurm."""
+    """The batch system."""
     jobs: Count | None = _also("jobs", "shards", "workers", "n_workers")
     """How many jobs: an array's shards, or jobs that run Dask workers."""
     cpus: Count | None = _also("cpus", "cores", "cpus_per_task")
@@ -108,7 +113,7 @@ class Cluster(Settings):
     memory: _Size | None = _also("memory", "mem")
     """Memory for each job, as 8G. By default, the cluster's own default."""
     time: Annotated[str, BeforeValidator(_time, json_schema_input_type=str | int)] | None = _also("time", "walltime")
-    """Slurm's time limit for each job: minutes, HH:MM:SS, D-HH:MM:SS or 2h."""
+    """The time limit for each job: minutes, HH:MM:SS, D-HH:MM:SS or 2h."""
     partition: _Line | None = _also("partition", "queue")
     """Slurm's partition."""
     account: _Line | None = None

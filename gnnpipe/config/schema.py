@@ -48,6 +48,8 @@ class RunSettings(Settings):
     """The magnetic field: Bz in tesla, [Bx, By, Bz], or a field map's file. 0 is none. It replaces every stage's."""
     beam: tuple[float, float] | None = None
     """Where the beam line crosses the x-y plane, as [x, y] in mm. It replaces every stage's."""
+    mask_modules: tuple[tuple[int, int, int], ...] = ()
+    """Modules whose hits are left off all tracks, each as [volume_id, layer_id, module_id]."""
     output: Path | None = None
     """Where results go. By default, out/ in the working directory."""
     formats: Formats = ("csv",)

@@ -11,9 +11,9 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 from torch import nn
 
-from gnnpipe.errors import note
 from gnnpipe.graph import Graph
 from gnnpipe.io.atomic import atomic_file
+from gnnpipe.limits import check_fit
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.models.outside.inputs import NodeFeatures, hit_column
 
@@ -42,13 +42,14 @@ class Design(BaseModel):
         (least, greatest, length), r, z = self.extent, hit_column(graph, "r"), hit_column(graph, "z")
         astray = int(((r < least / _SLACK) | (r > greatest * _SLACK) | (z.abs() > length * _SLACK)).sum())
         if astray > _MOST_ASTRAY * len(r):
-            note(
-                "misplaced_hits",
-                astray,
-                f"THE EVENT DOES NOT FIT THE MODEL, and its tracks will be poor. {astray / len(r):.0%} of its hits lie "
-                f"outside what {model.name} learned from: r {least:.4g} to {greatest:.4g} and |z| to {length:.4g} mm. "
-                "Give positions in mm, or make a model for this detector with `gnnpipe train`",
+            # An event that spans the radii of the training sample may be of the same detector, and only wider.
+            is_wider = bool(r.min() <= least * _SLACK and r.max() >= greatest / _SLACK)
+            remedy = "" if is_wider else "; give positions in mm, or make a model with `gnnpipe train`"
+            finding = (
+                f"{astray / len(r):.0%} of the hits lie outside the region that {model.name} was trained on, "
+                f"r {least:.4g} to {greatest:.4g} and |z| to {length:.4g} mm{remedy}"
             )
+            check_fit("misplaced_hits", astray, 0 if is_wider or len(r) < 5 else astray / len(r), finding)
 
 
 class Standardise(nn.Module):

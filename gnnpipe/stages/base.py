@@ -9,7 +9,7 @@ from pydantic import BaseModel, ConfigDict
 
 from gnnpipe.graph import Graph
 from gnnpipe.io.snapshot import ScoreKind
-from gnnpipe.roles import Kind, Role
+from gnnpipe.roles import Kind, Role, released_role
 from gnnpipe.tensor import ExecutionContext
 
 
@@ -40,6 +40,7 @@ class Gives:
         drops_edges: False promises that every edge is kept, so that the loss budget needs no dump of this stage.
         loss: What the loss budget calls the true edges that a selecting stage drops.
         threshold: The key that decides how many edges are kept. `gnnpipe scan` varies it by default.
+        parts: The cuts that a graph builder makes in turn. Each after the first is also a key that switches it off.
     """
 
     edges: bool = False
@@ -50,6 +51,7 @@ class Gives:
     drops_edges: bool = True
     loss: str = "cut"
     threshold: str | None = None
+    parts: tuple[str, ...] = ()
 
     def leaves_parameters(self, had_them: bool) -> bool:
         return self.parameters or (had_them and not self.edges and not self.tracks)
@@ -105,7 +107,8 @@ def role_of(stage: Stage) -> Role:
     built_ins = (cls for cls in type(stage).__mro__ if cls.__module__.startswith("gnnpipe.stages."))
     built_in = next((vars(cls)["type"] for cls in built_ins if "type" in vars(cls)), None)
     loss = "graph" if gives.edges else gives.loss
-    return Role(_kind(stage.needs, gives), gives.drops_edges, loss, gives.threshold, gives.columns, built_in)
+    parts = gives.parts or released_role(built_in or "").parts
+    return Role(_kind(stage.needs, gives), gives.drops_edges, loss, gives.threshold, gives.columns, built_in, parts)
 
 
 def _kind(needs: Needs, gives: Gives) -> Kind:

@@ -5,18 +5,16 @@ from typing import Annotated, ClassVar, Literal
 
 from pydantic import Field, PrivateAttr
 
-from gnnpipe.errors import note
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
 from gnnpipe.kernels.edges.module_links import HIT_COLUMNS, Links, linked_edges, locate_modules
+from gnnpipe.limits import check_fit
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, NodeFeatures
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.stages.misfit import note_misplaced_hits
 from gnnpipe.stages.settings import ParticleChoice, Scale, divisor
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
-
-_MOST_UNKNOWN = 0.2
 
 
 class ModuleMapTraining(ParticleChoice):
@@ -78,9 +76,11 @@ class ModuleMap(Stage):
         note_misplaced_hits(located, self._map.layers, self._map.extents, self.model, context)
         taken = graph.track_id if self.hits == "unused" and graph.track_id is not None else context.zeros(count, int64)
         module, strangers = locate_modules(context, located.layer, graph.hits["module_id"], taken, self._modules)
-        if unknown := int(strangers.item()):
-            alarm = "THE EVENT DOES NOT FIT THE MODEL: " if unknown > _MOST_UNKNOWN * count else ""
+        masked = int(graph.hits["masked_module"].torch(read_only=True).sum()) if "masked_module" in graph.hits else 0
+        if (unknown := int(strangers.item()) - masked) > 0:
             lack = f"{unknown:,} hits are on modules that {self.model.name} lacks ({unknown / count:.1%} of all)"
             remedy = "give `gnnpipe train` more events of this detector"
-            note("unknown_module_hits", unknown, f"{alarm}{lack}, and get no edges; {remedy}")
+            check_fit(
+                "unknown_module_hits", unknown, float(unknown == count >= 20), f"{lack}, and get no edges; {remedy}"
+            )
         return module
