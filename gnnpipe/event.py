@@ -14,6 +14,7 @@ from gnnpipe.errors import ConfigError
 Array = NDArray[Any]
 
 POSITION_COLUMNS = ("x", "y", "z")
+TIME_COLUMN = "t"
 GEOMETRY_COLUMNS = ("volume_id", "layer_id", "module_id")
 # The module's u and v axes, each times thickness / pitch, and the cluster's extent in cells. A track of direction d
 # has size_u - 1 = |d.U| / |d.w| on average, w being the unit normal. All are 0 for a hit of unknown shape.
@@ -40,6 +41,7 @@ class Event:
 
     `hit_id` (int64, unique) and `x`, `y`, `z` (float32, mm) are always there. `volume_id`, `layer_id` and
     `module_id` (int32) are there if the input has them. With those, `cells` and `geometry`, hits have shapes.
+    `t` (float32, ns) is there if the hits have a measured time.
     """
 
     number: int

@@ -11,10 +11,9 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
-from gnnpipe.io.checks import NODE_DTYPES
+from gnnpipe.io.checks import NODE_DTYPES, as_parameters
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.tensor import Tensor
-from gnnpipe.tracks import PARAMETER_COLUMNS
 
 if TYPE_CHECKING:
     from torch_geometric.data import Data
@@ -54,6 +53,7 @@ def snapshot_from_data(data: Data) -> Snapshot:
         raise EventError(f"Data.score_kind is {kind!r}. Use 'logits' or 'probabilities'.")
     track_id = _track_id(fields, nodes)
     tracks = 0 if track_id is None else int(track_id.max(initial=0))
+    fits = _read(fields, "track_parameters", np.float32, (tracks, "P"))
     return Snapshot(
         hits=_other_columns(fields, nodes, names) | dict(zip(names, x.T, strict=True)),
         feature_names=names,
@@ -63,7 +63,7 @@ def snapshot_from_data(data: Data) -> Snapshot:
         scores=scores,
         score_kind=kind,
         track_id=track_id,
-        track_parameters=_read(fields, "track_parameters", np.float32, (tracks, len(PARAMETER_COLUMNS))),
+        track_parameters=None if fits is None else as_parameters(fits, tracks, "Data.track_parameters"),
     )
 
 
@@ -115,7 +115,7 @@ def _read(fields: Mapping[str, Any], key: str, dtype: DTypeLike | None, shape: t
         raise EventError(f"Data.{key} is {array.dtype}, but must hold integers that fit {np.dtype(dtype)}.")
     with np.errstate(over="ignore"):
         array = array.astype(dtype or array.dtype, copy=False)
-    # A logit may be infinite.
-    if (np.isnan(array) if key == "edge_scores" else ~np.isfinite(array)).any():
+    # A logit may be infinite, and a track's parameter unknown.
+    if key != "track_parameters" and (np.isnan(array) if key == "edge_scores" else ~np.isfinite(array)).any():
         raise EventError(f"Data.{key} holds values that are not finite. Remove or repair those rows.")
     return array

@@ -14,12 +14,14 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event, event_name
+from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Cells, Event, event_name
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.limits import check_edges, check_hits
-from gnnpipe.tracks import PARAMETER_COLUMNS
+from gnnpipe.tracks import PARAMETER_COLUMNS, current_parameters
 
 _T = TypeVar("_T")
+# Up to here, float32 resolves a picosecond.
+_FAR_NS = 1e4
 
 
 @contextmanager
@@ -31,6 +33,12 @@ def blaming(source: Path | str) -> Iterator[None]:
         raise EventError(f"{source}: {error}") from error
     except OSError as error:
         raise EventError(f"{source}: cannot be read: {error.strerror or error}") from error
+
+
+@lru_cache(maxsize=4096)
+def warn_once(message: str) -> None:
+    """For what holds for every event of a file or a folder."""
+    _log.warning("%s", message)
 
 
 def file_version(path: Path) -> tuple[int, ...]:
@@ -88,6 +96,25 @@ def as_floats(values: ArrayLike, dtype: DTypeLike, what: str) -> Array:
     return converted
 
 
+def as_times(values: ArrayLike, ns_per_unit: float, what: str) -> Array:
+    """One event's times in ns. If they are far from 0, they count from the earliest, so that float32 resolves them."""
+    times = as_numbers(values, what)
+    known = times[np.isfinite(times)]
+    if known.size and abs(float(known.min())) * ns_per_unit > _FAR_NS:
+        times = times - known.min()
+    with np.errstate(over="ignore"):
+        return (times.astype(np.float64) * ns_per_unit).astype(np.float32)
+
+
+def as_parameters(values: ArrayLike, tracks: int | str, what: str) -> Array:
+    """A stored table of track parameters, with today's columns. NaN stands for what could not be measured."""
+    array = as_numbers(values, what)
+    as_floats(np.where(np.isnan(array), 0, array), np.float32, what)
+    require_shape(array, (tracks, "P"), what)
+    require_shape(array := current_parameters(array.astype(np.float32)), (tracks, len(PARAMETER_COLUMNS)), what)
+    return array
+
+
 def as_dtype(values: ArrayLike, dtype: DTypeLike, what: str) -> Array:
     return (as_floats if np.dtype(dtype).kind == "f" else as_integers)(values, dtype, what)
 
@@ -143,7 +170,10 @@ def checked_event(event: Event) -> Event:
     missing = [name for name in POSITION_COLUMNS if name not in event.hits]
     if missing:
         raise EventError(f"the hits have no column {', '.join(missing)}; x, y and z are always needed")
-    hits = _checked_hits(event.hits, HIT_DTYPES)
+    hits = dict(event.hits)
+    if TIME_COLUMN in hits:
+        hits[TIME_COLUMN] = as_times(hits[TIME_COLUMN], 1.0, f"column {TIME_COLUMN}")
+    hits = _checked_hits(hits, HIT_DTYPES)
     cells = None if event.cells is None else _checked_cells(event.cells, hits, event.number)
     return Event(event.number, hits, cells, event.geometry)
 
@@ -270,10 +300,8 @@ def _checked_scores(values: Array, kind: ScoreKind | None, edges: int) -> Array:
 def _checked_parameters(values: Array | None, track_id: Array | None) -> Array | None:
     if values is None:
         return None
-    parameters = as_floats(values, np.float32, "track_parameters")
     tracks = 0 if track_id is None else int(track_id.max(initial=0))
-    require_shape(parameters, (tracks, len(PARAMETER_COLUMNS)), "track_parameters, with a row for each track,")
-    return parameters
+    return as_parameters(values, tracks, "track_parameters, with a row for each track,")
 
 
 def _checked_track_id(values: Array, nodes: int) -> Array:

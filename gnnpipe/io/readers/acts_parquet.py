@@ -12,7 +12,7 @@ from gnnpipe.event import POSITION_COLUMNS, Array, Event
 from gnnpipe.io.checks import blaming, cached_by_file, require_unique
 from gnnpipe.io.readers.particles import MOMENTUM, NO_PARTICLE_COLUMN, VERTEX, particles_from
 from gnnpipe.io.readers.source import Source
-from gnnpipe.io.readers.table import HitTable, event_from_columns, hits_are_lists, table_of
+from gnnpipe.io.readers.table import HitTable, event_from_columns, hits_are_lists, table_of, with_times
 from gnnpipe.io.tables.columns import Column, TableLayout, with_unit
 from gnnpipe.io.tables.files import PARQUET_MAGIC
 from gnnpipe.io.tables.flat import FlatTable, Span, in_our_units
@@ -82,8 +82,9 @@ def _row(source: Source) -> int:
 
 def _listed_hits(source: Source) -> tuple[dict[str, Array], Array]:
     """The lists, and the places in them that are hits. ACTS also lists simulated hits without a cluster, at NaN."""
-    columns = {role: column for role, column in table_of(source).hit_columns().items() if role != "event_id"}
-    values, _ = read_lists(source.path, columns, _row(source))
+    table = table_of(source)
+    columns = {role: column for role, column in table.hit_columns().items() if role != "event_id"}
+    values = with_times(table, columns, lambda columns: read_lists(source.path, columns, _row(source))[0])
     unseen = np.logical_and.reduce([np.isnan(values[axis]) for axis in POSITION_COLUMNS if axis in values])
     return values, np.flatnonzero(~unseen)
 

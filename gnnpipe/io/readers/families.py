@@ -18,6 +18,7 @@ from gnnpipe.io.readers.parts import PART_NAME, TEXT_SUFFIX, event_prefix, exist
 from gnnpipe.io.readers.pyg import PyG
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.trackml import TrackML
+from gnnpipe.io.readers.truth_tables import TRUTH_TABLE
 
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 _MEMBERS_TRIED, _MOST_WARNINGS = 3, 3
@@ -109,6 +110,8 @@ class Scanner:
         by_name = next((reader for reader in READERS if match and match["part"] in reader.parts), None)
         by_suffix = next((reader for reader in READERS if lowered.endswith(reader.suffixes)), None)
         is_text = bool(TEXT_SUFFIX.search(lowered))
+        if not named and TRUTH_TABLE.fullmatch(lowered):
+            return None
         if match and not by_name and (not named or part_names(names[0], hit_parts(), exists)):
             return None  # Truth is never opened.
         errors: list[EventError] = []

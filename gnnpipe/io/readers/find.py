@@ -25,7 +25,7 @@ _LAST_NUMBER = 2**63 - 1
 # Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
 _TABLE_DEPTH = 3
 _TABLE_SUFFIXES = (".parquet", ".pq", ".parquet.gzip", ".parquet.gz")
-_OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits)$")
+_OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits|links)$")
 _EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
 
 

@@ -1,8 +1,6 @@
 """Truth from the columns that the formats share: a table of particles, or values beside each hit."""
 
-import logging
 from collections.abc import Mapping
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -10,7 +8,7 @@ import numpy as np
 from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
-from gnnpipe.io.checks import as_floats, require_unique
+from gnnpipe.io.checks import as_floats, require_unique, warn_once
 from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.truth import NOISE, UNLABELLED, Particles, Truth
 
@@ -18,8 +16,6 @@ VERTEX, MOMENTUM = ("vx", "vy", "vz"), ("px", "py", "pz")
 NO_PARTICLE_COLUMN = "missing column particle_id, which the truth needs; `table.columns` can give its other name"
 
 _MOST_PT = 1e4
-
-_log = logging.getLogger(__name__)
 
 
 def particles_from(table: Mapping[str, Array], particle_id: Array, charge: str, pdg_id: str) -> Particles:
@@ -30,9 +26,8 @@ def particles_from(table: Mapping[str, Array], particle_id: Array, charge: str, 
         for names in (VERTEX, MOMENTUM)
     )
     zeros = np.zeros(len(particle_id), np.int64)
-    return Particles(
-        particle_id, vertex, momentum, table.get(charge, zeros).astype(np.float64), table.get(pdg_id, zeros)
-    )
+    charges, nhits = table.get(charge, zeros).astype(np.float64), table.get("nhits")
+    return Particles(particle_id, vertex, momentum, charges, table.get(pdg_id, zeros), nhits)
 
 
 def our_particle_ids(ids: Array, layout: TableLayout) -> tuple[Array, int]:
@@ -48,17 +43,20 @@ def check_weights(weight: Array | None) -> None:
         raise EventError(f"column weight must not be negative: found {weight.min()}")
 
 
-def truth_beside_hits(values: Mapping[str, Array], event: Event, layout: TableLayout, path: Path) -> Truth:
+def truth_beside_hits(
+    values: Mapping[str, Array], event: Event, layout: TableLayout, path: Path, particles: Particles | None = None
+) -> Truth:
+    """From truth with a value for each hit. The `particles` default to what those values say of them."""
     ids, shift = our_particle_ids(values["particle_id"], layout)
     if "noise" not in layout.model_fields_set and _is_one_particle(values, ids == NOISE):
-        _warn_once(
-            f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`"
-        )
+        warn_once(f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`")
     optional = {
         role: as_floats(values[role], np.float64, f"column {role}") for role in ("weight", "true_z") if role in values
     }
     check_weights(optional.get("weight"))
-    return Truth(event.hits["hit_id"], ids, _particles(values, ids, event, layout, path), **optional, id_shift=shift)
+    return Truth(
+        event.hits["hit_id"], ids, particles or _particles(values, ids, event, layout, path), **optional, id_shift=shift
+    )
 
 
 def _is_one_particle(values: Mapping[str, Array], rows: Array) -> bool:
@@ -79,30 +77,30 @@ def _particles(values: Mapping[str, Array], ids: Array, event: Event, layout: Ta
         return values[role][inner].astype(np.float64) if role in values else np.zeros(len(inner))
 
     with np.errstate(all="ignore"):
+        rise, run = position[outer, 2] - position[inner, 2], radius[outer] - radius[inner]
+        slope = np.where(run > 1, rise / run, position[outer, 2] / radius[outer])
+        slope = np.sinh(given("eta")) if "eta" in values else slope
         if "px" in values and "py" in values:
             px, py = given("px"), given("py")
         else:
-            pt = given("pt") if "pt" in values else _pt_of_circle(position[middle], position[outer], layout, path)
+            if "pt" in values or "p" in values:
+                pt = given("pt") if "pt" in values else given("p") / np.hypot(1, slope)
+            else:
+                pt = _pt_of_circle(position[middle], position[outer], layout, path)
             phi = np.arctan2(position[inner, 1], position[inner, 0])
             px, py = pt * np.cos(phi), pt * np.sin(phi)
-        rise, run = position[outer, 2] - position[inner, 2], radius[outer] - radius[inner]
-        slope = np.where(run > 1, rise / run, position[outer, 2] / radius[outer])
-        pz = given("pz") if "pz" in values else np.hypot(px, py) * (np.sinh(given("eta")) if "eta" in values else slope)
+        pz = given("pz") if "pz" in values else np.hypot(px, py) * slope
     momentum, vertex = np.column_stack([px, py, pz]), np.column_stack([given(role) for role in VERTEX])
     listed = np.isfinite(momentum).all(axis=1) & np.isfinite(vertex).all(axis=1)
     charge, pdg_id = (np.nan_to_num(given(role))[listed] for role in ("charge", "pdg_id"))
-    return Particles(particle_id[listed], vertex[listed], momentum[listed], charge, pdg_id.astype(np.int64))
+    nhits = given("nhits")[listed] if "nhits" in values else None
+    return Particles(particle_id[listed], vertex[listed], momentum[listed], charge, pdg_id.astype(np.int64), nhits)
 
 
 def _pt_of_circle(middle: Array, outer: Array, layout: TableLayout, path: Path) -> Array:
     """The pT of the circle through the beam line and two hits."""
     field = f"{layout.field_tesla:g} T (`table.field_tesla`)"
-    _warn_once(f"The truth in {path.parent} has no pt or px, py: each pT is estimated from the hits, in {field}")
+    warn_once(f"The truth in {path.parent} has no pt or px, py: each pT is estimated from the hits, in {field}")
     a, b = (point[:, 0] + 1j * point[:, 1] for point in (middle, outer))
     radius = np.abs(a * b * (a - b)) / (2 * np.abs((a.conj() * b).imag))
     return np.asarray(np.minimum(GEV_PER_TESLA_MM * layout.field_tesla * radius, _MOST_PT))
-
-
-@cache
-def _warn_once(message: str) -> None:
-    _log.warning("%s", message)

@@ -15,7 +15,7 @@ TEXT_SUFFIX = re.compile(rf"\.(?P<extension>{'|'.join(_SPELLINGS)})(\.gz)?$", re
 EVENT_NUMBER = re.compile(r"event[-_]?(\d+)", re.IGNORECASE)
 PART_NAME = re.compile(
     r"(?P<prefix>|.*?[-_.])"
-    r"(?P<part>hits|simhits|cells|truth|particles(?:_[a-z_]+)?|tracks(?:_[a-z_]+)?|prototracks|parameters|seeds?"
+    r"(?P<part>hits|simhits|cells|truth|links|particles(?:_[a-z_]+)?|tracks(?:_[a-z_]+)?|prototracks|parameters|seeds?"
     r"|measurements|measurement-simhit-map|spacepoints?|(?:gnn-|exatrkx-)?graph|detectors)"
     rf"(?ai:{TEXT_SUFFIX.pattern})"
 )

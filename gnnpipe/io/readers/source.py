@@ -109,7 +109,9 @@ class Reader:
     """If an event is there in several formats, the one with the lowest rank is read."""
     has_graphs = False
     needs_geometry = False
-    truth_needs = "the hits need a column particle_id; `table.columns` in the config can give its other name"
+    truth_needs = (
+        "the hits need a column particle_id, or a table truth/links; `table` in the config can give other names"
+    )
 
     def recognises(self, path: Path, head: bytes, layout: TableLayout) -> bool:
         """Whether the file, which starts with `head`, has this format. Raise NoEventError to say why it is no event."""

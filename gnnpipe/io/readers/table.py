@@ -1,18 +1,19 @@
 """A table with a row for each hit, of one event or many."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import POSITION_COLUMNS, Array, Event
+from gnnpipe.event import POSITION_COLUMNS, TIME_COLUMN, Array, Event
 from gnnpipe.io.acts_ids import decode_geometry_id
-from gnnpipe.io.checks import HIT_DTYPES, as_floats, blaming, checked_event
+from gnnpipe.io.checks import HIT_DTYPES, as_floats, blaming, checked_event, warn_once
 from gnnpipe.io.readers.particles import NO_PARTICLE_COLUMN, truth_beside_hits
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Reader, Source
-from gnnpipe.io.tables.columns import TRUTH_ROLES, TableLayout
+from gnnpipe.io.readers.truth_tables import listed_particles, truth_from_links, truth_table
+from gnnpipe.io.tables.columns import TRUTH_ROLES, Column, TableLayout
 from gnnpipe.io.tables.files import PARQUET_MAGIC
 from gnnpipe.io.tables.flat import FlatTable, Span
 from gnnpipe.truth import Truth
@@ -42,7 +43,7 @@ class HitTable(Reader):
 
     def hits(self, source: Source) -> Event:
         table = table_of(source)
-        values = table.read(table.hit_columns(), source.span)
+        values = with_times(table, table.hit_columns(), lambda columns: table.read(columns, source.span))
         with blaming(f"{source.path}, event {source.number}" if source.span else source.path):
             if "event_id" in values and len(found := np.unique(values["event_id"])) > 1:
                 raise EventError(
@@ -52,19 +53,44 @@ class HitTable(Reader):
             return event_from_columns(source.number, values)
 
     def truth(self, source: Source, event: Event) -> Truth:
-        table = table_of(source)
-        if "particle_id" not in (columns := table.roles(("event_id", *TRUTH_ROLES))):
+        if links := truth_table(source, "links"):
+            return truth_from_links(source, event, links)
+        table, particles = table_of(source), listed_particles(source)
+        roles = ("particle_id", "weight", "true_z") if particles else TRUTH_ROLES
+        if "particle_id" not in (columns := table.roles(("event_id", *roles))):
             raise EventError(f"{source.path}: {NO_PARTICLE_COLUMN}")
         values = table.read(columns, source.span)
         with blaming(source.path):
-            return truth_beside_hits(values, event, table.layout, source.path)
+            return truth_beside_hits(values, event, table.layout, source.path, particles)
 
     def has_truth(self, source: Source) -> bool:
-        return bool(table_of(source).roles(["particle_id"]))
+        return bool(truth_table(source, "links") or table_of(source).roles(["particle_id"]))
+
+    def truth_files(self, source: Source) -> list[Path]:
+        return [file for kind in ("links", "particles") if (file := truth_table(source, kind))]
 
 
 def table_of(source: Source) -> FlatTable:
     return FlatTable(source.path, source.options.layout)
+
+
+def with_times(
+    table: FlatTable, columns: dict[str, Column], read: Callable[[dict[str, Column]], dict[str, Array]]
+) -> dict[str, Array]:
+    """The result of `read` for these columns and the hits' times. Times that were not asked for never fail an event."""
+    try:
+        values = read(columns | (time := table.time_column()))
+        with blaming(table.path):
+            for column in time.values():
+                as_floats(values[TIME_COLUMN], np.float32, f"column {column.source}")
+        return values
+    except EventError as error:
+        if TIME_COLUMN in table.layout.columns:
+            raise
+        values = read(columns)
+        cause = str(error).partition(": found")[0].rpartition(": ")[2]
+        warn_once(f"The times in {table.path.parent} are not used: {cause}")
+        return values
 
 
 def hits_are_lists(table: FlatTable) -> bool:

@@ -59,7 +59,8 @@ class TrackML(HitTable):
         return bool(part_files(source.path, "truth")) or super().has_truth(source)
 
     def truth_files(self, source: Source) -> list[Path]:
-        return part_files(source.path, "truth") + part_files(source.path, "particles")
+        parts = part_files(source.path, "truth") + part_files(source.path, "particles")
+        return list(dict.fromkeys([*parts, *([] if part_files(source.path, "truth") else super().truth_files(source))]))
 
 
 def _read_truth(hits_path: Path, event: Event, layout: TableLayout) -> Truth:
@@ -77,7 +78,10 @@ def _read_truth(hits_path: Path, event: Event, layout: TableLayout) -> Truth:
         table = {name: column[rows] for name, column in table.items()}
         ids, shift = our_particle_ids(table["particle_id"], layout)
         check_weights(table.get("weight"))
-    listed = read_table(path := required_part(hits_path, "particles"), PARTICLE_DTYPES, ("particle_type", "q"))
+    dtypes = PARTICLE_DTYPES | {"nhits": np.float64}
+    listed = read_table(
+        path := required_part(hits_path, "particles"), dtypes, ("particle_type", "q", "nhits"), ["nhits"]
+    )
     listed |= {name: listed[name] * with_unit(name, layout).scale for name in VERTEX + MOMENTUM}
     with blaming(path):
         particles = particles_from(listed, listed["particle_id"] + shift, "q", "particle_type")

@@ -16,19 +16,24 @@ HitRole = Literal[
     "event_id", "hit_id", "x", "y", "z", "r", "phi", "volume_id", "layer_id", "module_id", "geometry_id"
 ]  # fmt: skip
 TruthRole = Literal[
-    "particle_id", "pt", "eta", "px", "py", "pz", "vx", "vy", "vz", "charge", "pdg_id", "weight", "true_z"
+    "particle_id", "pt", "eta", "px", "py", "pz", "vx", "vy", "vz", "charge", "pdg_id", "weight", "true_z",
+    "p", "nhits",
 ]  # fmt: skip
-Role = Literal[HitRole, TruthRole]
+Role = Literal[HitRole, TruthRole, "t"]
 
-# What a value in each unit is multiplied by, to give mm, GeV and rad.
+# What a value in each unit is multiplied by, to give mm, GeV, rad and ns. ACTS gives a time as c·t, in mm.
 UNITS = {
     "length": {"um": 1e-3, "mm": 1.0, "cm": 10.0, "m": 1e3},
     "momentum": {"MeV": 1e-3, "GeV": 1.0, "TeV": 1e3},
     "angle": {"rad": 1.0, "deg": pi / 180},
+    "time": {"ps": 1e-3, "ns": 1.0, "us": 1e3, "ms": 1e6, "s": 1e9, "mm": 1 / 299.792458},
 }
-UNIT_SPELLINGS = {unit.lower(): unit for units in UNITS.values() for unit in units} | {"µm": "um", "μm": "um"}
+_MICRO = {f"{mu}{unit}": f"u{unit}" for mu in "µμ" for unit in "ms"}
+UNIT_SPELLINGS = {unit.lower(): unit for units in UNITS.values() for unit in units} | _MICRO
 
-_SHORT_ROLES = {name: f"{name}_id" for name in ("event", "hit", "volume", "layer", "module", "particle")}
+_SHORT_ROLES = {name: f"{name}_id" for name in ("event", "hit", "volume", "layer", "module", "particle")} | {
+    "time": "t"
+}
 _MAY_BE_CONSTANT = ("volume_id", "layer_id", "module_id")
 
 
@@ -37,11 +42,12 @@ class _Block(BaseModel):
 
 
 class Units(_Block):
-    """A unit left out is that in the column's name, as in `x [cm]`, or else mm, GeV or rad."""
+    """A unit left out is that in the column's name, as in `x [cm]`, or else mm, GeV, rad or ns."""
 
     length: Literal["um", "mm", "cm", "m"] | None = Field(default=None, description="Of x, y, z, r and the vertex.")
-    momentum: Literal["MeV", "GeV", "TeV"] | None = Field(default=None, description="Of pt, px, py and pz.")
+    momentum: Literal["MeV", "GeV", "TeV"] | None = Field(default=None, description="Of p, pt, px, py and pz.")
     angle: Literal["rad", "deg"] | None = Field(default=None, description="Of phi.")
+    time: Literal["ps", "ns", "us", "ms", "s", "mm"] | None = Field(default=None, description="Of t; mm means c·t.")
 
     @model_validator(mode="before")
     @classmethod
@@ -63,6 +69,10 @@ class TableLayout(_Block):
     keep: tuple[str, ...] = Field(default=(), description="Further columns to hand to the stages, such as features.")
     noise: int = Field(default=0, ge=-(2**63), lt=2**63, description="The particle_id of hits that no particle made.")
     field_tesla: float = Field(default=2.0, gt=0, description="Gives the particles' pT, if no column does.")
+    links: str | None = Field(
+        default=None, description="The table of which particles made which hits, as a path from the hits' folder."
+    )
+    particles: str | None = Field(default=None, description="The table of particles, as a path from the hits' folder.")
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -101,14 +111,19 @@ _OTHER_NAMES = {
     "charge": ("q", "particle_charge"),
     "pdg_id": ("pdg", "particle_type"),
     "true_z": ("tz",),
+    "p": ("particle_p", "true_p"),
+    "nhits": ("particle_nhits", "hit_particle_nhits"),
+    "t": ("time", "hit_t", "hit_time"),
 }
-_NEVER_BARE = ("eta", "charge")
+_NEVER_BARE = ("eta", "charge", "p", "nhits")
 _QUANTITIES = {
     **dict.fromkeys(("x", "y", "z", "r", "vx", "vy", "vz", "true_z"), "length"),
-    **dict.fromkeys(("pt", "px", "py", "pz"), "momentum"),
+    **dict.fromkeys(("p", "pt", "px", "py", "pz"), "momentum"),
+    "t": "time",
     "phi": "angle",
 }
 _WITH_UNIT = re.compile(rf"(.+?)[\s_/(\[]+({'|'.join(UNIT_SPELLINGS)})(?:/c)?[)\]]?", re.IGNORECASE)
+_TIME_KEYS = {"t", *map(column_key, _OTHER_NAMES["t"])}
 _KNOWN_KEYS = {column_key(name) for role in HIT_ROLES + TRUTH_ROLES for name in (role, *_OTHER_NAMES.get(role, ()))}
 
 
@@ -138,6 +153,14 @@ def assign_roles(names: Sequence[str], layout: TableLayout, roles: Collection[st
         elif name := _guess(role, free) if source is None else _mapped(role, source, names):
             found[role] = Column(name, _scale(role, name, layout))
     return found
+
+
+def side_roles(names: Sequence[str], layout: TableLayout, roles: Collection[str]) -> dict[str, Column]:
+    """Like `assign_roles`, for a table of truth. It may lack the mapped names, and its eta is never a hit's."""
+    own = {role: name for role, name in layout.columns.items() if isinstance(name, str) and find_column(name, names)}
+    bare = {role: [name for name in names if column_key(_split_unit(name)[0]) == role] for role in _NEVER_BARE}
+    columns = {role: found[0] for role, found in bare.items() if found} | own
+    return assign_roles(names, layout.model_copy(update={"columns": columns}), roles)
 
 
 def with_unit(name: str, layout: TableLayout) -> Column:
@@ -184,6 +207,8 @@ def _guess(role: str, names: Sequence[str]) -> str | None:
 @lru_cache(maxsize=4096)
 def _split_unit(name: str) -> tuple[str, str | None]:
     match = _WITH_UNIT.fullmatch(name)
+    if match and match[2].lower().endswith("s") and column_key(match[1]) not in _TIME_KEYS:
+        return name, None  # In a name such as hit_s, the s is no second.
     return (match[1], UNIT_SPELLINGS.get(match[2].lower())) if match else (name, None)
 
 

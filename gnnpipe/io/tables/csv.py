@@ -5,6 +5,7 @@ import gzip
 import json
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import lru_cache
 from itertools import islice
@@ -28,6 +29,8 @@ BLANKS = " "
 # This is far more than a table has in titles, comments and blank lines.
 _SPARE_LINES = 1_000_000
 _MOST_TITLE_LINES = 100
+_ENOUGH_KNOWN = 3
+_FLAGS = {"true": "1", "false": "0"}
 _LINE = re.compile(rb"[^\r\n]+")
 _DATA_LINE = re.compile(rb"^[ \t]*[^#\s][^\r\n]*", re.MULTILINE)
 _SEPARATORS = (",", ";", "\t", "|", BLANKS)
@@ -105,7 +108,7 @@ def _possible_headers(head: bytes) -> Iterator[Header]:
             yield Header([name.strip(" \t\xa0'") for name in names], separator, line.end())
 
 
-def column_names(path: Path, is_known: Callable[[str], bool], enough: int) -> list[str]:
+def column_names(path: Path, is_known: Callable[[str], bool], enough: int = _ENOUGH_KNOWN) -> list[str]:
     """The header, in lower case, as `find_header` finds it. Reads only the file's start. Raises EventError."""
     with blaming(path):
         return find_header(_as_utf8(read_head(path)), is_known, enough).names
@@ -153,14 +156,30 @@ def read_table(
         }
 
 
+def read_any_numbers(path: Path, names: Collection[str], is_known: Callable[[str], bool]) -> dict[str, Array]:
+    """Those of these columns that hold numbers or flags, as float64. The others are left out. Raises EventError."""
+    with blaming(path):
+        header = find_header(data := read_utf8(path), is_known, _ENOUGH_KNOWN)
+        cells = _parse_cells(data, header, {name: header.names.index(name) for name in names}) if names else {}
+    columns: dict[str, Array] = {}
+    for name, texts in cells.items():
+        with suppress(EventError):
+            numbers = {name: [_FLAGS.get(text.strip().lower(), text) for text in texts]}
+            columns |= parse_numbers(numbers, {name: np.dtype(np.float64)}, header.separator, [name])
+    return columns
+
+
 def arrow_table(columns: Mapping[str, Array]) -> pa.Table:
+    """The masked values of a masked array become nulls."""
+
     # From buffers, because pa.array() would import pandas wherever that is installed.
-    arrays = [
-        pa.Array.from_buffers(
-            pa.from_numpy_dtype(column.dtype), len(column), [None, pa.py_buffer(np.ascontiguousarray(column))]
-        )
-        for column in columns.values()
-    ]
+    def array(column: Array) -> pa.Array:
+        mask = np.ma.getmask(column) if hasattr(column, "mask") else False
+        valid = pa.py_buffer(np.packbits(~np.asarray(mask), bitorder="little")) if np.any(mask) else None
+        values = pa.py_buffer(np.ascontiguousarray(column))
+        return pa.Array.from_buffers(pa.from_numpy_dtype(column.dtype), len(column), [valid, values])
+
+    arrays = list(map(array, columns.values()))
     return pa.Table.from_arrays(arrays, names=list(columns))
 
 

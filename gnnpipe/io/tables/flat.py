@@ -2,24 +2,25 @@
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, Array
-from gnnpipe.io.checks import as_integers, blaming, file_version
+from gnnpipe.event import GEOMETRY_COLUMNS, TIME_COLUMN, Array
+from gnnpipe.io.checks import as_integers, as_times, blaming, file_version
 from gnnpipe.io.tables import columns as naming
-from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, Column, TableLayout
-from gnnpipe.io.tables.csv import column_names, find_column, read_table
+from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, TRUTH_ROLES, Column, TableLayout
+from gnnpipe.io.tables.csv import column_names, find_column, read_any_numbers, read_table
 from gnnpipe.io.tables.files import PARQUET_MAGIC
-from gnnpipe.io.tables.parquet import column_values, parquet_columns, read_rows
+from gnnpipe.io.tables.parquet import column_values, parquet_columns, parquet_numbers, read_rows
 from gnnpipe.limits import Limits, current_limits
 
 _WHOLE = dict.fromkeys(("event_id", "hit_id", *GEOMETRY_COLUMNS, "particle_id", "pdg_id"), "int64") | {
     "geometry_id": "uint64"
 }
+_ROWS_AT_ONCE = 1 << 20
 
 
 @dataclass(frozen=True)
@@ -41,9 +42,12 @@ class FlatTable:
         if self._is_parquet:
             columns = parquet_columns(path)
         else:
-            names = column_names(path, lambda name: naming.is_known_name(name, self.layout), enough=3)
+            names = column_names(path, self._is_known)
             columns = [(name, False) for name in names]
         self.names, self.list_names = [name for name, _ in columns], [name for name, is_list in columns if is_list]
+
+    def _is_known(self, name: str) -> bool:
+        return naming.is_known_name(name, self.layout)
 
     def roles(self, roles: Collection[str]) -> dict[str, Column]:
         with blaming(self.path):
@@ -62,8 +66,20 @@ class FlatTable:
             kept = {name: Column(self._kept(name)) for name in (*features, *self.layout.keep)}
         return {role: column for role, column in found.items() if role not in needless} | kept
 
+    def time_column(self) -> dict[str, Column]:
+        """The column of measured times, if there is one that `table.keep` does not already hand over as it is."""
+        found = {} if TIME_COLUMN in self.layout.keep else self.roles([TIME_COLUMN])
+        if self.list_names and found and found[TIME_COLUMN].source == "time":  # ACTS's and ColliderML's true time.
+            if TIME_COLUMN not in self.layout.columns:
+                return {}
+            if "true_z" in self.names:
+                raise EventError(
+                    f"{self.path}: its time is truth, which the stages must not see; remove table.columns.t"
+                )
+        return found
+
     def _kept(self, name: str) -> str:
-        truth = {source for role, source in self.layout.columns.items() if role not in HIT_ROLES}
+        truth = {source for role, source in self.layout.columns.items() if role in TRUTH_ROLES}
         if self.list_names:
             truth.add("time")  # In ACTS's files this is the true time.
         if naming.is_truth_name(name) or name in truth or name in HIT_ROLES:
@@ -73,19 +89,38 @@ class FlatTable:
             raise EventError(f"missing column {name}, which table.keep names")
         return found
 
-    def spans(self) -> list[Span] | None:
-        """The events, or None if no column tells them apart."""
-        if not (column := self.roles(["event_id"])):
+    def spans(self, column: Column | None = None) -> list[Span] | None:
+        """The events, or None if no column tells them apart. Only a CSV file's column is held whole in memory."""
+        if not (column := column or self.roles(["event_id"]).get("event_id")):
             return None
-        ids = self.read(column, None)["event_id"]
-        numbers, first = np.unique(ids, return_index=True)
-        last = len(ids) - np.unique(ids[::-1], return_index=True)[1]
-        return [Span(*map(int, span)) for span in zip(numbers, first, last, strict=True)]
+        rows = parquet_numbers(self.path)[0] if self._is_parquet else None
+        spans: dict[int, Span] = {}
+        for start in range(0, rows or 1, _ROWS_AT_ONCE):
+            stop = None if rows is None else min(start + _ROWS_AT_ONCE, rows)
+            raw = self.stored({"event_id": str(column.source)}, start, stop)["event_id"]
+            with blaming(self.path):
+                ids = as_integers(raw, np.int64, f"column {column.source}")
+            numbers, first = np.unique(ids, return_index=True)
+            last = len(ids) - np.unique(ids[::-1], return_index=True)[1]
+            for number, begin, end in np.column_stack([numbers, start + first, start + last]).tolist():
+                spans[number] = Span(number, spans[number].start if number in spans else begin, end)
+        return [spans[number] for number in sorted(spans)]
+
+    def other_numbers(self, taken: Collection[str | int], span: Span | None) -> dict[str, Array]:
+        """Every column of numbers or flags that is not `taken`, in all rows of the span."""
+        names = [name for name in self.names if name and name not in taken and not name.startswith("__index")]
+        start, stop = (span.start, span.stop) if span else (0, None)
+        if not self._is_parquet:
+            whole = _shared_numbers(self.path, tuple(names), self.layout.model_dump_json(), file_version(self.path))
+            return {name: column[start:stop] for name, column in whole.items()}
+        names = [name for name in parquet_numbers(self.path)[1] if name in names]
+        table = read_rows(self.path, names, start, stop)
+        return {name: column_values(table, name, whole=False) for name in names}
 
     def read(self, columns: Mapping[str, Column], span: Span | None) -> dict[str, Array]:
         """The values by role, in our units. With a `span`, `columns` must include `event_id`."""
         named = {role: column.source for role, column in columns.items() if isinstance(column.source, str)}
-        raw = self._raw(named, span)
+        raw = self.stored(named, *((span.start, span.stop) if span else (0, None)))
         with blaming(self.path):
             if span is not None:
                 own = as_integers(raw["event_id"], np.int64, f"column {named['event_id']}") == span.event_id
@@ -93,22 +128,26 @@ class FlatTable:
         with blaming(self.path if span is None else f"{self.path}, event {span.event_id}"):
             return in_our_units(raw, columns, len(next(iter(raw.values()))))
 
-    def _raw(self, named: Mapping[str, str], span: Span | None) -> dict[str, Array]:
-        start, stop = (span.start, span.stop) if span else (0, None)
+    def stored(self, named: Mapping[str, str], start: int, stop: int | None) -> dict[str, Array]:
+        """Some rows of these columns as the file has them, by role."""
         if self._is_parquet:
             table = read_rows(self.path, list(named.values()), start, stop)
             with blaming(self.path):
                 if mixed := set(named.values()) & set(self.list_names):
                     raise EventError(f"column {mixed.pop()} holds lists, but the positions do not")
                 return {role: column_values(table, name) for role, name in named.items()}
-        dtypes = tuple((name, _WHOLE.get(role, "float64")) for role, name in named.items())
+        dtypes = {name: _WHOLE.get(role, "float64") for role, name in named.items()}
+        values = self._csv(dtypes, is_shared=stop is not None, of_one_event="event_id" not in named)
+        if TIME_COLUMN in named and (np.abs(values[named[TIME_COLUMN]]) >= 2**53).any():  # Such as ns since 1970.
+            values = self._csv(dtypes | {named[TIME_COLUMN]: "int64"}, stop is not None, "event_id" not in named)
+        return {role: values[name][start:stop] for role, name in named.items()}
+
+    def _csv(self, dtypes: dict[str, str], is_shared: bool, of_one_event: bool) -> dict[str, Array]:
+        if not is_shared:
+            return _csv(self.path, tuple(dtypes.items()), of_one_event)
         with blaming(self.path):
             version = file_version(self.path)
-        if span:
-            whole = _shared_csv(self.path, dtypes, version, current_limits())
-        else:
-            whole = _csv(self.path, dtypes, of_one_event="event_id" not in named)
-        return {role: whole[name][start:stop] for role, name in named.items()}
+        return _shared_csv(self.path, tuple(dtypes.items()), version, current_limits())
 
 
 def _csv(path: Path, dtypes: tuple[tuple[str, str], ...], of_one_event: bool) -> dict[str, Array]:
@@ -117,10 +156,15 @@ def _csv(path: Path, dtypes: tuple[tuple[str, str], ...], of_one_event: bool) ->
     return read_table(path, dict(dtypes), may_be_nan=floats, rows_are_hits=of_one_event)
 
 
-@lru_cache(maxsize=2)
+@lru_cache(maxsize=6)
 def _shared_csv(path: Path, dtypes: tuple[tuple[str, str], ...], _version: object, _limits: Limits) -> dict[str, Array]:
     """A file of many events is parsed only once."""
     return _csv(path, dtypes, of_one_event=False)
+
+
+@lru_cache(maxsize=2)
+def _shared_numbers(path: Path, names: tuple[str, ...], layout: str, _version: object) -> dict[str, Array]:
+    return read_any_numbers(path, names, partial(naming.is_known_name, layout=TableLayout.model_validate_json(layout)))
 
 
 def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: int) -> dict[str, Array]:
@@ -134,6 +178,8 @@ def in_our_units(raw: Mapping[str, Array], columns: Mapping[str, Column], rows: 
             values[role] = array.view(np.uint64)
         elif role in _WHOLE:
             values[role] = as_integers(array, _WHOLE[role], f"column {column.source}")
+        elif role == TIME_COLUMN:
+            values[role] = as_times(array, column.scale, f"column {column.source}")
         elif column.scale == 1:
             values[role] = array
         else:

@@ -33,14 +33,20 @@ def parquet_columns(path: Path) -> list[tuple[str, bool]]:
         return stored + [(name, False) for name in _range_indexes(file)]
 
 
+def parquet_numbers(path: Path) -> tuple[int, list[str]]:
+    """The number of rows, and the columns that have a number or a flag in each. Raises EventError."""
+    with _reading(path), parquet.ParquetFile(path) as file:
+        return file.metadata.num_rows, [field.name for field in file.schema_arrow if _is_number(field.type)]
+
+
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
     """Rows `start` to `stop`. Going on from the previous call decodes only the new rows. Raises EventError."""
     with _lock, _reading(path):
         return _cursor(path.absolute(), file_version(path), tuple(dict.fromkeys(columns))).read(start, stop)
 
 
-def column_values(table: pa.Table, name: str) -> Array:
-    """A column of numbers, or of lists of them joined. A missing float is NaN."""
+def column_values(table: pa.Table, name: str, whole: bool = True) -> Array:
+    """A column of numbers, or of lists of them joined. A missing value is NaN, but an error in `whole` integers."""
     values = table[name].combine_chunks()
     while _is_list(values.type):
         values = values.flatten()
@@ -51,7 +57,7 @@ def column_values(table: pa.Table, name: str) -> Array:
     if not values.null_count:
         # Through DLPack, because to_numpy() would import pandas wherever that is installed.
         return np.array(np.from_dlpack(values))
-    if pa.types.is_integer(values.type):
+    if whole and pa.types.is_integer(values.type):
         raise EventError(f"column {name} has no value in row {values.is_null().to_pylist().index(True) + 1}")
     return np.array(values.to_pylist(), np.float64)
 
@@ -60,12 +66,16 @@ def _is_list(kind: pa.DataType) -> bool:
     return bool(pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind))
 
 
+def _is_number(kind: pa.DataType) -> bool:
+    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
+    return any(test(kind) for test in tests)
+
+
 def _require_numbers(name: str, kind: pa.DataType) -> None:
     """This is checked before reading, since text can unpack to far more than the footer says."""
     while _is_list(kind) or pa.types.is_dictionary(kind):
         kind = kind.value_type
-    tests = (pa.types.is_floating, pa.types.is_integer, pa.types.is_decimal, pa.types.is_boolean, pa.types.is_null)
-    if not any(test(kind) for test in tests):
+    if not _is_number(kind):
         raise EventError(f"column {name} must hold numbers, not {kind}")
 
 
@@ -167,6 +177,6 @@ class _Cursor:
         return size, max(1, _BATCH_VALUES * about.num_rows // values)
 
 
-@lru_cache(maxsize=6)
+@lru_cache(maxsize=10)
 def _cursor(path: Path, _version: tuple[int, ...], columns: tuple[str, ...]) -> _Cursor:
     return _Cursor(path, columns)
