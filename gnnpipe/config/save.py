@@ -55,6 +55,7 @@ def config_text(config: Config, folder: Path) -> str:
         return f"./{relative}" if relative.startswith("~") else relative
 
     data = _plain(config, spell, exclude={"stages"})
+    data["limits"] = config.limits.model_dump(exclude_none=True)
     return format_yaml(data | {"stages": [stage_data(stage, spell) for stage in config.stages]})
 
 
