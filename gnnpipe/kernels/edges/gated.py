@@ -14,6 +14,7 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.doublets import Census, DoubletSearch
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.triplets import Gate, continued
+from gnnpipe.kernels.edges.work import check_doublet_triplets, whole_census
 from gnnpipe.kernels.runtime.arrays import take, true_rows
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 from gnnpipe.tensor.heap import release_freed_memory
@@ -30,7 +31,8 @@ def gated_doublets(context: ExecutionContext, search: DoubletSearch, hits: Locat
         edge_index = search.edges(census)
         return take(context, edge_index, true_rows(context, continued(context, hits, edge_index, gate)), axis=1)
 
-    whole = search.count(search.whole)
+    whole = whole_census(search)
+    check_doublet_triplets(context, search, whole)
     limit = max(context.batch_rows or PIECE_DOUBLETS, whole.total // MOST_PIECES)
     if whole.total <= limit:
         return survivors(whole)

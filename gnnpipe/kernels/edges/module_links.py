@@ -5,11 +5,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe.event import Array
+from gnnpipe.kernels.edges.work import check_graph_triplets
 from gnnpipe.kernels.runtime.arrays import group_by, lower_bound, offsets
 from gnnpipe.kernels.runtime.atomics import atomic_add
 from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed
 from gnnpipe.kernels.runtime.uncounted import inline
-from gnnpipe.limits import check_edges
+from gnnpipe.limits import check_combinations, check_edges, most_combinations
 from gnnpipe.tensor import ExecutionContext, Tensor, boolean, int32, int64
 
 HIT_COLUMNS = ("r", "phi", "z", "eta", "x", "y")
@@ -148,7 +149,13 @@ def linked_edges(
 ) -> Tensor:
     """[2,E], by source. `hits` is [N,6] in HIT_COLUMNS. The doublets' last module has no link, and takes no part."""
     n = len(module)
-    search = (hits, module, *group_by(context, module, len(doublets.starts) - 1), *vars(doublets).values())
+    hit_starts, members = group_by(context, module, len(doublets.starts) - 1)
+    if n * n > most_combinations(n):
+        with context:
+            sizes = hit_starts.torch(read_only=True).diff()
+            reached = offsets(context, Tensor(sizes[doublets.partners.torch(read_only=True)])).torch()
+            check_combinations(int((sizes * reached[doublets.starts.torch(read_only=True)].diff()).sum()), n, "pairs")
+    search = (hits, module, hit_starts, members, *vars(doublets).values())
     counts, unused = context.empty((n,), int64), context.empty((0,), int64)
     pair_hits(context, n, *search, False, counts, unused, unused, context.empty((0,), int32))
     edge_starts = offsets(context, counts)
@@ -158,6 +165,7 @@ def linked_edges(
     pair_hits(context, n, *search, True, edge_starts, *edge_index, edge_link)
     if triplets is None:
         return edge_index
+    check_graph_triplets(context, edge_index, n)
     keep = context.zeros((total,), boolean)
     mark_triplets(context, total, hits, edge_starts, *edge_index, edge_link, *vars(triplets).values(), keep)
     return edge_index.select(context, keep, axis=1)

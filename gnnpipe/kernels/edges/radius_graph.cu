@@ -1,6 +1,6 @@
 #include "../runtime/launch.cuh"
 
-#pragma constants ROW_BITS
+#pragma constants LEAF_POINTS, ROW_BITS
 
 __device__ inline long long first_point(long long cell, long long level, long long count) {
     return ((cell - (1LL << level)) * count) >> level;
@@ -63,9 +63,11 @@ extern "C" __global__ void search_tree(long long n, const float* queries, const 
                                        long long count, long long dims, const float* points, const long long* rows,
                                        const float* boxes, const int* axes, const long long* lowest,
                                        float squared_radius, long long most, bool fills, long long* counts,
-                                       const long long* starts, long long* found) {
+                                       const long long* starts, long long* found, long long* tried) {
     const long long query = thread_item();
-    if (query >= n || (fills && counts[query] == 0)) return;
+    if (query >= n) return;
+    tried[query] = 0;
+    if (fills && counts[query] == 0) return;
     const float* here = queries + query * dims;
     long long* heap = fills ? found + starts[query] : found;
     long long bound = (bits_of(squared_radius) + 1) << ROW_BITS, seen = 0, cell = 1, pending = 0;
@@ -78,6 +80,7 @@ extern "C" __global__ void search_tree(long long n, const float* queries, const 
             pending = 2 * pending + 1;
             continue;
         }
+        if (is_near) tried[query] += LEAF_POINTS;
         const long long end = is_near ? first_point(cell + 1, depth, count) : 0;
         for (long long point = is_near ? first_point(cell, depth, count) : 0; point < end; ++point) {
             const float* there = points + point * dims;

@@ -12,13 +12,14 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.runtime.arrays import argsort, offsets, take
 from gnnpipe.kernels.runtime.launch import Argument, inline, kernel, prange, signed
-from gnnpipe.limits import check_edges
+from gnnpipe.limits import check_combinations, check_edges, current_limits, most_combinations
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32, int64
 
 LEAF_POINTS = 16
 ROW_BITS = 32
 ROW_MASK = (1 << ROW_BITS) - 1
 NO_ROW = -1
+_SAMPLED_QUERIES = 128
 
 
 @dataclass(frozen=True)
@@ -109,12 +110,13 @@ def box_distance(queries: Array, query: int, boxes: Array, cell: int, dims: int)
 def search_tree(
     n: int, queries: Array, own_rows: Array, depth: int, count: int, dims: int, points: Array, rows: Array,
     boxes: Array, axes: Array, lowest: Array, squared_radius: float, most: int, fills: bool,
-    counts: Array, starts: Array, found: Array,
+    counts: Array, starts: Array, found: Array, tried: Array,
 ) -> None:  # fmt: skip
     """Count each query's neighbours, up to `most`. Called again with `fills`, it writes them out as a heap."""
     for item in prange(n):
         query = signed(item)
         bound, seen = (bits_of(squared_radius) + 1) << ROW_BITS, 0
+        tried[query] = 0
         if fills:
             for slot in range(starts[query], starts[query + 1]):
                 found[slot] = bound
@@ -127,6 +129,7 @@ def search_tree(
                 cell, pending = 2 * cell + (1 if is_above else 0), 2 * pending + 1
                 continue
             if is_near:
+                tried[query] += LEAF_POINTS
                 for point in range(first_point(cell, depth, count), first_point(cell + 1, depth, count)):
                     distance = np.float32(0)
                     for axis in range(dims):
@@ -154,6 +157,7 @@ class NeighbourSearch:
     Attributes:
         starts: [Q+1] int64. Query q's neighbours will be at starts[q]:starts[q+1], in no particular order.
         total: How many there are in all.
+        tried: [Q] int64. About how many points each query was compared with, in the latest step.
     """
 
     def __init__(
@@ -167,8 +171,8 @@ class NeighbourSearch:
             tree.points if queries is None else queries, own_rows, tree.depth, *tree.points.shape, tree.points,
             tree.rows, tree.boxes, tree.axes, tree.lowest, squared_radius, most,
         )  # fmt: skip
-        unused = context.empty((0,), int64)
-        search_tree(context, len(own_rows), *self._arguments, False, self._counts, unused, unused)
+        unused, self.tried = context.empty((0,), int64), context.empty((len(own_rows),), int64)
+        search_tree(context, len(own_rows), *self._arguments, False, self._counts, unused, unused, self.tried)
         self.starts = offsets(context, self._counts)
         with context:
             self.total = int(self.starts[-1].item())
@@ -176,7 +180,8 @@ class NeighbourSearch:
     def find(self) -> Tensor:
         """[total] int64. A neighbour's row is its value under ROW_MASK."""
         found = self._context.empty((self.total,), int64)
-        search_tree(self._context, len(self._counts), *self._arguments, True, self._counts, self.starts, found)
+        outputs = self._counts, self.starts, found, self.tried
+        search_tree(self._context, len(self._counts), *self._arguments, True, *outputs)
         return found
 
 
@@ -198,6 +203,20 @@ def write_pairs(n: int, pairs: Array, count: int, shuffles: bool, edge_index: Ar
         edge_index[0, edge], edge_index[1, edge] = (high, low) if is_flipped else (low, high)
 
 
+def _check_work(context: ExecutionContext, tree: Tree, radius: float, most: int) -> None:
+    """Search from a sample of the points. In many dimensions, a tree may have to try nearly every pair."""
+    count = len(tree.rows)
+    if count * count <= min(most_combinations(count), current_limits().max_edges):
+        return
+    step = 1 + count // _SAMPLED_QUERIES
+    sample = NeighbourSearch(context, tree, radius, most, tree.points[::step].contiguous(context))
+    if (fewest := (sample.total - len(sample.tried)) * step // 2) > 2 * current_limits().max_edges:
+        check_edges(fewest, "by an estimate, the graph")
+    if count * count > most_combinations(count):
+        sample.find()
+        check_combinations(int(context.download(sample.tried).sum()) * step, count, "pairs")
+
+
 def radius_graph(context: ExecutionContext, points: Tensor, radius: float, most: int, shuffles: bool = False) -> Tensor:
     """[2,E] in ascending order: each pair, once, in which either point is among the other's `most` nearest.
 
@@ -206,6 +225,7 @@ def radius_graph(context: ExecutionContext, points: Tensor, radius: float, most:
     if len(points) < 2:
         return context.empty((2, 0), int64)
     tree = build_tree(context, points)
+    _check_work(context, tree, radius, most)
     search = NeighbourSearch(context, tree, radius, most)
     check_edges((search.total + 1) // 2)  # The fewest that there can be: every pair found from both its ends.
     pairs = search.find()
