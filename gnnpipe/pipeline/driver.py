@@ -20,6 +20,7 @@ from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.limits import applying_limits, check_edges, check_hits
+from gnnpipe.pipeline.masking import note_hot_modules, with_mask, without_masked_edges
 from gnnpipe.pipeline.notices import Notices
 from gnnpipe.pipeline.result import Result, StageReport, download_tracks
 from gnnpipe.pipeline.step import apply_stage
@@ -99,12 +100,18 @@ class Pipeline:
         name = name or (event_name(event.number) if isinstance(event, Event) else "graph")
         if isinstance(event, Event):
             check_chain(self.stages, HITS_ONLY, first)
-        timed, dump_seconds, began = [], 0.0, perf_counter()
+        timed, input_counts, dump_seconds, began = [], {}, 0.0, perf_counter()
         with context, applying_limits(self.config.limits.bounds()):
             if isinstance(event, Event):
                 check_hits(len(event), name)
+                event = with_mask(event, self.config.mask_modules)
+                with collect_notes() as notes:
+                    note_hot_modules(event)
+                input_counts = self._notices.report(name, "its hits", notes)
+            elif isinstance(event, Snapshot):
+                event = with_mask(event, self.config.mask_modules)
             with context.timed("upload"):
-                graph = _upload(event, self._columns_read, context)
+                graph = without_masked_edges(_upload(event, self._columns_read, context), context)
             for position in range(first, len(self.stages)):
                 stage = self.stages[position]
                 label = stage_label(position, stage)
@@ -124,7 +131,8 @@ class Pipeline:
         seconds = perf_counter() - began - dump_seconds
         # Reading a timer waits for the device, so none is read before the event is over.
         reports = [StageReport(at, timer.seconds, nodes, edges, counts) for at, timer, nodes, edges, counts in timed]
-        return Result(graph, tracks, reports, self._notices.report(name, "ordering the tracks", notes), seconds)
+        counts = input_counts | self._notices.report(name, "ordering the tracks", notes)
+        return Result(graph, tracks, reports, counts, seconds)
 
     def _prepared(self, event: Input) -> Input:
         event, detector = _checked(event), self.config.detector

@@ -6,8 +6,9 @@ from typing import Any
 import torch
 
 from gnnpipe.config.chain import Contents
-from gnnpipe.errors import EventError, GnnpipeError, note
+from gnnpipe.errors import EventError, GnnpipeError, MisfitError, note
 from gnnpipe.graph import Graph
+from gnnpipe.pipeline.masking import without_masked_edges
 from gnnpipe.pipeline.memory import is_out_of_memory
 from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import DType, ExecutionContext, Tensor, float32, int64
@@ -68,7 +69,7 @@ def apply_stage(stage: Stage, label: str, graph: Graph, context: ExecutionContex
     try:
         graph = stage(graph, context)
     except GnnpipeError as error:
-        raise EventError(f"{label}: {error}") from error
+        raise (MisfitError if isinstance(error, MisfitError) else EventError)(f"{label}: {error}") from error
     except (Exception, SystemExit) as error:
         if is_out_of_memory(error):
             error.add_note(f"in {label}")
@@ -78,6 +79,8 @@ def apply_stage(stage: Stage, label: str, graph: Graph, context: ExecutionContex
         raise EventError(f"{label} returned {type(graph).__name__}; a stage must return a Graph")
     if not type(stage).__module__.startswith("gnnpipe."):
         graph = checked_result(stage, label, graph, context)
+    if stage.gives.edges:
+        graph = without_masked_edges(graph, context)
     if graph.track_parameters is not None and not stage.gives.leaves_parameters(had_them=True):
         graph = replace(graph, track_parameters=None)
 

@@ -1,4 +1,4 @@
-"""Events that do not fit the model are warned of, and no others."""
+"""Events that mostly do not fit the model fail, those that partly fit get a warning, and the others get neither."""
 
 from dataclasses import replace
 from pathlib import Path
@@ -6,12 +6,13 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from gnnpipe import load_config
+from gnnpipe import Pipeline, load_config
 from gnnpipe.config.paths import shipped_configs
-from gnnpipe.errors import collect_notes
+from gnnpipe.errors import MisfitError, collect_notes
 from gnnpipe.graph import Graph
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.kernels.edges.layers import locate_hits
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.misfit import note_misplaced_hits
@@ -32,7 +33,7 @@ def demo():
 def misplaced(event, context=None):
     context, path = context or ExecutionContext("cpu"), load_config("trackml").stages[0].windows
     model = WindowsModel.load(path)
-    with context, collect_notes() as notes:
+    with context, applying_limits(Limits(max_misfit=1)), collect_notes() as notes:
         hits = locate_hits(context, Graph.from_event(event, context).hits, context.upload(model.gate.layers))
         note_misplaced_hits(hits, model.gate.layers, model.extents, path, context)
     return "".join(note.message for note in notes)
@@ -85,10 +86,41 @@ def test_the_trackml_geometry_raises_no_alarm(shared, sample):
     assert misplaced(first_event(shared / "data" / sample)) == ""
 
 
-def test_the_first_pass_warns_of_colliderml(shared):
-    context, stage = ExecutionContext("cpu"), load_config("trackml").stages[0]
-    stage.load(context)
-    with context, collect_notes() as notes:
-        stage(Graph.from_event(first_event(shared / "data/colliderml"), context), context)
-    assert [note.key for note in notes] == ["unknown_layer_hits", "misplaced_hits"]
-    assert all("DOES NOT FIT THE MODEL" in note.message and "gnnpipe train" in note.message for note in notes)
+def tracks_of(event, name="trackml-fast", *changes):
+    return Pipeline(load_config(name, ["device=cpu", *changes])).run(event)
+
+
+def test_another_detector_fails(shared, caplog):
+    with pytest.raises(MisfitError, match=r"does not fit the model.*gnnpipe train.*--set limits.max_misfit=1"):
+        tracks_of(first_event(shared / "data/colliderml"))
+    assert caplog.messages == []
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda event: scaled(event, 0.1), "if they were in cm"),
+        (lambda event: scaled(event, 1.3), "another detector"),
+        (lambda event: replace(event, hits=event.hits | {"volume_id": 0 * event.hits["volume_id"]}), "volume_id"),
+    ],
+)
+def test_an_event_that_does_not_fit_fails_unless_the_key_is_set(demo, caplog, change, words):
+    event = change(some_hits(demo, slice(None, None, 10)))
+    with pytest.raises(MisfitError, match=words):
+        tracks_of(event)
+    assert len(tracks_of(event, "trackml-fast", "limits.max_misfit=1").hit_id) == len(event)
+    assert sum(words in message for message in caplog.messages) == 1
+
+
+def test_a_model_of_a_small_part_of_the_detector_works_and_warns_once(demo, caplog):
+    is_pixel = demo.hits["volume_id"] < 10
+    event = some_hits(demo, ~is_pixel | (np.arctan2(demo.hits["y"], demo.hits["x"]) > 2))
+    assert (event.hits["volume_id"] < 10).mean() < 0.2
+    assert len(tracks_of(event, "trackml-pixels")) > 100
+    (message,) = caplog.messages
+    assert "was not trained on" in message
+    assert "another detector" not in message
+
+
+def test_a_few_hits_outside_the_trained_part_do_not_fail(demo):
+    assert len(tracks_of(some_hits(demo, np.flatnonzero(demo.hits["volume_id"] > 10)[:8]), "trackml-pixels")) == 0
