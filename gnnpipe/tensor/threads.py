@@ -16,6 +16,8 @@ from gnnpipe.errors import ConfigError
 _process_limit: int | None = None
 _borrowers: set[int] = set()
 _workqueue_lock = threading.RLock()
+_first_owner: int | None = None  # The process that started the pools. A forked child inherits them without threads.
+_owner: int | None = None
 
 
 def usable_threads(wanted: int | None = None) -> int:
@@ -26,7 +28,7 @@ def usable_threads(wanted: int | None = None) -> int:
         wanted = _process_limit or (int(setting) if setting.isdecimal() else 0) or cores
     if wanted < 1:
         raise ConfigError(f"threads: {wanted} is too few. Use 1 or more.")
-    return min(wanted, cores)
+    return 1 if _is_forked() else min(wanted, cores)
 
 
 def limit_threads(threads: int) -> int:
@@ -52,7 +54,7 @@ def bounded_threads(threads: int) -> Iterator[None]:
     """Bound the work that this thread gives Numba and torch, both of which keep a count for each caller."""
     _start_numba()
     before = numba.get_num_threads(), torch.get_num_threads()
-    _set_counts(threads, threads)
+    _set_counts(*[1 if _is_forked() else threads] * 2)
     try:
         yield
     finally:
@@ -72,12 +74,27 @@ def borrowed_thread() -> Iterator[None]:
 @contextmanager
 def numba_turn() -> Iterator[None]:
     """Hold this around a parallel Numba call: without OpenMP or TBB, two at once abort the process."""
+    if _start_numba() == "omp" and _owner != os.getpid():
+        raise ConfigError(
+            "this process was forked from one that had used gnnpipe, and cannot use its threads; "
+            'make the pool with multiprocessing.get_context("spawn"), and the Pipeline inside each worker'
+        )
     with _workqueue_lock if _start_numba() == "workqueue" else nullcontext():
         if not _borrowers:
             yield
             return
         with bounded_threads(max(1, numba.get_num_threads() - len(_borrowers))):
             yield
+
+
+def own_inherited_pool() -> None:
+    """Call it in a forked child that Numba will let use OpenMP."""
+    global _owner
+    _owner = os.getpid()
+
+
+def _is_forked() -> bool:
+    return _first_owner not in (None, os.getpid())
 
 
 def _set_counts(for_numba: int, for_torch: int) -> None:
@@ -89,6 +106,19 @@ def _set_counts(for_numba: int, for_torch: int) -> None:
 @cache
 def _start_numba() -> str:
     """Start Numba's pool and name its layer. Starting it resets OpenMP's count, which torch may share."""
+    global _first_owner, _owner
+    _first_owner = _owner = os.getpid()
     for_torch = torch.get_num_threads()
     _set_counts(numba.get_num_threads(), for_torch)
     return str(numba.threading_layer())
+
+
+def _after_fork() -> None:
+    global _workqueue_lock
+    _workqueue_lock = threading.RLock()  # A thread that held it is gone.
+    _borrowers.clear()
+    if _is_forked():
+        _set_counts(1, 1)  # With more, torch and Numba would wait forever for the parent's threads.
+
+
+os.register_at_fork(after_in_child=_after_fork)

@@ -5,6 +5,7 @@ import hashlib
 import os
 import re
 import sys
+import tempfile
 from contextlib import suppress
 from functools import cache
 from importlib.util import resolve_name
@@ -18,6 +19,8 @@ _COMPILED = ("kernels", "models")
 _NOT_COMPILED = tuple(f"{__package__}.{name}" for name in ("cache", "cuda", "internals"))
 _IMPORT = re.compile(rb"^(?:import .*|from \S+ import (?:\([^)]*\)|.*))", re.MULTILINE)
 
+NO_CACHE = "no folder for compiled kernels can be written; set NUMBA_CACHE_DIR to one that can"
+
 
 def cache_folders(source: Path) -> list[Path]:
     """The folders for a source file's kernels. All are searched, and the first that can be written gets new ones."""
@@ -27,6 +30,21 @@ def cache_folders(source: Path) -> list[Path]:
     with suppress(RuntimeError):  # A container's user may have no home folder.
         folders.append(Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "numba", own))
     return folders
+
+
+def writable_folder() -> Path | None:
+    """The folder under which the package's new kernels are kept."""
+    for folder in cache_folders(Path(__file__)):
+        with suppress(OSError):
+            folder.mkdir(parents=True, exist_ok=True)
+            tempfile.TemporaryFile(dir=folder).close()
+            return _PACKAGE if folder.name == "__pycache__" else folder.parent
+    return None
+
+
+def compiling_message() -> str:
+    kept = "They are cached for later runs." if writable_folder() else f"Every run will do so, since {NO_CACHE}."
+    return f"Compiling kernels, which can take minutes. {kept}"
 
 
 @cache

@@ -1,10 +1,12 @@
-"""Every use of Numba's private API, each of which only saves time.
+"""Every use of Numba's private API.
 
 If a release of Numba lacks one of these names, kernels are compiled through its public API in every process.
 Numba's public `cache=True` is no substitute, since it misses changes to the helpers that a kernel imports.
 """
 
+import ctypes
 import hashlib
+import os
 import pickle
 import sys
 from collections.abc import Callable
@@ -16,6 +18,7 @@ from typing import Any
 import numba
 
 from gnnpipe.kernels.runtime.cache import cache_folders, file_of, hash_sources
+from gnnpipe.tensor import threads
 
 
 def _private(name: str) -> Any:
@@ -38,6 +41,18 @@ def cache_on_disk(dispatcher: Any) -> None:
             dispatcher._cache = _DiskCache(dispatcher.py_func, dispatcher._cache)
     # This hook imports other packages' Numba extensions, which loading compiled code does not need.
     dispatcher._compilation_chain_init_hook = lambda: None
+
+
+def _allow_openmp_after_fork() -> None:
+    """Numba kills a forked child that uses OpenMP, whose threads it lacks. Here such a child runs on one thread."""
+    with suppress(ValueError, ImportError, AttributeError):  # The first means that Numba's pool was never started.
+        if numba.threading_layer() == "omp":
+            # In a pool that is already started, this only makes the calling process its owner.
+            ctypes.CFUNCTYPE(None, ctypes.c_int)(resolve_name("numba.np.ufunc.omppool:launch_threads"))(1)
+            threads.own_inherited_pool()
+
+
+os.register_at_fork(after_in_child=_allow_openmp_after_fork)
 
 
 class _DiskCache:

@@ -2,7 +2,9 @@
 
 import errno
 import importlib
+import os
 import sys
+import tempfile
 
 import numba
 import pytest
@@ -103,3 +105,45 @@ def test_private_options_are_passed_only_while_numba_has_them(monkeypatch):
     assert supported_options(_nrt=False, _gone=True) == {"_nrt": False}
     monkeypatch.delattr(numba.core.cpu, "CPUTargetOptions")
     assert supported_options(_nrt=False) == {}
+
+
+@pytest.mark.parametrize("suffix", ["nbi", "nbc"])
+@pytest.mark.parametrize(
+    "damage",
+    [lambda data: b"", lambda data: data[: len(data) // 2], lambda data: data[:-90] + bytes(60) + data[-30:]],
+    ids=["empty", "cut", "zeroed"],
+)
+def test_a_damaged_file_is_compiled_again_and_mended(load, tmp_path, suffix, damage):
+    load(1)(10)
+    (path,) = tmp_path.glob(f"__pycache__/*.{suffix}")
+    path.write_bytes(damage(path.read_bytes()))
+    for hits in (0, 1):
+        run = load(1)
+        assert (run(10), sum(run.stats.cache_hits.values())) == (11, hits)
+
+
+def test_cpu_types_and_signatures_share_no_file(load, tmp_path, monkeypatch):
+    assert (load(1)(10), load(1)(0.5)) == (11, 1.5)
+    before = {path: path.read_bytes() for path in tmp_path.glob("__pycache__/*")}
+    monkeypatch.setattr(numba.core.codegen.JITCPUCodegen, "magic_tuple", lambda _: ("another", "cpu", ""))
+    other = load(1)
+    assert (other(10), other.stats.cache_hits) == (11, {})
+    after = {path: path.read_bytes() for path in tmp_path.glob("__pycache__/*")}
+    assert (len(before), len(after)) == (4, 6)
+    assert before.items() < after.items()
+
+
+@pytest.mark.parametrize("place", ["package", "NUMBA_CACHE_DIR"])
+def test_kernels_are_loaded_where_nothing_can_be_written(load, tmp_path, monkeypatch, place):
+    def refuse(*arguments, **keys):
+        raise OSError(errno.EROFS, "Read-only file system")
+
+    if place == "NUMBA_CACHE_DIR":
+        monkeypatch.setattr(numba.config, "CACHE_DIR", str(tmp_path / "cache"))
+    load(1)(10)
+    assert "They are cached" in cache.compiling_message()
+    monkeypatch.setattr(os, "mkdir", refuse)
+    monkeypatch.setattr(tempfile, "TemporaryFile", refuse)
+    run = load(1)
+    assert (run(10), sum(run.stats.cache_hits.values())) == (11, 1)
+    assert "set NUMBA_CACHE_DIR" in cache.compiling_message()
