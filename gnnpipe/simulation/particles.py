@@ -28,8 +28,8 @@ def select(particles: Particles, rows: Array) -> Particles:
 
 def joined(parts: Sequence[Particles]) -> Particles:
     """Concatenate the tables, and number the particles again from 1."""
-    columns = [np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS]
-    return Particles(np.arange(1, len(columns[0]) + 1, dtype=np.int64), *columns)
+    vertex, momentum, charge, pdg_id = (np.concatenate([getattr(part, name) for part in parts]) for name in _COLUMNS)
+    return Particles(np.arange(1, len(charge) + 1, dtype=np.int64), vertex, momentum, charge, pdg_id)
 
 
 def mass_of(particles: Particles) -> Array:
