@@ -96,7 +96,7 @@ class Tensor:
 
     def numpy(self) -> NDArray[Any]:
         if self._order is not None or self.dtype == bfloat16:
-            raise ValueError(f"NumPy cannot view {self!r}: it has only the cpu, and no bfloat16. Use context.download.")
+            raise ValueError(f"NumPy cannot view {self!r}, which is on a GPU or in bfloat16. Use context.download.")
         return self._data.numpy()
 
     def cupy(self) -> Any:
