@@ -1,4 +1,4 @@
-"""What track builders share: they cluster the hits that have no track yet, and number the large enough clusters."""
+"""The track builders. Each clusters the hits that have no track yet, and numbers the large enough clusters."""
 
 from abc import abstractmethod
 from dataclasses import replace
@@ -7,11 +7,15 @@ from pydantic import Field
 
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, squared_reach
-from gnnpipe.kernels.tracks.best_first import best_first
-from gnnpipe.kernels.tracks.components import components, label_tracks
+from gnnpipe.kernels.edges.select import at_least
+from gnnpipe.kernels.tracks.best_first import best_first, ends_by_rank
+from gnnpipe.kernels.tracks.components import components, label_shared, label_tracks
+from gnnpipe.kernels.tracks.sharing import borrowers_of_hits
 from gnnpipe.kernels.tracks.walkthrough import walkable, walkthrough
 from gnnpipe.stages.base import Gives, Needs, Stage
-from gnnpipe.tensor import ExecutionContext, Tensor, int64
+from gnnpipe.tensor import ExecutionContext, Tensor, int32, int64
+
+SHARED_TRACK = "shared_track_id"
 
 
 class TrackBuilder(Stage):
@@ -28,7 +32,9 @@ class TrackBuilder(Stage):
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         track_id = context.zeros((graph.num_nodes,), int64) if graph.track_id is None else graph.track_id
-        roots = self.clusters(graph, track_id, context)
+        return self._labelled(graph, self.clusters(graph, track_id, context), track_id, context)
+
+    def _labelled(self, graph: Graph, roots: Tensor, track_id: Tensor, context: ExecutionContext) -> Graph:
         return replace(graph, track_id=label_tracks(context, roots, track_id, self.min_hits))
 
 
@@ -49,14 +55,34 @@ class BestFirst(TrackBuilder):
     overlap: float = Field(default=0.15, ge=0)
     """Two hits of a layer may share a track if they are on different modules, and closer together than this share
     of their distance from the origin."""
+    share_cut: float | None = None
+    """Lets two tracks share a hit, which then has two rows in the output. A track takes another's hit on a layer that
+    it lacks, if an edge with at least this score joins them. By default no hit is shared."""
 
     @property
     def needs(self) -> Needs:
         return Needs(columns=("x", "y", "z", "volume_id", "layer_id"), scores="any")
 
+    @property
+    def gives(self) -> Gives:
+        return Gives(tracks=True, columns=() if self.share_cut is None else (SHARED_TRACK,))
+
     def clusters(self, graph: Graph, track_id: Tensor, context: ExecutionContext) -> Tensor:
         assert graph.scores is not None
         return best_first(context, graph.hits, graph.edge_index, graph.scores, track_id, self.overlap)
+
+    def _labelled(self, graph: Graph, roots: Tensor, track_id: Tensor, context: ExecutionContext) -> Graph:
+        if self.share_cut is None:
+            return super()._labelled(graph, roots, track_id, context)
+        assert graph.scores is not None
+        sure = graph.select_edges(at_least(context, graph.scores, float(self.share_cut)), context)
+        assert sure.scores is not None
+        ends, hits = ends_by_rank(context, sure.edge_index, sure.scores), graph.hits
+        borrowers = borrowers_of_hits(context, hits, ends, roots, max(self.min_hits, 2))
+        labels = label_tracks(context, roots, track_id, self.min_hits, borrowers)
+        earlier = hits[SHARED_TRACK].to(context, int32) if SHARED_TRACK in hits else context.zeros((hits.rows,), int32)
+        shared = label_shared(context, borrowers, labels, earlier)
+        return replace(graph, hits=hits.with_columns({SHARED_TRACK: shared}), track_id=labels)
 
 
 class Walkthrough(TrackBuilder):

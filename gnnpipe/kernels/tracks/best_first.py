@@ -138,16 +138,22 @@ def best_first(
     Two hits of a layer conflict unless they are on different modules, and closer together than `overlap` times their
     distance from the origin.
     """
-    n, edges = hits.rows, edge_index.shape[1]
+    n = hits.rows
     # Without module numbers, every hit counts as on a module of its own.
     modules = (
         hits["module_id"].to(context, int32) if "module_id" in hits else context.upload(np.arange(n, dtype=np.int32))
     )
     places = [*(hits[name].to(context, int32) for name in ("volume_id", "layer_id")), modules]
     places += [hits[name].to(context, float32) for name in "xyz"]
-    with context.arena.borrow(((2 * edges,), int64)) as (ends,):
-        ranked_ends(context, edges, rank_edges(context, scores), edge_index[0], edge_index[1], ends)
-        return (in_rounds if context.uses_twins else in_order)(context, ends, track_id, places, float(overlap))
+    ends = ends_by_rank(context, edge_index, scores)
+    return (in_rounds if context.uses_twins else in_order)(context, ends, track_id, places, float(overlap))
+
+
+def ends_by_rank(context: ExecutionContext, edge_index: Tensor, scores: Tensor) -> Tensor:
+    """[2E] int64: the source and the target of each edge in turn, from the best edge down."""
+    ends = context.empty((2 * len(scores),), int64)
+    ranked_ends(context, len(scores), rank_edges(context, scores), edge_index[0], edge_index[1], ends)
+    return ends
 
 
 def in_order(context: ExecutionContext, ends: Tensor, track_id: Tensor, places: list[Tensor], overlap: float) -> Tensor:

@@ -40,7 +40,7 @@ extern "C" __global__ void measure_clusters(long long n, const int* roots, const
     const long long hit = thread_item();
     if (hit >= n) return;
     if (track_id[hit] == 0) atomicAdd(sizes + roots[hit], 1);
-    else if (track_id[hit] > *last_track) atomicMax(last_track, (int)track_id[hit]);
+    else if (track_id[hit] > *(volatile int*)last_track) atomicMax(last_track, (int)track_id[hit]);
 }
 
 extern "C" __global__ void accept_clusters(long long n, const int* sizes, long long min_hits, int* accepted) {
@@ -55,4 +55,15 @@ extern "C" __global__ void write_labels(long long n, const int* roots, const lon
     const int root = roots[hit];
     const bool is_new = before[root + 1] > before[root];
     labels[hit] = is_new ? *last_track + before[root + 1] : track_id[hit];
+}
+
+extern "C" __global__ void count_borrowed(long long n, const long long* borrowers, int* sizes) {
+    const long long hit = thread_item();
+    if (hit < n && borrowers[hit] < n) atomicAdd(sizes + borrowers[hit], 1);
+}
+
+extern "C" __global__ void label_borrowed(long long n, const long long* borrowers, const long long* labels,
+                                          const int* earlier, int* shared) {
+    const long long hit = thread_item();
+    if (hit < n) shared[hit] = borrowers[hit] < n ? (int)labels[borrowers[hit]] : earlier[hit];
 }

@@ -79,12 +79,39 @@ def write_labels(n: int, roots: Array, track_id: Array, before: Array, last_trac
         labels[hit] = last_track[0] + before[root + 1] if is_new else track_id[hit]
 
 
-def label_tracks(context: ExecutionContext, roots: Tensor, track_id: Tensor, min_hits: int) -> Tensor:
-    """`track_id` with each large enough cluster as a further track, numbered in the order of their roots."""
+@kernel
+def count_borrowed(n: int, borrowers: Array, sizes: Array) -> None:
+    for hit in prange(n):
+        if borrowers[hit] < n:
+            atomic_add(sizes, borrowers[hit], 1)
+
+
+@kernel
+def label_borrowed(n: int, borrowers: Array, labels: Array, earlier: Array, shared: Array) -> None:
+    for hit in prange(n):
+        shared[hit] = labels[borrowers[hit]] if borrowers[hit] < n else earlier[hit]
+
+
+def label_tracks(
+    context: ExecutionContext, roots: Tensor, track_id: Tensor, min_hits: int, borrowers: Tensor | None = None
+) -> Tensor:
+    """`track_id` with each large enough cluster as a further track, numbered in the order of their roots.
+
+    A hit also counts for the size of the cluster that borrows it.
+    """
     n = len(roots)
     sizes, last_track = context.zeros((n,), int32), context.zeros((1,), int32)
     accepted, labels = context.empty((n,), int32), context.empty((n,), int64)
     measure_clusters(context, n, roots, track_id, sizes, last_track)
+    if borrowers is not None:
+        count_borrowed(context, n, borrowers, sizes)
     accept_clusters(context, n, sizes, min_hits, accepted)
     write_labels(context, n, roots, track_id, offsets(context, accepted), last_track, labels)
     return labels
+
+
+def label_shared(context: ExecutionContext, borrowers: Tensor, labels: Tensor, earlier: Tensor) -> Tensor:
+    """[N] int32: each hit's second track, or 0. `earlier` holds those of the passes before."""
+    shared = context.empty((len(labels),), int32)
+    label_borrowed(context, len(labels), borrowers, labels, earlier, shared)
+    return shared
