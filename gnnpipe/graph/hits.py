@@ -106,6 +106,8 @@ def canonical_hits(event: Event) -> dict[str, Array]:
     Ties go by the other columns, `hit_id` last, so neither the rows' order nor the ids' values matter.
     """
     hits = {name: _without_negative_zero(column) for name, column in {**event.hits, **shape_columns(event)}.items()}
+    if "layer_id" in hits:  # Many detectors number their layers without volumes.
+        hits.setdefault("volume_id", np.zeros(len(event), np.int32))
     x, y, z = (np.ascontiguousarray(hits[name], dtype=np.float32) for name in "xyz")
     # In float64, then rounded: NumPy's float32 arctan2 depends on the CPU's vector instructions.
     wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)

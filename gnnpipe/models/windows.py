@@ -1,6 +1,6 @@
 """The model of `layer_graph`, a .npz file: a window for each pair of layers, and a triplet gate."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,13 +8,81 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
+from gnnpipe.kernels.edges import doublets as columns
 from gnnpipe.kernels.edges.doublets import MAX_DPHI, WINDOW_COLUMNS, Windows
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.trajectory import Trajectory, measure_steps
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.models.line_graph.file import GateModel
-from gnnpipe.tensor import ExecutionContext
+from gnnpipe.tensor import ExecutionContext, Tensor
 
-VERSION = 1
+VERSION = 2
 WIDEST_DPHI = 3.0  # Below pi, so that the two sides of a window cannot meet and find a hit twice.
+NO_BOUND = 1e30
+_COLUMNS_OF_VERSION_1 = 8
+_STEP = ("curvature", "z0", "d0", "slope_x", "slope_y", "delay")
+_MEASURED = np.dtype([(name, np.float32) for name in (*_STEP, "dphi", "dz", "x", "y", "z", "r")])
+
+
+@dataclass(frozen=True)
+class WindowTest:
+    """One of a window's bounds, applied to some edges."""
+
+    name: str
+    unit: str
+    value: Array
+    low: Array
+    high: Array
+
+    @property
+    def passes(self) -> Array:
+        return (self.low <= self.value) & (self.value <= self.high)
+
+
+def open_bounds(pair_count: int) -> Array:
+    """Windows that hold every edge."""
+    bounds = np.full((pair_count, len(WINDOW_COLUMNS)), NO_BOUND, np.float32)
+    lower = [columns.MIN_Z0, columns.MIN_R, columns.MIN_Z, columns.MIN_DELAY, columns.MIN_SLOPE_X, columns.MIN_SLOPE_Y]
+    bounds[:, lower] = -NO_BOUND
+    bounds[:, [columns.FOCUS_X, columns.FOCUS_Y]] = 0
+    return bounds
+
+
+def measure_edges(hits: LocatedHits, phi: Tensor, edges: Array, context: ExecutionContext) -> Array:
+    """What windows bound, as a record for each of the [2,E] edges. `x`, `y`, `z` and `r` are the inner hit's."""
+    points, time, across = context.download_all([hits.points, hits.time, phi if hits.across is None else hits.across])
+    time = time if len(time) else np.zeros(len(points), np.float32)
+    steps = measure_steps(hits.trajectory.kind, points, time, np.ascontiguousarray(edges))
+    dphi = abs((across[edges[1]] - across[edges[0]] + np.pi) % (2 * np.pi) - np.pi)
+    dz = points[edges[1], 2] - points[edges[0], 2]
+    return np.column_stack([steps, dphi, dz, points[edges[0]]]).astype(np.float32).view(_MEASURED)[:, 0]
+
+
+def window_tests(edges: Array, bounds: Array, trajectory: Trajectory) -> list[WindowTest]:
+    """The search's tests, on the host. `edges` are from `measure_edges`, and `bounds` has a row for each."""
+    zero = np.zeros(len(edges), np.float32)
+
+    def between(name: str, unit: str, value: Array, lower: int) -> WindowTest:
+        return WindowTest(name, unit, value, bounds[:, lower], bounds[:, lower + 1])
+
+    if trajectory.frame.is_planar:
+        tests = [
+            between(f"the slope in {name}", "", edges[f"slope_{axis}"] - bounds[:, lower + 2] * edges[axis], lower)
+            for name, axis, lower in (("u", "x", columns.MIN_SLOPE_X), ("v", "y", columns.MIN_SLOPE_Y))
+        ]
+    else:
+        tests = [WindowTest("|Δφ|", "rad", edges["dphi"], zero, bounds[:, MAX_DPHI].clip(max=WIDEST_DPHI))]
+    if trajectory.name == "helix":
+        curvatures = 1000 * abs(edges["curvature"]), zero, 1000 * bounds[:, columns.MAX_CURVATURE]
+        tests.append(WindowTest("|curvature|", "/m", *curvatures))
+    else:
+        tests.append(WindowTest("|d0|", "mm", edges["d0"], zero, bounds[:, columns.MAX_D0]))
+    tests.append(between("z0", "mm", edges["z0"], columns.MIN_Z0))
+    tests.append(between("the inner hit's r", "mm", edges["r"], columns.MIN_R))
+    tests.append(between("the inner hit's z", "mm", edges["z"], columns.MIN_Z))
+    if trajectory.is_timed:
+        tests.append(between("the delay against light", "ns", edges["delay"], columns.MIN_DELAY))
+    return tests
 
 
 def upload_windows(layer_count: int, pairs: Array, bounds: Array, context: ExecutionContext) -> Windows:
@@ -53,12 +121,21 @@ class WindowsModel:
         with reading(path, "a windows file"), path.open("rb") as file, np.lib.npyio.NpzFile(file) as arrays:
             check_version(path, int(arrays["version"]), VERSION)
             gate = GateModel.from_arrays(arrays)
-            bounds = checked_array(arrays, "bounds", np.float32, (len(gate.pairs), len(WINDOW_COLUMNS)))
+            width = len(WINDOW_COLUMNS) if int(arrays["version"]) > 1 else _COLUMNS_OF_VERSION_1
+            bounds = open_bounds(len(gate.pairs))
+            bounds[:, :width] = checked_array(arrays, "bounds", np.float32, (len(gate.pairs), width))
             limits = checked_array(arrays, "shape_limits", np.float32, (len(gate.layers) + 1, 2, 2))
             extents = (
                 checked_array(arrays, "extents", np.float64, (len(gate.layers), 4)) if "extents" in arrays else None
             )
             return cls(bounds, limits, gate, extents)
+
+    def with_beam(self, beam: tuple[float, float] | None) -> Self:
+        """The model for a beam at another place, from where the layers are at slightly other radii."""
+        gate, bounds = self.gate.with_beam(beam), self.bounds.copy()
+        shift = np.hypot(*np.subtract(gate.frame.beam, self.gate.frame.beam))
+        bounds[:, [columns.MIN_R, columns.MAX_R]] += [-shift, shift]
+        return replace(self, gate=gate, bounds=bounds)
 
     def upload(self, context: ExecutionContext) -> Windows:
         return upload_windows(len(self.gate.layers), self.gate.pairs, self.bounds, context)

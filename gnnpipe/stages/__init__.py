@@ -1,5 +1,6 @@
 """The built-in stages, by the `type` that a config gives. This package is private."""
 
+from gnnpipe.stages.assign_layers import AssignLayers
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 from gnnpipe.stages.interaction_network import InteractionNetwork
@@ -11,6 +12,7 @@ from gnnpipe.stages.track_builders import BestFirst, ConnectedComponents, Walkth
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 
 _BUILT_IN: list[type[Stage]] = [
+    AssignLayers,
     LayerGraph,
     MetricLearning,
     ModuleMap,

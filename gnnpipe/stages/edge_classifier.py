@@ -60,6 +60,8 @@ class EdgeClassifier(GraphClassifier):
     inference: Inference = None
     """How gnnpipe's own network is run. By default, `fused` on a CPU in float32, and otherwise `torch`. `fused` needs
     float32, and on a GPU a width of at most 128."""
+    beam: tuple[float, float] | None = None
+    """For gnnpipe's own network: where the beam line is, in mm. By default, where it was in training."""
     train: ClassifierTraining | None = None
     """How `gnnpipe train` learns gnnpipe's own network."""
 
@@ -120,7 +122,7 @@ class EdgeClassifier(GraphClassifier):
         if key := self._first_set(_FOR_OUTSIDE_MODELS):
             raise ConfigError(f"`{key}` is for outside models, and {self.model} is gnnpipe's own; remove it")
         self._network = prepared(model.network, self.precision, context)
-        self._gate, self._max_triplets = model.gate.upload(context), model.max_triplets
+        self._gate, self._max_triplets = model.gate.with_beam(self.beam).upload(context), model.max_triplets
         self._is_fused = runs_fused(self._network, self.inference, context)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:

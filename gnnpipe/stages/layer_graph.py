@@ -38,6 +38,8 @@ class LayerGraph(Stage):
     """Drop the edges whose direction does not fit their clusters' shapes, where the event has those."""
     gate: bool = True
     """Drop the edges that no other edge continues with a small kink."""
+    beam: tuple[float, float] | None = None
+    """Where the beam line is, in mm. By default, where it was in training. The top-level `beam` sets this."""
     train: WindowsTraining | None = None
     """How `gnnpipe train` fits the windows and the gate."""
 
@@ -55,15 +57,19 @@ class LayerGraph(Stage):
         return Gives(edges=True)
 
     def load(self, context: ExecutionContext) -> None:
-        model = self._model = WindowsModel.load(self.windows)
+        model = self._model = WindowsModel.load(self.windows).with_beam(self.beam)
         self._windows, self._gate = model.upload(context), model.gate.upload(context)
         self._shape_limits = context.upload(model.shape_limits)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
-        hits = locate_hits(context, graph.hits, self._gate.layers)
+        hits, frame = self._gate.locate(context, graph.hits), self._model.gate.frame
         note_unknown_layers(hits, self.windows)
         if self.hits == "all" and self._model.extents is not None:
-            note_misplaced_hits(hits, self._model.gate.layers, self._model.extents, self.windows, context)
+            # A barrel's layers stay where they are when the beam moves.
+            fixed = (
+                hits if frame.is_planar or not any(frame.beam) else locate_hits(context, graph.hits, self._gate.layers)
+            )
+            note_misplaced_hits(fixed, self._model.gate.layers, self._model.extents, self.windows, context)
         taken, check = graph.track_id if self.hits == "unused" else None, None
         if self.shapes and has_shapes(graph.hits):
             check = ShapeCheck(packed_shapes(context, graph.hits, hits.layer, self._gate.response), self._shape_limits)
@@ -72,4 +78,8 @@ class LayerGraph(Stage):
             edge_index = gated_doublets(context, search, hits, self._gate)
         else:
             edge_index = search.edges(search.count(search.whole))
-        return Graph(graph.hits, graph.feature_names, edge_index, track_id=graph.track_id)
+        columns = graph.hits
+        if frame.is_planar:
+            flight = hits.points[:, 2 if frame.flight == "forward" else 3]
+            columns = columns.with_columns({"flight": flight.contiguous(context)})
+        return Graph(columns, graph.feature_names, edge_index, track_id=graph.track_id)

@@ -91,6 +91,11 @@ class GateTraining(ParticleChoice):
 
     gate_efficiency: float = Field(default=0.98, gt=0, le=1)
     """The share of those particles' triplets that pass the gate."""
+    trajectory: Literal["helix", "chord"] = "helix"
+    """A `helix` comes from the beam line, in a field along it. A `chord` assumes no origin and no field, and suits
+    planar detectors and displaced tracks."""
+    time: bool = False
+    """Use the hits' times, the column `t`. The trained model then needs them."""
 
 
 class DescentTraining(Settings):

@@ -1,8 +1,9 @@
 """More examples from few: events rotated, mirrored and laid over each other.
 
-A solenoid's field and a cylindrical tracker look the same after a turn about the beam, a mirror in φ (which swaps the
-charges), and a mirror in z (which swaps the endcaps). A mirror in z shows the windows new tracks. An overlay shows
-the networks new false edges.
+Only the symmetries that the events really have are used. A solenoid's field and a full barrel around the beam look the
+same after a turn about the beam and a mirror in φ (which swaps the charges), and often after a mirror in z (which
+swaps the endcaps). A mirror in z shows the windows new tracks. An overlay, which suits every detector, shows the
+networks new false edges.
 """
 
 from collections.abc import Sequence
@@ -24,6 +25,8 @@ ENOUGH_TRUE_EDGES = 100_000  # About one full TrackML event's.
 _MOST_AUTO_COPIES = 7
 _MOST_OVERLAID_HITS = 20_000  # False edges grow as the square of the hits, and dense events have enough of them.
 _MIRRORED_SHARE = 0.95
+_MOST_EXAMPLES = 64
+_OCTANTS, _EMPTY_OCTANT = 8, 0.1  # An octant in φ with under a tenth of its share of the hits is not instrumented.
 _VECTORS = (("x", "y", "z"), ("u_x", "u_y", "u_z"), ("v_x", "v_y", "v_z"))
 
 
@@ -49,7 +52,7 @@ def copies_each(examples: Sequence[Example], settings: TrainingRun) -> int:
     if settings.augment != "auto" and settings.augment is not True:
         return int(settings.augment)
     wanted = ENOUGH_TRUE_EDGES // max(sum(example.true_edges.shape[1] for example in examples), 1)
-    return max(min(wanted, _MOST_AUTO_COPIES, settings.max_events // len(examples) - 1), 0)
+    return max(min(wanted, _MOST_AUTO_COPIES, (settings.max_events or _MOST_EXAMPLES) // len(examples) - 1), 0)
 
 
 def augmented(examples: Sequence[Example], settings: TrainingRun, context: ExecutionContext) -> list[Example]:
@@ -58,16 +61,28 @@ def augmented(examples: Sequence[Example], settings: TrainingRun, context: Execu
         return []
     random = np.random.default_rng([settings.seed, 2])
     hits = [example.graph.hits.download(context) for example in examples]
-    mirror = _find_mirror(examples, hits, context)
+    frame = examples[0].frame
+    mirror = None if frame.is_planar else _find_mirror(examples, hits, context)
+    can_turn = not frame.is_planar and not any(frame.beam) and _surround_the_beam(hits)
     copies = []
     for number in range(count):
         is_new = number == 0 and mirror is not None
         for own in range(len(examples)):
             chosen = [own] if is_new else _overlaid(own, hits, settings.overlay, random)
+            if not can_turn and not is_new:
+                # Unless it is turned, an event would lie on top of itself, and alone it would be nothing new.
+                chosen = list(dict.fromkeys(chosen))
+                if len(chosen) == 1:
+                    continue
             flips = [mirror if is_new or random.random() < 0.5 else None for _ in chosen]
-            parts = [_moved(hits[each], flip, random) for each, flip in zip(chosen, flips, strict=True)]
+            parts = [_moved(hits[each], flip, can_turn, random) for each, flip in zip(chosen, flips, strict=True)]
             copies.append(_joined([examples[each] for each in chosen], parts, not is_new, context))
     return copies
+
+
+def _surround_the_beam(hits: Sequence[dict[str, Array]]) -> bool:
+    counts = sum(np.histogram(each["phi"], _OCTANTS, (-np.pi, np.pi))[0] for each in hits)
+    return bool(np.min(counts) >= _EMPTY_OCTANT * np.mean(counts))
 
 
 def _find_mirror(
@@ -96,10 +111,10 @@ def _overlaid(own: int, hits: Sequence[dict[str, Array]], most: int, random: np.
 
 
 def _moved(
-    hits: dict[str, Array], mirror: _Mirror | None, random: np.random.Generator
+    hits: dict[str, Array], mirror: _Mirror | None, can_turn: bool, random: np.random.Generator
 ) -> tuple[dict[str, Array], Array]:
-    """The hits turned by a random angle and perhaps mirrored in φ and in z, and which of them are still on a layer."""
-    angle, handedness = random.uniform(0, 2 * np.pi), random.choice([-1, 1])
+    """The hits turned and mirrored at random, as far as that is allowed, and which of them are still on a layer."""
+    angle, handedness = (random.uniform(0, 2 * np.pi), random.choice([-1, 1])) if can_turn else (0.0, 1)
     cosine, sine, side = np.cos(angle), np.sin(angle), 1 if mirror is None else -1
     matrix = np.array([[cosine, -sine, 0], [sine, cosine, 0], [0, 0, 1]]) * [1, handedness, side]
     moved = {name: column for name, column in hits.items() if name not in ("r", "phi")}
@@ -125,20 +140,23 @@ def _joined(
 ) -> Example:  # fmt: skip
     particles, edges, hit_count, particle_count = [], [], 0, 0
     for example in examples:
-        particles.append(np.where(example.particle > NOISE, example.particle + particle_count, example.particle))
+        second = 0 * example.particle if example.second_particle is None else example.second_particle
+        both = np.stack([example.particle, second])
+        particles.append(np.where(both > NOISE, both + particle_count, both))
         edges.append(example.true_edges + hit_count)
         hit_count += len(example.particle)
-        particle_count += example.particle.max(initial=NOISE)
+        particle_count += both.max(initial=NOISE)
     kept, true_edges = np.concatenate([kept for _, kept in parts]), np.concatenate(edges, axis=1)
     columns = {name: np.concatenate([hits[name] for hits, _ in parts])[kept] for name in parts[0][0]}
     graph = Graph.from_event(Event(0, columns | {"hit_id": np.flatnonzero(kept)}), context)
     rows, r = context.download_all([graph.hits["hit_id"], graph.hits["r"]])
     node = np.zeros(hit_count, np.int64)
     node[rows] = np.arange(len(rows))
+    particle, second = np.split(numbered(np.concatenate(particles, axis=1)[:, rows].ravel()), 2)
     return Example(
         name=f"a copy of {examples[0].name}",
         graph=graph,
-        particle=numbered(np.concatenate(particles)[rows]),
+        particle=particle,
         pt=np.concatenate([example.pt for example in examples])[rows],
         radius=np.concatenate([example.radius for example in examples])[rows],
         true_edges=np.ascontiguousarray(node[true_edges[:, kept[true_edges].all(axis=0)]]),
@@ -146,4 +164,6 @@ def _joined(
         fields=np.empty(0),
         is_copy=True,
         is_repeat=is_repeat,
+        frame=examples[0].frame,
+        second_particle=second if second.any() else None,
     )

@@ -2,15 +2,20 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from gnnpipe.detector import layer_keys
+from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
+from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.kernels.edges.layers import locate_hits
+from gnnpipe.kernels.edges.trajectory import Trajectory
 from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge
 from gnnpipe.models.line_graph.file import GateModel
+from gnnpipe.models.windows import measure_edges
 from gnnpipe.stages.misfit import measure_extents
 from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
@@ -23,18 +28,25 @@ _TAIL = 4.0  # Degrees of freedom of Student's t: scattering has long tails.
 _PRIOR = 0.5  # Draws a rare pair's log-variances to the common ones.
 _NARROWEST_GATE = 9.0
 _TAIL_ALLOWANCE = 2.0
+_TIMING_EVENTS = 8
+_FINEST_TIME = 1e-3  # ns
+_LATER_SPREAD = 4  # How much wider than in training a test beam may be without counting as another detector.
 
 
 def known_layers(examples: Sequence[Example], context: ExecutionContext) -> Array:
     return np.unique(np.concatenate([np.unique(_layer_keys(example, context)) for example in examples]))
 
 
-def known_extents(examples: Sequence[Example], layers: Array, context: ExecutionContext) -> Array:
-    """[L,4]: the lowest and highest r, then z, of each of the examples' `known_layers`."""
-    r = np.concatenate([example.r for example in examples])
-    z = np.concatenate([context.download(example.graph.hits["z"]) for example in examples])
+def known_extents(
+    examples: Sequence[Example], layers: Array, context: ExecutionContext, frame: Frame = AROUND_Z
+) -> Array:
+    """[L,4]: the lowest and highest r, then z, of each of the examples' `known_layers`. Planes are in their frame."""
+    frame = frame if frame.is_planar else AROUND_Z
+    local = [frame.local({name: context.download(each.graph.hits[name]) for name in "xyz"}) for each in examples]
+    u, v, w = np.concatenate(local).T
     layer = np.searchsorted(layers, np.concatenate([_layer_keys(example, context) for example in examples]))
-    return measure_extents(r, z, layer, len(layers))
+    extents = measure_extents(np.hypot(u, v).astype(np.float32), w, layer, len(layers))
+    return extents * [0, _LATER_SPREAD, 1, 1] if frame.flight == "forward" else extents
 
 
 def layer_pairs(example: Example, edges: Array, layers: Array, context: ExecutionContext) -> Array:
@@ -42,25 +54,43 @@ def layer_pairs(example: Example, edges: Array, layers: Array, context: Executio
     return np.searchsorted(layers, _layer_keys(example, context)).astype(np.int32)[edges.T]
 
 
+def fit_trajectory(examples: Sequence[Example], settings: GateTraining, context: ExecutionContext) -> Trajectory:
+    """The trajectory that the settings ask for, in the examples' frame. A helix always winds about the z axis."""
+    frame = examples[0].frame
+    if frame.is_planar and settings.trajectory == "helix":
+        frame = AROUND_Z
+    trajectory = Trajectory(settings.trajectory, frame)
+    if not settings.time:
+        return trajectory
+    if "t" not in examples[0].graph.hits:
+        raise ConfigError("train.time needs the hits' times, but these events have no column t")
+    timed, delays = replace(trajectory, time_scale=1.0), []
+    for example in examples[:_TIMING_EVENTS]:
+        hits = locate_hits(context, example.graph.hits, context.upload(known_layers([example], context)), timed)
+        delays.append(measure_edges(hits, example.graph.hits["phi"], example.true_edges, context)["delay"])
+    spread = np.median(abs(np.concatenate(delays))) if sum(map(len, delays)) else 0
+    return replace(trajectory, time_scale=float(np.float32(max(spread, _FINEST_TIME))))
+
+
 def fit_gate(
     examples: Sequence[Example], edges: Sequence[Array], layers: Array, pairs: Array, settings: GateTraining,
     context: ExecutionContext,
 ) -> GateModel:  # fmt: skip
     """`edges` holds each example's true edges, of the particles that the gate is meant for."""
-    response = fit_response(examples, layers, context)
+    response, trajectory = fit_response(examples, layers, context), fit_trajectory(examples, settings, context)
     # With these terms the kernels return the two squared scattering scales as the variances.
-    probe = GateModel(layers, pairs, np.full((len(pairs) + 1, 2, 4), (0, 1, 0, 1), np.float32), 0, response)
+    probe = GateModel(layers, pairs, np.full((len(pairs) + 1, 2, 4), (0, 1, 0, 1), np.float32), 0, response, trajectory)
     parts = [_true_triplets(example, own, probe, context) for example, own in zip(examples, edges, strict=True)]
     kinks, scales, pair = (np.concatenate(part) for part in zip(*parts, strict=True))
     if len(kinks) == 0:
-        return GateModel(layers, pairs, np.ones_like(probe.variances), _NARROWEST_GATE, response)
+        return GateModel(layers, pairs, np.ones_like(probe.variances), _NARROWEST_GATE, response, trajectory)
 
     sample = _even_sample(pair)
     variances = _fit_variances(kinks[sample], scales[sample], pair[sample], len(pairs))
     terms = variances.reshape(-1, 2, 2, 2)[pair, [TARGET, SOURCE]]
     chi2 = (kinks**2 / (terms[..., 0] + terms[..., 1] * scales).sum(axis=1)).sum(axis=1)
     max_chi2 = max(float(np.quantile(chi2, settings.gate_efficiency)), _NARROWEST_GATE)
-    return GateModel(layers, pairs, variances, min(max_chi2, widest_gate(settings)), response)
+    return GateModel(layers, pairs, variances, min(max_chi2, widest_gate(settings)), response, trajectory)
 
 
 def widest_gate(settings: GateTraining) -> float:
@@ -79,7 +109,7 @@ def _layer_keys(example: Example, context: ExecutionContext) -> Array:
 def _true_triplets(example: Example, edges: Array, probe: GateModel, context: ExecutionContext) -> tuple[Array, ...]:
     """Kinks [T,bearing], scattering scales [T,edge,bearing] and layer pairs [T,edge]; the inner edge comes first."""
     gate = probe.upload(context)
-    hits = locate_hits(context, example.graph.hits, gate.layers)
+    hits = gate.locate(context, example.graph.hits)
     bearings = bearings_by_edge(context, hits, context.upload(edges), gate)
     pair = probe.pair_table()[tuple(context.download(hits.layer)[edges])]
     leaving = np.full(len(example.particle), -1)

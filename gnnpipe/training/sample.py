@@ -1,13 +1,17 @@
 """The events of a training: chosen, read, split into those to learn from and those to judge by, and augmented."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
 from gnnpipe.config import Config
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, EventRanges
+from gnnpipe.evaluation.frame import measure_frame
+from gnnpipe.event import GEOMETRY_COLUMNS, Event, EventRanges
+from gnnpipe.frame import Frame
 from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
@@ -15,6 +19,7 @@ from gnnpipe.training.augment import augmented
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Reporter
 from gnnpipe.training.trainers import trainer_of
+from gnnpipe.truth import Truth
 
 
 @dataclass(frozen=True)
@@ -57,10 +62,10 @@ def _read(
 ) -> list[Example]:
     order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
     columns_read = [name for stage in config.stages for name in stage.columns_read]
-    examples = []
+    examples, frame = [], training_frame(sources, config)
     for source, with_shapes in zip(sources, order >= int(settings.drop_shapes * len(sources)), strict=True):
         try:
-            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, columns_read))
+            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, columns_read, frame))
             _check_needs(examples[-1], source, config)
         except EventError as error:
             raise EventError(f"{source.name}: {error}. Repair this event, or leave it out with --events.") from error
@@ -68,12 +73,28 @@ def _read(
     return examples
 
 
+def readable(sources: Sequence[LabelledSource]) -> Iterator[tuple[Event, Truth]]:
+    """The events one by one, without their cells. Those that cannot be read are left for the training to report."""
+    for source in sources:
+        with suppress(EventError):
+            yield source.read(with_cells=False)
+
+
+def training_frame(sources: Sequence[LabelledSource], config: Config) -> Frame:
+    """The frame as the events show it, but with the config's `beam` if that is set."""
+    frame = measure_frame(readable(sources))
+    return frame if config.beam is None else replace(frame, beam=config.beam)
+
+
 def _check_needs(example: Example, source: LabelledSource, config: Config) -> None:
-    """Check that the event has the columns that no earlier stage could add: the first stage's, and the geometry's."""
+    """Check that the event has the first stage's columns, and those of the geometry that no earlier stage adds."""
+    present = set(example.graph.hits)
     for position, stage in enumerate(config.stages):
-        for name in stage.needs.columns:
-            if name not in example.graph.hits and (position == 0 or name in GEOMETRY_COLUMNS):
-                raise EventError(f"{source.path} has no column {name}, which {stage.type} needs")
+        for name in reversed(stage.needs.columns):  # volume_id comes before layer_id, and is not needed with it.
+            if name not in present and (position == 0 or name in GEOMETRY_COLUMNS):
+                remedy = "; start with the stage assign_layers, or use `gnnpipe train auto`" * (name == "layer_id")
+                raise EventError(f"{source.path} has no column {name}, which {stage.type} needs{remedy}")
+        present.update(stage.gives.columns)
 
 
 def _split(count: int, settings: TrainingRun, reporter: Reporter) -> tuple[list[int], list[int]]:

@@ -70,7 +70,9 @@ def _owners(
     phi, z = (context.download(example.graph.hits[name])[edge_index] for name in ("phi", "z"))
     middle = phi[0] + ((phi[1] - phi[0] + np.pi) % (2 * np.pi) - np.pi) / 2
     wedge = np.floor((middle / (2 * np.pi) + rng.random()) * (count // 2)).astype(np.int64) % (count // 2)
-    owner: Array = 2 * wedge + (z[1] > z[0])
+    # Between planes every edge follows the axis, and the backward tracks are those that approach the beam.
+    along = example.r[edge_index] if example.frame.is_planar else z
+    owner: Array = 2 * wedge + (along[1] > along[0])
     return owner
 
 

@@ -2,6 +2,7 @@
 
 from importlib.metadata import entry_points
 
+from gnnpipe.stages.assign_layers import AssignLayers
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 from gnnpipe.stages.interaction_network import InteractionNetwork
@@ -16,6 +17,7 @@ from gnnpipe.training.cuts import check_cut, train_cut
 from gnnpipe.training.embedding import train_embedding
 from gnnpipe.training.interaction import train_interaction
 from gnnpipe.training.job import Trainer
+from gnnpipe.training.layers import train_layers
 from gnnpipe.training.module_map import train_module_map
 from gnnpipe.training.tracks import train_fitter, train_refiner
 from gnnpipe.training.windows import train_windows
@@ -25,6 +27,7 @@ ENTRY_POINT_GROUP = "gnnpipe.trainers"
 TRAINERS: dict[type[Stage], Trainer] = {
     # The other graph builders tell hits apart by their modules or their φ, which a rotated copy changes.
     LayerGraph: Trainer(train_windows, wants_copies=True),
+    AssignLayers: Trainer(train_layers),
     MetricLearning: Trainer(train_embedding),
     ModuleMap: Trainer(train_module_map),
     EdgeClassifier: Trainer(train_classifier, lambda stage, _: stage.file),

@@ -11,7 +11,7 @@ from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE
 from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork
-from gnnpipe.models.windows import WindowsModel
+from gnnpipe.models.windows import WindowsModel, open_bounds
 
 SIZES = [0, 1, BLOCK_SIZE - 1, BLOCK_SIZE, BLOCK_SIZE + 1, 1500]
 RADII = np.array([50.0, 90, 140, 200, 270])
@@ -61,8 +61,9 @@ def gate_model(first_layer=0):
 
 
 def windows_model(first_layer=0):
-    bounds = np.tile(np.float32([0.1, 2e-3, -80, 70, 0, 1e3, -1e3, 1e3]), (len(PAIRS), 1))
-    bounds[1] = [0.05, 4e-4, -30, 50, 49.95, 50.05, -20, 30]
+    bounds = open_bounds(len(PAIRS))
+    bounds[:, :8] = [0.1, 2e-3, -80, 70, 0, 1e3, -1e3, 1e3]
+    bounds[1, :8] = [0.05, 4e-4, -30, 50, 49.95, 50.05, -20, 30]
     limits = np.float32(np.random.default_rng(2).uniform([-1.5, 1], [-0.5, 2], (len(RADII) + 1, 2, 2)))
     return WindowsModel(bounds, limits, gate_model(first_layer))
 

@@ -4,17 +4,13 @@ from collections.abc import Iterator, Mapping, Sequence
 
 import numpy as np
 
-from gnnpipe.detector import layer_keys
 from gnnpipe.event import Array
 from gnnpipe.inspection.explain.hits import Edge, HitFacts
 from gnnpipe.inspection.explain.reasons import Reasons
 from gnnpipe.inspection.explain.results import Reason
-from gnnpipe.kernels.edges.doublets import MAX_CURVATURE, MAX_DPHI, MAX_R, MAX_Z, MAX_Z0, MIN_R, MIN_Z, MIN_Z0
-from gnnpipe.kernels.edges.helix import helices
-from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import has_shapes, packed_shapes, shape_residuals
 from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge
-from gnnpipe.models.windows import WIDEST_DPHI, WindowsModel
+from gnnpipe.models.windows import WindowsModel, measure_edges, window_tests
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.tensor import Columns, ExecutionContext
 
@@ -22,17 +18,14 @@ from gnnpipe.tensor import Columns, ExecutionContext
 class WindowReasons(Reasons):
     def never_built(self, stage: LayerGraph, edges: Sequence[Edge]) -> Mapping[Edge, Reason]:
         hits = self.hits
-        model, radius = WindowsModel.load(stage.windows), hits.columns["r"]
-        outward = np.array([sorted(edge, key=lambda row: radius[row]) for edge in edges], np.int64).T
-        curvature, z0 = helices(*(np.ascontiguousarray(hits.columns[name][outward], np.float32) for name in "xyzr"))
-        keys = layer_keys(hits.columns["volume_id"][outward], hits.columns["layer_id"][outward])
-        known = len(model.gate.layers)
-        layers = np.where(np.isin(keys, model.gate.layers), np.searchsorted(model.gate.layers, keys), known)
-        residuals, bearings = _measure(model, hits, outward, stage.shapes)
+        model = WindowsModel.load(stage.windows).with_beam(stage.beam)
+        progress = model.gate.frame.edge_coordinate(hits.columns)
+        outward = np.array([sorted(edge, key=lambda row: progress[row]) for edge in edges], np.int64).T
+        layers, measured, residuals, bearings = _measure(model, hits, outward, stage.shapes)
 
         reasons: dict[int, Reason] = {}
         for at, edge in enumerate(outward.T):
-            if faults := list(_window_faults(model, hits, edge, layers[:, at], curvature[at], z0[at])):
+            if faults := list(_window_faults(model, hits, edge, layers[:, at], measured[at : at + 1])):
                 reasons[at] = Reason("windows", "; ".join(faults))
             elif faults := list(_shape_faults(model, hits, edge, layers[:, at], residuals[at])):
                 reasons[at] = Reason("shapes", "; ".join(faults))
@@ -43,22 +36,25 @@ class WindowReasons(Reasons):
         return {edge: reasons[at] for at, edge in enumerate(edges)}
 
 
-def _measure(model: WindowsModel, hits: HitFacts, edges: Array, with_shapes: bool) -> tuple[Array, Array]:
-    """Return the cluster shapes' residuals [E,4], which are zero if they are not used, and the bearings [end,4,E]."""
+def _measure(model: WindowsModel, hits: HitFacts, edges: Array, with_shapes: bool) -> tuple[Array, ...]:
+    """Return the edges' layers [2,E], what windows bound, the shape residuals [E,4] and the bearings [end,4,E]."""
     rows, local = np.unique(edges, return_inverse=True)
+    local = local.reshape(2, -1).astype(np.int64)
     with ExecutionContext("cpu") as context:
         columns = Columns.upload(context, {name: column[rows] for name, column in hits.columns.items()})
-        gate, edge_index = model.gate.upload(context), context.upload(local.reshape(2, -1).astype(np.int64))
-        located, residuals = locate_hits(context, columns, gate.layers), np.zeros((edges.shape[1], 4))
+        gate, edge_index = model.gate.upload(context), context.upload(local)
+        located, residuals = gate.locate(context, columns), np.zeros((edges.shape[1], 4))
         if with_shapes and has_shapes(columns):
             shapes = packed_shapes(context, columns, located.layer, gate.response)
             residuals = context.download(shape_residuals(context, located, shapes, edge_index))
-        return residuals, bearings_by_edge(context, located, edge_index, gate)
+        layers, measured = (
+            context.download(located.layer)[local],
+            measure_edges(located, columns["phi"], local, context),
+        )
+        return layers, measured, residuals, bearings_by_edge(context, located, edge_index, gate)
 
 
-def _window_faults(
-    model: WindowsModel, hits: HitFacts, edge: Array, layers: Array, curvature: float, z0: float
-) -> Iterator[str]:
+def _window_faults(model: WindowsModel, hits: HitFacts, edge: Array, layers: Array, measured: Array) -> Iterator[str]:
     (inner, outer), pair = edge, model.gate.pair_table()[layers[0], layers[1]]
     between = f"layers {hits.layer(inner)} -> {hits.layer(outer)}"
     if len(unknown := edge[layers == len(model.gate.layers)]):
@@ -67,19 +63,12 @@ def _window_faults(
     if pair == len(model.gate.pairs):
         yield f"there is no window for {between}"
         return
-    r, phi, z = (hits.columns[name][edge].astype(float) for name in ("r", "phi", "z"))
-    if r[0] == r[1]:
-        yield "both hits have the same radius, and edges go outwards"
-    bounds, dphi = model.bounds[pair], (phi[1] - phi[0] + np.pi) % (2 * np.pi) - np.pi
-    for name, value, low, high, unit in (
-        ("|Δφ|", abs(dphi), 0, min(bounds[MAX_DPHI], WIDEST_DPHI), "rad"),
-        ("|curvature|", 1000 * abs(curvature), 0, 1000 * bounds[MAX_CURVATURE], "/m"),
-        ("z0", z0, bounds[MIN_Z0], bounds[MAX_Z0], "mm"),
-        ("the inner hit's r", r[0], bounds[MIN_R], bounds[MAX_R], "mm"),
-        ("the inner hit's z", z[0], bounds[MIN_Z], bounds[MAX_Z], "mm"),
-    ):
-        if not low <= value <= high:
-            yield f"{name} = {value:.4g} {unit} is outside the window, {low:.4g} to {high:.4g}"
+    if np.ptp(model.gate.frame.edge_coordinate({name: hits.columns[name][edge] for name in "xyz"})) == 0:
+        yield "neither hit is further out than the other, and edges go outwards"
+    for test in window_tests(measured, model.bounds[[pair]], model.gate.trajectory):
+        if not test.passes[0]:
+            value = f"{test.value[0]:.4g} {test.unit}".strip()
+            yield f"{test.name} = {value} is outside the window, {test.low[0]:.4g} to {test.high[0]:.4g}"
 
 
 def _shape_faults(model: WindowsModel, hits: HitFacts, edge: Array, layers: Array, residuals: Array) -> Iterator[str]:

@@ -4,11 +4,23 @@
 #include "shapes.cuh"
 #include "../runtime/arrays.cuh"
 
-#pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, SHAPE_ROW, PI, PHI_END
+#pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, TIME_ROW, SHAPE_ROW, PI, PHI_END
+
+struct Range {
+    float low, high;
+
+    __device__ bool holds(float value) const { return low <= value && value <= high; }
+};
 
 // A row of `bounds`.
 struct Window {
-    float max_dphi, max_curvature, min_z0, max_z0, min_r, max_r, min_z, max_z;
+    float max_dphi, max_curvature;
+    Range z0, r, z, delay;
+    float max_d0;
+    Range slope_x;
+    float focus_x;
+    Range slope_y;
+    float focus_y;
 };
 
 struct Tables {
@@ -17,7 +29,8 @@ struct Tables {
 };
 
 struct SortedHits {
-    long long count;
+    long long count, kind;
+    bool is_timed;
     const double* keys;
     const int* cells;
     const float* columns;
@@ -48,10 +61,21 @@ __device__ inline bool fits(const Shape& shape, const float* residuals, const fl
 __device__ inline bool accepts(const SortedHits& hits, long long from, long long to, const Window& window,
                                const float* limits, int layer, int outer_layer) {
     const Point inner = hits.point(from), outer = hits.point(to);
-    if (outer.r <= inner.r) return false;
-    const Helix path = helix(inner, outer);
-    if (!(fabsf(path.curvature) <= window.max_curvature && window.min_z0 <= path.z0 && path.z0 <= window.max_z0)) {
+    const float dz = outer.z - inner.z;
+    if (hits.kind == PLANAR_CHORD) {
+        if (outer.z <= inner.z) return false;
+        if (!window.slope_x.holds(slope(inner.x, outer.x, dz) - window.focus_x * inner.x)) return false;
+        if (!window.slope_y.holds(slope(inner.y, outer.y, dz) - window.focus_y * inner.y)) return false;
+    } else if (outer.r <= inner.r) {
         return false;
+    }
+    const Helix path = step(hits.kind, inner, outer);
+    const bool points_back = hits.kind == HELIX ? fabsf(path.curvature) <= window.max_curvature
+                                                : chord_d0(inner, outer, path.arc) <= window.max_d0;
+    if (!points_back || !window.z0.holds(path.z0)) return false;
+    if (hits.is_timed) {
+        const float dt = hits.at(TIME_ROW, to) - hits.at(TIME_ROW, from);
+        if (!window.delay.holds(delay(hits.kind, dt, path.arc, dz))) return false;
     }
     if (hits.shape_width == 0) return true;
     const Shape source = hits.shape(from), target = hits.shape(to);
@@ -70,8 +94,7 @@ __device__ inline void search(SortedHits hits, long long slot, Tables tables, lo
     const long long lowest = is_inside ? 0 : piece_start, highest = is_inside ? hits.count : piece_stop;
     for (int pair = tables.first_pair[layer]; pair < tables.first_pair[layer + 1]; ++pair) {
         const Window window = reinterpret_cast<const Window*>(tables.bounds)[pair];
-        if (!(window.min_r <= inner.r && inner.r <= window.max_r)) continue;
-        if (!(window.min_z <= inner.z && inner.z <= window.max_z)) continue;
+        if (!window.r.holds(inner.r) || !window.z.holds(inner.z)) continue;
         const int outer_layer = tables.outer_layer[pair];
         const double centre = outer_layer * LAYER_SPAN, reach = window.max_dphi;
         for (int turn = -1; turn <= 1; ++turn) {
@@ -98,11 +121,13 @@ extern "C" __global__ void search_keys(long long n, const int* layer, const floa
     if (hit < n) keys[hit] = (track_id[hit] == 0 ? layer[hit] : known_count) * LAYER_SPAN + wrapped(phi[hit]);
 }
 
-extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, const float* shapes,
-                                         long long shape_width, long long stride, float* columns) {
+extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, const float* time,
+                                         bool is_timed, const float* shapes, long long shape_width, long long stride,
+                                         float* columns) {
     const long long slot = thread_item();
     if (slot >= n) return;
-    for (int axis = 0; axis < SHAPE_ROW; ++axis) columns[axis * stride + slot] = points[order[slot] * SHAPE_ROW + axis];
+    for (int axis = 0; axis < TIME_ROW; ++axis) columns[axis * stride + slot] = points[order[slot] * TIME_ROW + axis];
+    if (is_timed) columns[TIME_ROW * stride + slot] = time[order[slot]];
     for (int column = 0; column < shape_width; ++column) {
         columns[(SHAPE_ROW + column) * stride + slot] = shapes[order[slot] * shape_width + column];
     }
@@ -113,7 +138,8 @@ extern "C" __global__ void start_cells(long long n, const double* keys, long lon
     if (cell < n) cells[cell] = (int)search_sorted(keys, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2);
 }
 
-extern "C" __global__ void count_doublets(long long n, const double* keys, const int* cells, const long long* order,
+extern "C" __global__ void count_doublets(long long n, long long kind, bool is_timed, const double* keys,
+                                          const int* cells, const long long* order,
                                           const float* columns, long long stride, long long shape_width,
                                           const int* first_pair, const int* outer_layer, const float* bounds,
                                           const float* limits, long long piece_start, long long piece_stop,
@@ -121,12 +147,13 @@ extern "C" __global__ void count_doublets(long long n, const double* keys, const
     const long long inner = thread_item();
     if (inner >= n) return;
     int found = 0;
-    search({n, keys, cells, columns, stride, shape_width}, inner, {first_pair, outer_layer, bounds, limits},
-           piece_start, piece_stop, [&](long long) { ++found; });
+    search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
+           {first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long) { ++found; });
     counts[inner] = found;
 }
 
-extern "C" __global__ void fill_doublets(long long n, const double* keys, const int* cells, const long long* order,
+extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_timed, const double* keys,
+                                          const int* cells, const long long* order,
                                          const float* columns, long long stride, long long shape_width,
                                          const int* first_pair, const int* outer_layer, const float* bounds,
                                          const float* limits, long long piece_start, long long piece_stop,
@@ -136,8 +163,8 @@ extern "C" __global__ void fill_doublets(long long n, const double* keys, const 
     if (inner >= n || starts[inner] == starts[inner + 1]) return;
     const long long source = order[inner];
     long long edge = starts[inner];
-    search({n, keys, cells, columns, stride, shape_width}, inner, {first_pair, outer_layer, bounds, limits},
-           piece_start, piece_stop, [&](long long outer) {
+    search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
+           {first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long outer) {
                sources[edge] = source;
                targets[edge++] = order[outer];
            });

@@ -1,13 +1,14 @@
 """The search for doublets: outward pairs of hits that lie inside their layers' window and fit their shapes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.helix import helix
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.shapes import directions, fitting_lanes
+from gnnpipe.kernels.edges.trajectory import HELIX, PLANAR_CHORD, chord_d0, delay, slope, step
 from gnnpipe.kernels.runtime.arrays import argsort, lower_bound, offsets
 from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
 from gnnpipe.kernels.runtime.simd import LANES, at_most, count_bits, load, lowest_bit
@@ -15,13 +16,18 @@ from gnnpipe.kernels.runtime.uncounted import inline
 from gnnpipe.limits import check_edges
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int16, int32, int64
 
-# A window's columns. The last four bound the inner hit, so that most hits can skip most pairs of layers.
-WINDOW_COLUMNS = MAX_DPHI, MAX_CURVATURE, MIN_Z0, MAX_Z0, MIN_R, MAX_R, MIN_Z, MAX_Z = range(8)
+# A window's columns. MIN_R to MAX_Z bound the inner hit, so that most hits can skip most pairs of layers.
+MAX_DPHI, MAX_CURVATURE, MIN_Z0, MAX_Z0, MIN_R, MAX_R, MIN_Z, MAX_Z = range(8)
+MIN_DELAY, MAX_DELAY = range(8, 10)
+# These are for chords. Between planes, a slope is bounded about FOCUS times the inner hit's coordinate, which is the
+# slope of a particle from a target.
+MAX_D0, MIN_SLOPE_X, MAX_SLOPE_X, FOCUS_X, MIN_SLOPE_Y, MAX_SLOPE_Y, FOCUS_Y = range(10, 17)
+WINDOW_COLUMNS = range(17)
 LAYER_SPAN = 8.0  # A sort key is layer * LAYER_SPAN + phi, so layers cannot overlap.
 CELLS_PER_LAYER = 1024  # A power of two, so that a key's cell is found without rounding.
 CELLS_PER_RADIAN = CELLS_PER_LAYER / LAYER_SPAN
 KEPT_VERDICTS = 96
-SHAPE_ROW = 4  # The sorted columns are x, y, z, r and then, if they are checked, the packed shapes.
+TIME_ROW, SHAPE_ROW = 4, 5  # The sorted columns are x, y, z, r, t and then, if they are checked, the packed shapes.
 PI = np.pi
 PHI_END = PI + 1e-6  # The margin takes in float32's pi, which is the larger.
 
@@ -30,7 +36,7 @@ PHI_END = PI + 1e-6  # The margin takes in float32's pi, which is the larger.
 class Windows:
     """Layer pairs sorted by inner layer: those of layer l are rows `first_pair[l]` to `first_pair[l + 1]`.
 
-    `first_pair` (int32) ends with an empty range for unknown layers. `bounds` is [P,8] float32.
+    `first_pair` (int32) ends with an empty range for unknown layers. `bounds` is [P,WINDOW_COLUMNS] float32.
     """
 
     first_pair: Tensor
@@ -63,11 +69,14 @@ def search_keys(n: int, layer: Array, phi: Array, track_id: Array, known_count: 
 
 @kernel
 def gather_sorted(
-    n: int, order: Array, points: Array, shapes: Array, shape_width: int, stride: int, columns: Array
-) -> None:
+    n: int, order: Array, points: Array, time: Array, is_timed: bool, shapes: Array, shape_width: int, stride: int,
+    columns: Array,
+) -> None:  # fmt: skip
     for slot in prange(n):
-        for axis in range(SHAPE_ROW):
+        for axis in range(TIME_ROW):
             columns[axis, slot] = points[order[slot], axis]
+        if is_timed:
+            columns[TIME_ROW, slot] = time[order[slot]]
         for column in range(shape_width):
             columns[SHAPE_ROW + column, slot] = shapes[order[slot], column]
 
@@ -86,16 +95,34 @@ def first_slot(keys: Array, cells: Array, key: float) -> int:
 
 
 @inline
+def between(values: Any, bounds: Array, pair: int, lower: int) -> int:
+    """A bit for each lane within the bounds in column `lower` and in the next."""
+    return int(at_most(bounds[pair, lower], values) & at_most(values, bounds[pair, lower + 1]))
+
+
+@inline
 def passing(
-    columns: Array, inner: int, start: int, stop: int, bounds: Array, pair: int, limits: Array, layer: int, outer: int
-) -> int:
+    kind: int, is_timed: bool, columns: Array, inner: int, start: int, stop: int, bounds: Array, pair: int,
+    limits: Array, layer: int, outer: int,
+) -> int:  # fmt: skip
     """A bit for each of the next LANES hits before `stop` that the window and the shapes accept."""
     x1, y1, z1, r1 = columns[0, inner], columns[1, inner], columns[2, inner], columns[3, inner]
     x2, y2, z2, r2 = load(columns, 0, start), load(columns, 1, start), load(columns, 2, start), load(columns, 3, start)
-    curvature, arc, z0 = helix(x1, y1, z1, r1, x2, y2, z2, r2)
-    bits: int = at_most(abs(curvature), bounds[pair, MAX_CURVATURE]) & ~at_most(r2, r1)
-    bits &= at_most(bounds[pair, MIN_Z0], z0) & at_most(z0, bounds[pair, MAX_Z0])
-    bits &= (1 << min(stop - start, LANES)) - 1
+    curvature, arc, z0 = step(kind, x1, y1, z1, r1, x2, y2, z2, r2)
+    bits = between(z0, bounds, pair, MIN_Z0) & ((1 << min(stop - start, LANES)) - 1)
+    if kind == HELIX:
+        bits &= at_most(abs(curvature), bounds[pair, MAX_CURVATURE])
+    else:
+        bits &= at_most(chord_d0(x1, y1, x2, y2, arc), bounds[pair, MAX_D0])
+    if kind == PLANAR_CHORD:
+        bits &= ~at_most(z2, z1)
+        bits &= between(slope(x1, x2, z2 - z1) - bounds[pair, FOCUS_X] * x1, bounds, pair, MIN_SLOPE_X)
+        bits &= between(slope(y1, y2, z2 - z1) - bounds[pair, FOCUS_Y] * y1, bounds, pair, MIN_SLOPE_Y)
+    else:
+        bits &= ~at_most(r2, r1)
+    if is_timed:
+        dt = load(columns, TIME_ROW, start) - columns[TIME_ROW, inner]
+        bits &= between(delay(kind, dt, arc, z2 - z1), bounds, pair, MIN_DELAY)
     if len(columns) > SHAPE_ROW and bits:
         leaving, arriving = directions(x2 - x1, y2 - y1, z2 - z1, curvature, arc)
         bits &= fitting_lanes(columns, SHAPE_ROW, inner, True, leaving, limits, layer)
@@ -105,9 +132,9 @@ def passing(
 
 @inline
 def search(
-    inner: int, keys: Array, cells: Array, order: Array, columns: Array, first_pair: Array, outer_layer: Array,
-    bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array, targets: Array,
-    first: int,
+    inner: int, kind: int, is_timed: bool, keys: Array, cells: Array, order: Array, columns: Array, first_pair: Array,
+    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array,
+    targets: Array, first: int,
 ) -> int:  # fmt: skip
     """Count the edges from one sorted hit and, unless `first` is negative, write their targets from there on.
 
@@ -134,7 +161,7 @@ def search(
                 if first >= 0 and group < KEPT_VERDICTS:
                     bits = signed(verdicts[inner, group]) & 0xFFFF
                 else:
-                    bits = passing(columns, inner, start, stop, bounds, pair, limits, layer, outer)
+                    bits = passing(kind, is_timed, columns, inner, start, stop, bounds, pair, limits, layer, outer)
                     if group < KEPT_VERDICTS:
                         verdicts[inner, group] = bits
                 group += 1
@@ -150,30 +177,30 @@ def search(
 
 @kernel
 def count_doublets(
-    n: int, keys: Array, cells: Array, order: Array, columns: Array, stride: int, shape_width: int, first_pair: Array,
-    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array,
-    counts: Array,
+    n: int, kind: int, is_timed: bool, keys: Array, cells: Array, order: Array, columns: Array, stride: int,
+    shape_width: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array, piece_start: int,
+    piece_stop: int, verdicts: Array, counts: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         inner = interleaved(signed(item), n, 64)
         counts[inner] = search(
-            inner, keys, cells, order, columns, first_pair, outer_layer, bounds, limits, piece_start, piece_stop,
-            verdicts, order, -1,
+            inner, kind, is_timed, keys, cells, order, columns, first_pair, outer_layer, bounds, limits, piece_start,
+            piece_stop, verdicts, order, -1,
         )  # fmt: skip
 
 
 @kernel
 def fill_doublets(
-    n: int, keys: Array, cells: Array, order: Array, columns: Array, stride: int, shape_width: int, first_pair: Array,
-    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, verdicts: Array,
-    starts: Array, sources: Array, targets: Array,
+    n: int, kind: int, is_timed: bool, keys: Array, cells: Array, order: Array, columns: Array, stride: int,
+    shape_width: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array, piece_start: int,
+    piece_stop: int, verdicts: Array, starts: Array, sources: Array, targets: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         inner = interleaved(signed(item), n, 64)
         if starts[inner] < starts[inner + 1]:
             search(
-                inner, keys, cells, order, columns, first_pair, outer_layer, bounds, limits, piece_start, piece_stop,
-                verdicts, targets, starts[inner],
+                inner, kind, is_timed, keys, cells, order, columns, first_pair, outer_layer, bounds, limits,
+                piece_start, piece_stop, verdicts, targets, starts[inner],
             )  # fmt: skip
             for edge in range(starts[inner], starts[inner + 1]):
                 sources[unsigned(edge)] = order[inner]
@@ -190,9 +217,9 @@ class Census:
 
 
 class DoubletSearch:
-    """The hits in *slots*, sorted by layer and phi; `order` holds each slot's hit. Those with a track get no edges.
+    """The hits in *slots*, sorted by layer and then across it. `order` holds each slot's hit.
 
-    A *piece* is a range of slots, and has the doublets that start or end in it.
+    A *piece* is a range of slots, and has the doublets that start or end in it. Hits with a track get no edges.
     """
 
     def __init__(
@@ -203,15 +230,18 @@ class DoubletSearch:
         taken = context.zeros((n,), int64) if track_id is None else track_id
         check = check or ShapeCheck(context.empty((n, 0)), context.empty((0, 2, 2)))
         with context.arena.borrow(((n,), float64)) as (unsorted,):
-            search_keys(context, n, hits.layer, phi.to(context, float32), taken, layer_count, unsorted)
+            across = phi.to(context, float32) if hits.across is None else hits.across
+            search_keys(context, n, hits.layer, across, taken, layer_count, unsorted)
             keys, self.order = argsort(context, unsorted)
         cells = context.empty((layer_count * CELLS_PER_LAYER + 1,), int32)
         start_cells(context, len(cells), keys, n, cells)
         stride, width = n + LANES, check.shapes.shape[1]  # The last lanes read past the hits, and are masked.
         columns = context.empty((SHAPE_ROW + width, stride), float32)
-        gather_sorted(context, n, self.order, hits.points, check.shapes, width, stride, columns)
+        kind, is_timed = hits.trajectory.kind, hits.trajectory.is_timed
+        gather_sorted(context, n, self.order, hits.points, hits.time, is_timed, check.shapes, width, stride, columns)
         tables = (windows.first_pair, windows.outer_layer, windows.bounds, check.limits)
-        self._context, self._inputs = context, (keys, cells, self.order, columns, stride, width, *tables)
+        self._context = context
+        self._inputs = (kind, is_timed, keys, cells, self.order, columns, stride, width, *tables)
         self.whole = range(n)
 
     def count(self, piece: range) -> Census:

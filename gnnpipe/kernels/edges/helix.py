@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from gnnpipe.event import Array
-from gnnpipe.kernels.runtime.launch import inline, serial
+from gnnpipe.kernels.runtime.launch import inline
 from gnnpipe.kernels.runtime.simd import sqrt, where_positive
 
 HALF, ONE, TWO, THREE = np.float32(0.5), np.float32(1), np.float32(2), np.float32(3)
@@ -35,15 +34,6 @@ def helix(x1: Any, y1: Any, z1: Any, r1: Any, x2: Any, y2: Any, z2: Any, r2: Any
 
 
 @inline
-def edge_helix(points: Array, source: int, target: int) -> tuple[Any, Any, Any]:
-    """`helix` for two rows of `points`, [N,4]: x, y, z, r."""
-    return helix(
-        points[source, 0], points[source, 1], points[source, 2], points[source, 3],
-        points[target, 0], points[target, 1], points[target, 2], points[target, 3],
-    )  # fmt: skip
-
-
-@inline
 def dip(arc: Any, dz: Any) -> tuple[Any, Any]:
     """2 tan(λ/2), which stands for the dip angle λ, and cos λ = pT / p."""
     length = sqrt(arc * arc + dz * dz)
@@ -54,12 +44,3 @@ def dip(arc: Any, dz: Any) -> tuple[Any, Any]:
 def compressed(value: Any) -> Any:
     """Linear near zero, and a signed square root in the tails."""
     return value / sqrt(ONE + abs(value))
-
-
-@serial
-def helices(x: Array, y: Array, z: Array, r: Array) -> Array:
-    """On the host, for training: the curvature and z0 of each column of the [2,E] coordinates."""
-    result = np.empty((2, x.shape[1]), np.float32)
-    for e in range(x.shape[1]):
-        result[0, e], _, result[1, e] = helix(x[0, e], y[0, e], z[0, e], r[0, e], x[1, e], y[1, e], z[1, e], r[1, e])
-    return result

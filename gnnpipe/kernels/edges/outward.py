@@ -25,7 +25,9 @@ def turn_outward(n: int, edge_index: Array, reach: Array, outward: Array, turned
 
 
 def squared_reach(context: ExecutionContext, hits: Columns) -> Tensor:
-    """[N] float32: r² + z²."""
+    """[N] float32: r² + z², as acorn and ACTS have it; or the frame's flight coordinate, if the hits have one."""
+    if "flight" in hits:
+        return hits["flight"].to(context, float32)
     reach = context.empty((hits.rows,), float32)
     measure_reach(context, hits.rows, *(hits[name].to(context, float32) for name in OUTWARD_COLUMNS), reach)
     return reach

@@ -19,15 +19,13 @@ extern "C" __global__ void pack_shapes(long long n, const float* u_x, const floa
     };
 }
 
-__device__ inline Residuals residuals_between(const float* points, const float* shapes, long long source,
-                                              long long target) {
-    const Point inner = point_at(points, source), outer = point_at(points, target);
-    return edge_residuals(inner, outer, shape_at(shapes, source), shape_at(shapes, target), helix(inner, outer));
-}
-
-extern "C" __global__ void measure_residuals(long long n, const long long* sources, const long long* targets,
-                                             const float* points, const float* shapes, float* residuals) {
+extern "C" __global__ void measure_residuals(long long n, long long kind, const long long* sources,
+                                             const long long* targets, const float* points, const float* shapes,
+                                             float* residuals) {
     const long long edge = thread_item();
     if (edge >= n) return;
-    reinterpret_cast<Residuals*>(residuals)[edge] = residuals_between(points, shapes, sources[edge], targets[edge]);
+    const long long source = sources[edge], target = targets[edge];
+    const Point inner = point_at(points, source), outer = point_at(points, target);
+    reinterpret_cast<Residuals*>(residuals)[edge] =
+        edge_residuals(inner, outer, shape_at(shapes, source), shape_at(shapes, target), step(kind, inner, outer));
 }

@@ -1,5 +1,5 @@
 #pragma once
-#include "helix.cuh"
+#include "trajectory.cuh"
 
 #pragma constants SPREAD, LONGEST
 

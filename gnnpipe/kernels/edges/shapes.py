@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import SHAPE_COLUMNS, Array
-from gnnpipe.kernels.edges.helix import HALF, ONE, TINY, edge_helix
+from gnnpipe.kernels.edges.helix import HALF, ONE, TINY
 from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.trajectory import edge_step
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.simd import at_most, choose, load, spread, sqrt, where_positive
 from gnnpipe.kernels.runtime.uncounted import inline
@@ -105,9 +106,11 @@ def fitting_lanes(
 
 
 @kernel
-def measure_residuals(n: int, sources: Array, targets: Array, points: Array, shapes: Array, residuals: Array) -> None:
+def measure_residuals(
+    n: int, kind: int, sources: Array, targets: Array, points: Array, shapes: Array, residuals: Array
+) -> None:
     for edge in prange(n):
-        curvature, arc, _ = edge_helix(points, sources[edge], targets[edge])
+        curvature, arc, _ = edge_step(kind, points, sources[edge], targets[edge])
         values = edge_residuals(points, shapes, sources[edge], targets[edge], curvature, arc)
         for column in range(4):
             residuals[edge, column] = values[column]
@@ -132,5 +135,5 @@ def packed_shapes(context: ExecutionContext, hits: Columns, layer: Tensor, respo
 def shape_residuals(context: ExecutionContext, hits: LocatedHits, shapes: Tensor, edge_index: Tensor) -> Tensor:
     """[E,4]: u and v at the source, then at the target."""
     residuals = context.empty((edge_index.shape[1], 4), float32)
-    measure_residuals(context, len(residuals), edge_index[0], edge_index[1], hits.points, shapes, residuals)
+    measure_residuals(context, len(residuals), hits.trajectory.kind, *edge_index, hits.points, shapes, residuals)
     return residuals

@@ -4,22 +4,19 @@
 
 #pragma constants TARGET
 
-extern "C" __global__ void edge_bearings(long long n, const int* edges, const long long* sources,
+extern "C" __global__ void edge_bearings(long long n, long long kind, const int* edges, const long long* sources,
                                          const long long* targets, const float* points, const int* layer,
                                          const int* pair_of, long long layer_count, const float* variances,
                                          long long end, long long stride, float* bearings) {
     const long long slot = thread_item();
     if (slot >= n) return;
     const long long source = sources[edges[slot]], target = targets[edges[slot]];
-    const Point inner = point_at(points, source), outer = point_at(points, target);
-    const auto [curvature, arc, z0] = helix(inner, outer);
-    const auto [slope, transverse_share] = dip(arc, outer.z - inner.z);
-    const float scattering = curvature * transverse_share;
+    const Angles angles = bearing(kind, end == TARGET, point_at(points, source), point_at(points, target));
     const float* terms = variances + (pair_of[layer[source] * layer_count + layer[target]] * 2 + end) * 4;
-    bearings[slot] = slope;
-    bearings[stride + slot] = 0.5f * curvature * (end == TARGET ? outer.r : inner.r);
-    bearings[2 * stride + slot] = terms[0] + terms[1] * (scattering * scattering);
-    bearings[3 * stride + slot] = terms[2] + terms[3] * (curvature * curvature);
+    bearings[slot] = angles.first;
+    bearings[stride + slot] = angles.second;
+    bearings[2 * stride + slot] = terms[0] + terms[1] * (angles.first_scale * angles.first_scale);
+    bearings[3 * stride + slot] = terms[2] + terms[3] * (angles.second_scale * angles.second_scale);
 }
 
 // Threads that mark the same edge all write true.

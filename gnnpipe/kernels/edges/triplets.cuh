@@ -1,5 +1,5 @@
 #pragma once
-#include "helix.cuh"
+#include "trajectory.cuh"
 
 struct Angle {
     float value, variance;

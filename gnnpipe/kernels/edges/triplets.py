@@ -1,7 +1,7 @@
 """Triplets: an edge that arrives at a hit and one that leaves it, with a small kink between them.
 
-An edge has a *bearing* at either end: its dip, its direction against the radius, and the variance of each from
-resolution and multiple scattering. Two edges pass the gate if the chi2 of their difference is small enough.
+An edge has a *bearing* at either end: the trajectory's two angles, which are named DIP and DIRECTION as in a barrel,
+and the variance of each. Two edges pass the gate if the chi2 of their difference is small enough.
 """
 
 from collections.abc import Iterator
@@ -11,8 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.helix import HALF, dip, helix
-from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.layers import ALONG_Z, LocatedHits, locate_hits
+from gnnpipe.kernels.edges.trajectory import Trajectory, bearing
 from gnnpipe.kernels.runtime.arrays import group_by
 from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
 from gnnpipe.kernels.runtime.simd import (
@@ -28,20 +28,20 @@ from gnnpipe.kernels.runtime.simd import (
     tile,
 )
 from gnnpipe.kernels.runtime.uncounted import inline
-from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32
+from gnnpipe.tensor import Columns, ExecutionContext, Tensor, boolean, float32
 
 SOURCE, TARGET = 0, 1
 DIP, DIRECTION, DIP_VARIANCE, DIRECTION_VARIANCE = range(4)
 RUN = 4 * LANES
-KINK_COUNT = 3  # The pulls in dip and in direction, and how far the triplet's circle misses the beam line.
+KINK_COUNT = 3  # The pulls in dip and in direction, and what the three hits say of their curve.
 
 
 @dataclass(frozen=True)
 class Gate:
     """`layers` holds ascending layer keys; `pair_of[inner, outer]` (int32, [L+1,L+1]) is an edge's row of `variances`.
 
-    `variances[pair, end]` holds four terms: a + b (pT / p * curvature)^2 for the dip, and c + d curvature^2 for
-    the direction. `response` is [L+1,2], for `packed_shapes`.
+    `variances[pair, end]` holds four terms: a + b scale^2 for the dip, and c + d scale^2 for the direction, with the
+    scales of `bearing`. `response` is [L+1,2], for `packed_shapes`.
     """
 
     layers: Tensor
@@ -49,6 +49,10 @@ class Gate:
     variances: Tensor
     max_chi2: float
     response: Tensor
+    trajectory: Trajectory = ALONG_Z
+
+    def locate(self, context: ExecutionContext, hits: Columns) -> LocatedHits:
+        return locate_hits(context, hits, self.layers, self.trajectory)
 
 
 @dataclass(frozen=True)
@@ -73,8 +77,8 @@ class End:
 
 @inline
 def write_bearings(
-    first: int, count: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array, pair_of: Array,
-    variances: Array, end: int, bearings: Array,
+    first: int, count: int, kind: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array,
+    pair_of: Array, variances: Array, end: int, bearings: Array,
 ) -> None:  # fmt: skip
     """Compute the bearings of up to RUN slots from `first` on. Their inputs are first gathered for the lanes."""
     inner, outer, terms = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32)
@@ -87,24 +91,22 @@ def write_bearings(
     for at in range(0, count, LANES):
         (x1, y1, z1, r1), (x2, y2, z2, r2) = load_quads(inner, at), load_quads(outer, at)
         a, b, c, d = load_quads(terms, at)
-        curvature, arc, _ = helix(x1, y1, z1, r1, x2, y2, z2, r2)
-        slope, transverse_share = dip(arc, z2 - z1)
-        slot, scattering = first + at, curvature * transverse_share
-        store(bearings, DIP, slot, slope)
-        store(bearings, DIRECTION, slot, HALF * curvature * (r2 if end == TARGET else r1))
-        store(bearings, DIP_VARIANCE, slot, a + b * (scattering * scattering))
-        store(bearings, DIRECTION_VARIANCE, slot, c + d * (curvature * curvature))
+        dip, direction, dip_scale, direction_scale = bearing(kind, end == TARGET, x1, y1, z1, r1, x2, y2, z2, r2)
+        store(bearings, DIP, first + at, dip)
+        store(bearings, DIRECTION, first + at, direction)
+        store(bearings, DIP_VARIANCE, first + at, a + b * (dip_scale * dip_scale))
+        store(bearings, DIRECTION_VARIANCE, first + at, c + d * (direction_scale * direction_scale))
 
 
 @kernel
 def edge_bearings(
-    n: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array,
+    n: int, kind: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array,
     pair_of: Array, layer_count: int, variances: Array, end: int, stride: int, bearings: Array,
 ) -> None:  # fmt: skip
     for run in prange((n + RUN - 1) // RUN):
         first = signed(run) * RUN
         count = min(RUN, n - first)
-        write_bearings(first, count, edges, sources, targets, points, layer, pair_of, variances, end, bearings)
+        write_bearings(first, count, kind, edges, sources, targets, points, layer, pair_of, variances, end, bearings)
 
 
 @inline
@@ -149,7 +151,7 @@ def grouped_ends(context: ExecutionContext, hits: LocatedHits, edge_index: Tenso
         for end, bearings in enumerate(workspaces):
             starts, edges = group_by(context, edge_index[end], len(hits.layer))
             edge_bearings(
-                context, n, edges, edge_index[SOURCE], edge_index[TARGET], hits.points, hits.layer,
+                context, n, hits.trajectory.kind, edges, *edge_index, hits.points, hits.layer,
                 gate.pair_of, len(gate.pair_of), gate.variances.reshape(-1, QUAD), end, stride, bearings,
             )  # fmt: skip
             ends.append(End(edge_index[end], edge_index[1 - end], starts, edges, bearings))

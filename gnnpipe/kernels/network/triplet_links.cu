@@ -2,24 +2,30 @@
 #include "../runtime/launch.cuh"
 #include "../edges/triplets.cuh"
 
-#pragma constants KINK_COUNT
+#pragma constants KINK_COUNT, SAGITTA_UNIT, CURVATURE_UNIT
 
 __device__ inline float squared_pull(Angle own, Angle other) {
     const float difference = other.value - own.value;
     return difference * difference / (other.variance + own.variance);
 }
 
-__device__ inline float kink(Angle own, Angle other) {
+__device__ inline float kink(long long kind, Angle own, Angle other) {
     const float pull = compressed((other.value - own.value) / sqrtf(other.variance + own.variance));
-    return other.value + own.value >= 0.0f ? pull : -pull;
+    return kind != HELIX || other.value + own.value >= 0.0f ? pull : -pull;
 }
 
-__device__ inline float impact(Point first, Point middle, Point last) {
+__device__ inline float curve(long long kind, Point first, Point middle, Point last) {
     const float x = middle.x, y = middle.y;
     const float ax = first.x - x, ay = first.y - y, bx = last.x - x, by = last.y - y;
+    if (kind == PLANAR_CHORD) {
+        const float before = fabsf(first.z - middle.z), after = fabsf(last.z - middle.z);
+        const float off_x = ax * after + bx * before, off_y = ay * after + by * before;
+        return sqrtf(off_x * off_x + off_y * off_y) / (SAGITTA_UNIT * (before + after) + TINY);
+    }
     const float a2 = ax * ax + ay * ay, b2 = bx * bx + by * by, turn = ax * by - ay * bx;
-    const float power = turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx);
-    const float distance = power / (sqrtf(a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))) + TINY);
+    const float sides = sqrtf(a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))) + TINY;
+    if (kind != HELIX) return 2.0f * turn / sides / CURVATURE_UNIT;
+    const float distance = (turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx)) / sides;
     return x * ay - y * ax >= 0.0f ? distance : -distance;
 }
 
@@ -72,7 +78,7 @@ extern "C" __global__ void choose_triplets(long long n, const long long* hit, co
     }
 }
 
-extern "C" __global__ void measure_kinks(long long n, const int* owners, const long long* hit,
+extern "C" __global__ void measure_kinks(long long n, long long kind, const int* owners, const long long* hit,
                                          const long long* far_hit, const int* edges, const float* own,
                                          const int* other_edges, const float* other, long long stride,
                                          const float* points, int* partners, float* kinks) {
@@ -82,8 +88,8 @@ extern "C" __global__ void measure_kinks(long long n, const int* owners, const l
     const int edge = edges[owners[link]], other_edge = other_edges[partners[link]];
     partners[link] = other_edge;
     float* row = kinks + link * KINK_COUNT;
-    row[0] = kink(mine.dip, theirs.dip);
-    row[1] = kink(mine.direction, theirs.direction);
+    row[0] = kink(kind, mine.dip, theirs.dip);
+    row[1] = kink(kind, mine.direction, theirs.direction);
     row[2] = compressed(
-        impact(point_at(points, far_hit[edge]), point_at(points, hit[edge]), point_at(points, hit[other_edge])));
+        curve(kind, point_at(points, far_hit[edge]), point_at(points, hit[edge]), point_at(points, hit[other_edge])));
 }

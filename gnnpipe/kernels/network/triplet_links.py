@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.helix import ONE, TINY, compressed
+from gnnpipe.kernels.edges.helix import ONE, TINY, TWO, compressed
 from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.edges.trajectory import HELIX, PLANAR_CHORD
 from gnnpipe.kernels.edges.triplets import DIP, DIRECTION, KINK_COUNT, RUN, End, Gate, Links, grouped_ends, passing
 from gnnpipe.kernels.runtime.arrays import offsets
 from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
@@ -25,6 +26,9 @@ from gnnpipe.kernels.runtime.simd import (
 )
 from gnnpipe.kernels.runtime.uncounted import inline
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32
+
+# Typical values: a sagitta of 20 micrometres, and the curvature of 2 GeV in 2 T.
+SAGITTA_UNIT, CURVATURE_UNIT = np.float32(0.02), np.float32(3e-4)
 
 
 @kernel
@@ -83,31 +87,39 @@ def choose_triplets(
 
 
 @inline
-def kink(own: Any, other: Any, row: int) -> Any:
-    """The partner's pull in one bearing, with its tails compressed. Mirroring the event leaves it unchanged."""
+def kink(kind: int, own: Any, other: Any, row: int) -> Any:
+    """The partner's pull in one angle, with its tails compressed. For a helix, a mirror leaves it unchanged."""
     pull = compressed((other[row] - own[row]) / sqrt(other[row + 2] + own[row + 2]))
-    return choose(at_most(0.0, other[row] + own[row]), pull, pull * -ONE)
+    return choose(at_most(0.0, other[row] + own[row]), pull, pull * -ONE) if kind == HELIX else pull
 
 
 @inline
-def impact(first: Any, middle: Any, last: Any) -> Any:
-    """Roughly how far, in mm, the circle through three points passes from the beam line.
+def curve(kind: int, first: Any, middle: Any, last: Any) -> Any:
+    """What three points say of the curve through them.
 
-    The sign tells on which side of the first two points' helix the last one lies, so a mirror does not change it.
+    Between planes it is the sagitta, and for a chord in a barrel the signed curvature. For a helix it is roughly how
+    far, in mm, their circle passes from the beam line. The sign of that tells on which side of the first two points'
+    helix the last one lies, so a mirror does not change it.
     """
     x, y = middle[0], middle[1]
     ax, ay, bx, by = first[0] - x, first[1] - y, last[0] - x, last[1] - y
+    if kind == PLANAR_CHORD:
+        before, after = abs(first[2] - middle[2]), abs(last[2] - middle[2])
+        off_x, off_y = ax * after + bx * before, ay * after + by * before
+        return sqrt(off_x * off_x + off_y * off_y) / (SAGITTA_UNIT * (before + after) + TINY)
     a2, b2, turn = ax * ax + ay * ay, bx * bx + by * by, ax * by - ay * bx
+    sides = sqrt(a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))) + TINY
+    if kind != HELIX:
+        return TWO * turn / sides / CURVATURE_UNIT
     # The origin's power with respect to the circle, over its diameter.
-    power = turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx)
-    distance = power / (sqrt(a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))) + TINY)
+    distance = (turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx)) / sides
     return choose(at_most(0.0, x * ay - y * ax), distance, distance * -ONE)
 
 
 @inline
 def measure_run(
-    first: int, count: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array, other_edges: Array,
-    other: Array, points: Array, partners: Array, kinks: Array,
+    first: int, count: int, kind: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array,
+    other_edges: Array, other: Array, points: Array, partners: Array, kinks: Array,
 ) -> None:  # fmt: skip
     near, middle, beyond = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32)
     mine, theirs, found = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(KINK_COUNT, RUN, np.float32)
@@ -121,9 +133,10 @@ def measure_run(
         for row in range(QUAD):
             mine[place, row], theirs[place, row] = own[row, slot], other[row, partner]
     for at in range(0, count, LANES):
-        store(found, 0, at, kink(load_quads(mine, at), load_quads(theirs, at), DIP))
-        store(found, 1, at, kink(load_quads(mine, at), load_quads(theirs, at), DIRECTION))
-        store(found, 2, at, compressed(impact(load_quads(near, at), load_quads(middle, at), load_quads(beyond, at))))
+        store(found, 0, at, kink(kind, load_quads(mine, at), load_quads(theirs, at), DIP))
+        store(found, 1, at, kink(kind, load_quads(mine, at), load_quads(theirs, at), DIRECTION))
+        bend = curve(kind, load_quads(near, at), load_quads(middle, at), load_quads(beyond, at))
+        store(found, 2, at, compressed(bend))
     for place in range(count):
         link = unsigned(first + place)
         partners[link] = other_edges[unsigned(partners[link])]
@@ -133,13 +146,14 @@ def measure_run(
 
 @kernel
 def measure_kinks(
-    n: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array, other_edges: Array, other: Array,
-    stride: int, points: Array, partners: Array, kinks: Array,
+    n: int, kind: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array, other_edges: Array,
+    other: Array, stride: int, points: Array, partners: Array, kinks: Array,
 ) -> None:  # fmt: skip
     """Compute each link's kinks, and turn `partners` from slots into edges."""
     for run in prange((n + RUN - 1) // RUN):
         at = signed(run) * RUN
-        measure_run(at, min(RUN, n - at), owners, hit, far_hit, edges, own, other_edges, other, points, partners, kinks)
+        count = min(RUN, n - at)
+        measure_run(at, count, kind, owners, hit, far_hit, edges, own, other_edges, other, points, partners, kinks)
 
 
 def _meeting(own: End, other: End, gate: Gate) -> tuple[Tensor | int | float, ...]:
@@ -168,8 +182,8 @@ def line_graph_links(
             with context.arena.borrow(((size,), int32)) as (owners,):
                 choose_triplets(context, n, *_meeting(own, other, gate), starts, owners, partners, kinks)
                 measure_kinks(
-                    context, size, owners, own.hit, own.far_hit, own.edges, own.bearings, other.edges, other.bearings,
-                    n + LANES, hits.points, partners, kinks,
+                    context, size, hits.trajectory.kind, owners, own.hit, own.far_hit, own.edges, own.bearings,
+                    other.edges, other.bearings, n + LANES, hits.points, partners, kinks,
                 )  # fmt: skip
             links.append(Links(starts, partners, kinks))
     return links, [Links(end.starts, end.edges, context.empty((n, 0), float32)) for end in ends]

@@ -1,23 +1,24 @@
 #include "../runtime/launch.cuh"
 
 extern "C" __global__ void distances_along(long long n, const long long* starts, const int* members, const float* x,
-                                           const float* y, const float* z, float* distances) {
+                                           const float* y, const float* z, const float* flight, bool has_flight,
+                                           float* distances) {
     const long long track = thread_item() + 1;
     if (track > n) return;
     const long long first = starts[track], stop = starts[track + 1];
-    int innermost = 0;
+    int start = 0;
     float smallest = 0.0f;
     for (long long slot = first; slot < stop; ++slot) {
         const int hit = members[slot];
-        const float radius = x[hit] * x[hit] + y[hit] * y[hit];
-        if (slot == first || radius < smallest) {
-            innermost = hit;
-            smallest = radius;
+        const float flown = has_flight ? flight[hit] : x[hit] * x[hit] + y[hit] * y[hit];
+        if (slot == first || flown < smallest) {
+            start = hit;
+            smallest = flown;
         }
     }
     for (long long slot = first; slot < stop; ++slot) {
         const int hit = members[slot];
-        const float dx = x[hit] - x[innermost], dy = y[hit] - y[innermost], dz = z[hit] - z[innermost];
+        const float dx = x[hit] - x[start], dy = y[hit] - y[start], dz = z[hit] - z[start];
         distances[hit] = dx * dx + dy * dy + dz * dz;
     }
 }

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Self
 
@@ -12,7 +12,10 @@ import safetensors.numpy
 import torch
 
 from gnnpipe.event import Array
+from gnnpipe.frame import Frame
 from gnnpipe.io.atomic import atomic_file
+from gnnpipe.kernels.edges.layers import ALONG_Z
+from gnnpipe.kernels.edges.trajectory import Trajectory
 from gnnpipe.kernels.edges.triplets import Gate
 from gnnpipe.kernels.runtime.simd import LANES
 from gnnpipe.models.files import check_version, checked_array, reading
@@ -32,9 +35,21 @@ class GateModel:
     variances: Array
     max_chi2: float
     response: Array
+    trajectory: Trajectory = ALONG_Z
 
     def arrays(self) -> dict[str, Array]:
-        return vars(self) | {"max_chi2": np.array([self.max_chi2], np.float32)}
+        tables = {name: getattr(self, name) for name in ("layers", "pairs", "variances", "response")}
+        path = np.array([self.trajectory.name == "chord", self.trajectory.time_scale], np.float32)
+        return tables | {"max_chi2": np.array([self.max_chi2], np.float32), "trajectory": path} | self.frame.arrays()
+
+    @property
+    def frame(self) -> Frame:
+        return self.trajectory.frame
+
+    def with_beam(self, beam: tuple[float, float] | None) -> Self:
+        """The gate for a beam at another place. None leaves it where it was in training."""
+        frame = self.frame if beam is None else replace(self.frame, beam=beam)
+        return replace(self, trajectory=replace(self.trajectory, frame=frame))
 
     @classmethod
     def from_arrays(cls, arrays: Mapping[str, Array]) -> Self:
@@ -46,7 +61,12 @@ class GateModel:
             raise ValueError("its layers, pairs and variances do not fit together")
         max_chi2 = float(checked_array(arrays, "max_chi2", np.float32, (1,))[0])
         response = checked_array(arrays, "response", np.float32, (len(layers) + 1, 2))
-        return cls(layers, pairs, variances, max_chi2, response)
+        # Version 1 of the files knew only the helix about the z axis.
+        is_chord, time_scale = (
+            checked_array(arrays, "trajectory", np.float32, (2,)) if "trajectory" in arrays else (0, 0)
+        )
+        trajectory = Trajectory("chord" if is_chord else "helix", Frame.from_arrays(arrays), float(time_scale))
+        return cls(layers, pairs, variances, max_chi2, response, trajectory)
 
     def pair_table(self) -> Array:
         """[L+1,L+1]: the row of `variances` for each inner and outer layer. Layer L is any unknown one."""
@@ -57,10 +77,10 @@ class GateModel:
     def upload(self, context: ExecutionContext) -> Gate:
         arrays = (self.layers, self.pair_table(), self.variances)
         layers, pair_of, variances = (context.upload(array) for array in arrays)
-        return Gate(layers, pair_of, variances, self.max_chi2, context.upload(self.response))
+        return Gate(layers, pair_of, variances, self.max_chi2, context.upload(self.response), self.trajectory)
 
 
-VERSION = 1
+VERSION = 2
 
 
 @dataclass(frozen=True)

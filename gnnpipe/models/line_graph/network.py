@@ -12,7 +12,6 @@ import torch
 from torch import nn
 
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import packed_shapes
 from gnnpipe.kernels.edges.triplets import KINK_COUNT, Gate, Links
 from gnnpipe.kernels.network.features import INPUT_COUNT, edge_inputs
@@ -32,7 +31,7 @@ class LineGraph:
 
     @classmethod
     def of(cls, graph: Graph, gate: Gate, max_triplets: int, context: ExecutionContext) -> Self:
-        hits = locate_hits(context, graph.hits, gate.layers)
+        hits = gate.locate(context, graph.hits)
         triplets, rivals = line_graph_links(context, hits, graph.edge_index, gate, max_triplets)
         shapes = packed_shapes(context, graph.hits, hits.layer, gate.response)
         starts = [links.starts for links in triplets + rivals]

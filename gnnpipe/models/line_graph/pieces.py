@@ -11,7 +11,7 @@ import torch
 
 from gnnpipe.event import Array
 from gnnpipe.graph import Graph
-from gnnpipe.kernels.edges.layers import LocatedHits, locate_hits
+from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.shapes import packed_shapes
 from gnnpipe.kernels.edges.triplets import Gate, grouped_ends
 from gnnpipe.kernels.network.features import edge_inputs
@@ -86,7 +86,7 @@ class PiecewiseRun:
 
     def __init__(self, network: FusedNetwork, gate: Gate, graph: Graph, context: ExecutionContext) -> None:
         self._network, self._gate, self._graph, self._context = network, gate, graph, context
-        self._hits: LocatedHits = locate_hits(context, graph.hits, gate.layers)
+        self._hits: LocatedHits = gate.locate(context, graph.hits)
 
     def logits(self, pieces: int, max_triplets: int) -> Tensor:
         """[E,1] float32."""

@@ -7,10 +7,11 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.kernels.edges.doublets import KEPT_VERDICTS, MAX_DPHI, doublets
-from gnnpipe.kernels.edges.helix import helices
+from gnnpipe.kernels.edges.trajectory import HELIX, measure_steps
 from gnnpipe.kernels.runtime.launch import interleaved
 from gnnpipe.kernels.runtime.simd import LANES
 from gnnpipe.limits import Limits, applying_limits
+from gnnpipe.models.windows import open_bounds
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (
     RADII,
@@ -31,14 +32,19 @@ def doublets_of(context, hits, model=None, track_id=None):
     return context.download(doublets(context, found, columns["phi"], windows, taken))
 
 
+def helices(hits, edges):
+    points = np.column_stack([hits[name] for name in "xyzr"])
+    return measure_steps(HELIX, points, np.zeros(len(points), np.float32), np.ascontiguousarray(edges)).T[:2]
+
+
 def every_pair_tried(hits, model, free):
     pairs = []
     for (inner, outer), window in zip(model.gate.pairs, model.bounds, strict=True):
         ends = (np.flatnonzero(free & (hits["layer_id"] == layer)) for layer in (inner, outer))
         edges = np.reshape(np.meshgrid(*ends), (2, -1))
-        x, y, z, r, phi = (np.ascontiguousarray(hits[name][edges]) for name in ("x", "y", "z", "r", "phi"))
-        curvature, z0 = helices(x, y, z, r)
-        max_dphi, max_curvature, *ranges = window
+        z, r, phi = (hits[name][edges] for name in ("z", "r", "phi"))
+        curvature, z0 = helices(hits, edges)
+        max_dphi, max_curvature, *ranges = window[:8]
         inside = (r[1] > r[0]) & (np.abs(curvature) <= max_curvature)
         inside &= np.abs(np.angle(np.exp(1j * (phi[1].astype(np.float64) - phi[0])))) <= max_dphi
         for value, low, high in zip((z0, r[0], z[0]), ranges[::2], ranges[1::2], strict=True):
@@ -49,7 +55,7 @@ def every_pair_tried(hits, model, free):
 
 def with_dphi(max_dphi):
     """Nothing else limits the pairs."""
-    bounds = np.tile(np.float32([0, 1, -1e9, 1e9, 0, 1e3, -1e3, 1e3]), (len(windows_model().bounds), 1))
+    bounds = open_bounds(len(windows_model().bounds))
     bounds[:, MAX_DPHI] = max_dphi
     return replace(windows_model(), bounds=bounds)
 
@@ -70,7 +76,7 @@ def test_the_helix_is_close_to_the_exact_one():
     hits, edges = random_hits(200), random_edges(500)
     curvature, _, z0 = exact_helices(hits, edges)
     gentle = np.abs(curvature) < 2e-3
-    found = helices(*(hits[name][edges] for name in "xyzr"))
+    found = helices(hits, edges)
     np.testing.assert_allclose(found[0], curvature, rtol=1e-4, atol=1e-7)
     np.testing.assert_allclose(found[1, gentle], z0[gentle], atol=0.05)
 
