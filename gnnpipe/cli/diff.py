@@ -26,11 +26,13 @@ _SIZE, _SHARE = click.FloatRange(0), click.FloatRange(0, 1)
     callback=_finite,
     help="Scores and other floats may differ by this much; 0 demands equality.",
 )
-@click.option("--rtol", type=_SIZE, default=0.0, callback=_finite, help="And by this share of their size.")
+@click.option("--rtol", type=_SIZE, default=0.0, callback=_finite, help="The relative tolerance, added to --atol.")
 @click.option(
     "--edge-tolerance", type=_SHARE, default=0.0, callback=_finite, help="The share of edges that may differ."
 )
-@click.option("--track-tolerance", type=_SHARE, default=0.0, callback=_finite, help="The same for tracks.")
+@click.option(
+    "--track-tolerance", type=_SHARE, default=0.0, callback=_finite, help="The share of tracks that may differ."
+)
 @click.option("--undirected", is_flag=True, help="Take an edge and its reverse for the same.")
 @click.option("--cut", type=float, callback=_finite, help="In two arrays or dumps, no edge may cross this score.")
 @click.option("--event", metavar="N", help="One event of both runs.")

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -10,7 +11,8 @@ from typing import TYPE_CHECKING, Any
 import click
 
 if TYPE_CHECKING:
-    from gnnpipe.evaluation.criteria import MatchRule
+    from gnnpipe.evaluation.compare import Comparison
+    from gnnpipe.evaluation.results import Evaluation
     from gnnpipe.event import Array
     from gnnpipe.io.snapshot import Snapshot
 
@@ -35,15 +37,15 @@ def _volumes(context: click.Context, parameter: click.Parameter, text: str | Non
 
 
 def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
-    """Import torch only once there is a stage to replay."""
-    from gnnpipe.inspection.rerun import graph_parts
+    """The former home of `replay_graph`."""
+    from gnnpipe.inspection import scoring
 
-    return graph_parts(run, position, dump)
+    return scoring.replay_graph(run, position, dump)
 
 
 @click.command("evaluate", context_settings={"show_default": True})
 @click.argument("events")
-@click.argument("tracks", type=click.Path(path_type=Path))
+@click.argument("tracks", nargs=-1, required=True, type=click.Path(path_type=Path))
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 @click.option("--events", "chosen", metavar="RANGES", help="Only the events of these numbers, such as 8-9 or 0-3,7.")
 @click.option(
@@ -52,20 +54,24 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
     help="Read EVENTS by this config's `table`, `detector` and `limits`. Default: those of the run in TRACKS.",
 )
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Such as table.columns.particle_id=pid.")
-@click.option("--min-pt", type=_Number(0, math.inf, max_open=True), default=0.0, help="Targets' least pT, in GeV.")
-@click.option("--max-eta", type=_Number(0, min_open=True), default=4.0, help="Targets' greatest |eta|.")
-@click.option("--min-layers", type=click.IntRange(1), default=3, help="Targets' fewest layers with a hit.")
-@click.option("--min-hits", type=click.IntRange(1), default=1, help="Targets' fewest hits.")
-@click.option("--max-radius", type=_Number(0), help="Targets' greatest production radius, in mm.")
+@click.option("--min-pt", type=_Number(0, math.inf, max_open=True), help="A target's pT must be above this, in GeV.")
+@click.option(
+    "--max-eta", type=_Number(0, min_open=True), help="A target's |eta| must be below this. Default: 4 in a barrel."
+)
+@click.option("--min-layers", type=click.IntRange(1), help="A target must have hits in this many layers. Default: 3.")
+@click.option("--min-hits", type=click.IntRange(1), help="A target must have this many hits.")
+@click.option("--max-radius", type=_Number(0), help="A target must be produced within this many mm of the beam.")
 @click.option("--primaries", is_flag=True, help="The same as --max-radius 1.")
 @click.option(
+    "--matching",
     "--match",
-    type=click.Choice(["double", "track", "particle", "perfect"]),
+    type=click.Choice(["double", "track", "particle", "perfect", "lhcb"]),
     default="double",
-    help="Whose hits must be mostly in common: both's, the track's or the particle's; or all of both's.",
+    help="track: most of the track's hits are the particle's. particle: most of the particle's hits are on the track. "
+    "double: both. perfect: they have the same hits. lhcb: LHCb's rule, targets and figures.",
 )
-@click.option("--match-fraction", type=_Number(0.5, 1, max_open=True), default=0.5, help="The share to exceed.")
-@click.option("--min-track-hits", type=click.IntRange(1), default=3, help="Shorter tracks are ignored.")
+@click.option("--match-fraction", type=_Number(0.5, 1, max_open=True), help="The share to exceed. Default: 0.5.")
+@click.option("--min-track-hits", type=click.IntRange(1), help="Shorter tracks are ignored. Default: 3.")
 @click.option(
     "--volumes",
     metavar="ID,...",
@@ -78,86 +84,110 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
     help="Tesla, to estimate tracks' pT. Default: calibrated on the matched tracks.",
 )
 @click.option("--dumps/--no-dumps", default=True, help="Score each stage in TRACKS/dump, and give the loss budget.")
-@click.option("--replay/--no-replay", default=True, help="Run layer_graph again, to tell its windows from its cuts.")
+@click.option(
+    "--replay/--no-replay",
+    default=True,
+    help="Build the graphs again, to tell losses to their windows, shape cut and gate apart.",
+)
 @click.option(
     "--plots",
     metavar="DIR",
     type=click.Path(file_okay=False, path_type=Path),
     help="Draw efficiency and fakes into DIR/efficiency.png.",
 )
+@click.option(
+    "--tables",
+    metavar="DIR",
+    type=click.Path(file_okay=False, path_type=Path),
+    help="Write tracks.parquet and particles.parquet into DIR, which say which particle each track is.",
+)
 def command(
     events: str,
-    tracks: Path,
+    tracks: tuple[Path, ...],
     as_json: bool,
     chosen: str | None,
     config: str | None,
     overrides: tuple[str, ...],
-    min_pt: float,
-    max_eta: float,
-    min_layers: int,
-    min_hits: int,
-    max_radius: float | None,
     primaries: bool,
-    match: "MatchRule",
-    match_fraction: float,
-    min_track_hits: int,
     volumes: tuple[int, ...],
     field: float | None,
     dumps: bool,
     replay: bool,
     plots: Path | None,
+    tables: Path | None,
+    **choices: Any,
 ) -> None:
-    """Score tracks against truth.
+    """Score tracks against truth, or compare several runs.
 
     EVENTS is a folder, file or glob of events with truth, in any input format. TRACKS is a run's output folder, or a
-    folder, file or glob of tracks in any output format or in one of ACTS's own.
+    folder, file or glob of tracks in any output format or in one of ACTS's own. Several TRACKS are compared with the
+    first, on the events that all of them have. Put a glob in quotes.
     """
-    from rich.console import Console
-
     from gnnpipe.cli.event_reading import event_reading
-    from gnnpipe.errors import EventError
-    from gnnpipe.evaluation.criteria import PRIMARY_RADIUS, Matching, Selection
+    from gnnpipe.evaluation.compare import compare_runs
+    from gnnpipe.evaluation.criteria import PRIMARY_RADIUS
     from gnnpipe.evaluation.evaluate import Options, score_run
-    from gnnpipe.evaluation.json_form import json_form
-    from gnnpipe.evaluation.text import render
+    from gnnpipe.evaluation.targets import Choices
     from gnnpipe.event import EventRanges
     from gnnpipe.limits import applying_limits
     from gnnpipe.report import require_matplotlib
 
-    if primaries and max_radius is not None:
+    if primaries and choices["max_radius"] is not None:
         raise click.UsageError("--primaries sets --max-radius; pass one of them.")
-    if max_radius is None:
-        max_radius = PRIMARY_RADIUS if primaries else math.inf
-    selection = Selection(min_pt, max_eta, min_layers, min_hits, max_radius)
-    matching = Matching(match, match_fraction, min_track_hits)
     if plots:
         require_matplotlib()
-    tracks = Path(os.path.expanduser(tracks))  # noqa: PTH111 (Path.expanduser raises on an unknown user)
-    reading = event_reading(tracks, config, overrides)
-    options = Options(
-        selection,
-        matching,
-        volumes,
-        field,
-        dumps,
-        replay=partial(replay_graph, tracks) if replay else None,
-        table=reading.table,
-        detector=reading.detector,
-        events=None if chosen is None else EventRanges.parse(chosen),
-        expected=reading.events,
-    )
-    with applying_limits(reading.limits):
-        evaluation = score_run(events, tracks, options)
+    wanted = replace(Choices(**choices), max_radius=PRIMARY_RADIUS) if primaries else Choices(**choices)
+    paths = [Path(os.path.expanduser(path)) for path in tracks]  # noqa: PTH111 (Path's raises on an unknown user)
+    readings = {path: event_reading(path, config, overrides) for path in paths}
 
+    def options(path: Path) -> Options:
+        # ACTS's tracks have no config, so the events are then read as the other runs read them.
+        reading = next((each for each in (readings[path], *readings.values()) if each.table), readings[path])
+        return Options(
+            wanted,
+            volumes,
+            field,
+            # A comparison prints no budget, so its dumps are read only for the outputs that hold one.
+            dumps=dumps and (len(paths) == 1 or as_json or tables is not None),
+            replay=partial(replay_graph, path) if replay else None,
+            table=reading.table,
+            detector=reading.detector,
+            events=None if chosen is None else EventRanges.parse(chosen),
+            expected=readings[path].events,
+            tables=tables is not None,
+        )
+
+    with applying_limits(readings[paths[0]].limits):
+        result = compare_runs(events, paths, options) if paths[1:] else score_run(events, paths[0], options(paths[0]))
+    _deliver(result, as_json, plots, tables)
+
+
+def _deliver(result: "Evaluation | Comparison", as_json: bool, plots: Path | None, tables: Path | None) -> None:
+    from gnnpipe.cli.terminal import plain_console
+    from gnnpipe.errors import EventError
+    from gnnpipe.evaluation.compare_text import render_comparison
+    from gnnpipe.evaluation.json_form import json_form
+    from gnnpipe.evaluation.results import Evaluation
+    from gnnpipe.evaluation.tables import Tables
+    from gnnpipe.evaluation.text import render
+
+    names = [] if isinstance(result, Evaluation) else [run.name for run in result.runs]
+    evaluations = [result] if isinstance(result, Evaluation) else [run.evaluation for run in result.runs]
     if as_json:
-        click.echo(json.dumps(json_form(evaluation), allow_nan=False))
+        click.echo(json.dumps(json_form(result), allow_nan=False))
+        for warning in result.warnings:
+            click.echo(f"Warning: {warning}", err=True)
     else:
-        Console(highlight=False).print(*render(evaluation))
+        plain_console().print(*(render(result) if isinstance(result, Evaluation) else render_comparison(result)))
+    if tables:
+        written = Tables.joined([each.tables for each in evaluations if each.tables], names).write(tables)
+        click.echo(f"Wrote {' and '.join(map(str, written))}", err=True)
     if plots:
         from gnnpipe.report.pictures import write_plots
 
-        click.echo(f"Wrote {write_plots(evaluation, plots)}", err=True)
-    for name, cause in evaluation.failed.items():
+        click.echo(f"Wrote {write_plots(evaluations[0], plots)}", err=True)
+    failed = {name: cause for each in evaluations for name, cause in each.failed.items()}
+    for name, cause in failed.items():
         click.echo(f"{name}: {cause}", err=True)
-    if failures := len(evaluation.failed):
-        raise EventError(f"the figures leave out {failures} of {failures + len(evaluation.events)} events")
+    if failed:
+        raise EventError(f"the figures leave out {len(failed)} of {len(failed) + len(evaluations[0].events)} events")

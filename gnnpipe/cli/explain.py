@@ -12,7 +12,7 @@ import click
 @click.option("--track", metavar="ID", type=int, help="A track, by its number in the tracks file.")
 @click.option("--hit", metavar="ID", type=int, help="A hit, by its id in the input.")
 @click.option("--truth", metavar="EVENTS", help="Events with truth. By default, the run's input.")
-@click.option("--replay/--no-replay", default=True, help="Run stages again, in memory, where the dumps do not tell.")
+@click.option("--replay/--no-replay", default=True, help="Run stages again, in memory, where dumps are missing.")
 @click.option("--threads", type=click.IntRange(1), help="Bounds a replay's threads.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
 def command(
@@ -35,7 +35,7 @@ def command(
     from gnnpipe.inspection.explain.history import read_history
     from gnnpipe.inspection.explain.story import Explainer
     from gnnpipe.inspection.explain.text import explanation_lines
-    from gnnpipe.inspection.labels import EventTruth, find_truth
+    from gnnpipe.inspection.labels import find_truth
     from gnnpipe.inspection.target import find_run
     from gnnpipe.inspection.text import json_text, page
 
@@ -46,12 +46,12 @@ def command(
         raise click.UsageError("Pass one of --particle, --track and --hit.")
     folder, inside = find_run(run)
     number = folder.find_event(inside if event is None else event)
-    source = find_truth(folder, truth).get(number)
-    if source is None and (truth is not None or particle is not None):
+    sources = find_truth(folder, truth)
+    if number not in sources and (truth is not None or particle is not None):
         raise ConfigError(f"{truth or f'the input of {run}'} has no truth for event {number}; pass --truth EVENTS")
     labels, notes = None, []
     try:
-        labels = None if source is None else EventTruth(source)
+        labels = sources.read(number) if number in sources else None
     except EventError as error:
         if truth is not None or particle is not None:
             raise

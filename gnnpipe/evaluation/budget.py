@@ -1,50 +1,27 @@
 """The loss budget gives the best result still within reach after each step, and where each lost target was lost."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS, PT_THRESHOLDS, Matching, Selection
+from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS, PT_THRESHOLDS, Selection
+from gnnpipe.evaluation.fates import CAUSES as CAUSES
+from gnnpipe.evaluation.fates import Fates, Place, best_from_here_on
 from gnnpipe.evaluation.json_form import Hidden, Inline
-from gnnpipe.evaluation.particles import SeenParticles
+from gnnpipe.evaluation.particles import SeenParticles, above
 from gnnpipe.evaluation.rates import Rate
-from gnnpipe.evaluation.reach import Reach, ReachJudge
-from gnnpipe.evaluation.steps import Step
-from gnnpipe.event import Array, Event
-from gnnpipe.truth import Truth
+from gnnpipe.event import Array, EventRanges
+from gnnpipe.frame import Frame
 
 KINDS = ("displaced", "short", "soft", "forward", "other")
-SHORT_LAYERS, SOFT_PT, FORWARD_ETA = 3, 0.25, 2.5
+SHORT_LAYERS, SOFT_PT, SOFT_P, FORWARD_ETA = 3, 0.25, 1, 2.5
 LOSS_THRESHOLDS = (0, 0.9, HARD_PT)
-CAUSES = {
-    "windows": "outside the graph's windows",
-    "shapes": "dropped for its clusters' shapes",
-    "gate": "dropped by the triplet gate",
-    "graph": "not in the graph",
-    "cut": "scored below a cut",
-    "limit": "dropped by an edge limit",
-    "junction": "lost a junction to a better edge",
-    "taken": "an earlier pass gave its hits to other tracks",
-    "merged": "too many of its hits are on other tracks",
-    "split": "its hits are in fragments, or on no track",
-    "rejected": "its track was removed",
-    "not dumped": "lost here, or at a stage before that has no dump",
-}
 
 Counts = dict[str, int]
 """A number of targets, under "all" and under each of KINDS."""
-
-
-@dataclass(frozen=True)
-class Place:
-    """Names a step. `stage` is None for the run's tracks file, and for all passes together."""
-
-    stage: int | None
-    type: str
-    part: str | None
 
 
 @dataclass(frozen=True)
@@ -67,9 +44,12 @@ class Loss:
 
 @dataclass(frozen=True)
 class Losses:
+    """`places` have the largest loss first. `stages` have each stage's total, in order, under the cause "all"."""
+
     targets: Counts
     lost: Counts
     places: list[Loss]
+    stages: list[Loss]
 
 
 @dataclass(frozen=True)
@@ -82,55 +62,8 @@ class Budget:
     notes: list[str] | None = None
 
     def json_keys(self) -> dict[str, object]:
-        return {"events": len(self.events)} | {f"losses_{cut}": losses for cut, losses in self.losses.items()}
-
-
-@dataclass(frozen=True)
-class JudgedStep:
-    place: Place
-    cause: str | None
-    has_edges: bool
-    reach: Reach
-
-
-class EventBudget:
-    """Takes one event's steps in order, and keeps only a few numbers for each particle from each."""
-
-    def __init__(self, event: Event, truth: Truth, matching: Matching) -> None:
-        self.number, self.judge = event.number, ReachJudge(event, truth, matching)
-        self.steps: list[JudgedStep] = []
-
-    def add(self, step: Step) -> None:
-        place = Place(step.stage, step.type, step.part)
-        self.steps.append(JudgedStep(place, step.cause, step.edges is not None, self.judge.reach(step)))
-
-    @property
-    def later_passes(self) -> list[int]:
-        """The steps at which a pass other than the first begins."""
-        return [at for at, step in enumerate(self.steps) if at and step.has_edges and not self.steps[at - 1].has_edges]
-
-    def losses(self) -> Iterator[tuple[Place, str, NDArray[np.bool_]]]:
-        """Yield each lost particle once, at the step after the last one that had it within reach."""
-        steps = self.steps
-        still_reached = _best_from_here_on([step.reach.found for step in steps])
-        yield from self._never_reached(~still_reached[0])
-        for at in range(1, len(steps)):
-            step, lost = steps[at], still_reached[at - 1] & ~still_reached[at]
-            if step.cause:
-                yield step.place, step.cause, lost
-                continue
-            rejected = ~step.reach.robbed & ~step.reach.has_track & (not steps[at - 1].has_edges)
-            yield step.place, "split", lost & ~step.reach.robbed & ~rejected
-            yield step.place, "merged", lost & step.reach.robbed
-            yield step.place, "rejected", lost & rejected
-
-    def _never_reached(self, lost: NDArray[np.bool_]) -> Iterator[tuple[Place, str, NDArray[np.bool_]]]:
-        first, later = self.steps[0], self.later_passes
-        taken = lost & self.steps[later[-1]].reach.robbed if later else np.zeros_like(lost)
-        yield Place(None, first.place.type, None) if later else first.place, first.cause or "not dumped", lost & ~taken
-        for step in self.steps:
-            yield step.place, "taken", taken & step.reach.robbed
-            taken = taken & ~step.reach.robbed
+        losses: dict[str, object] = {f"losses_{cut}": each for cut, each in self.losses.items()}
+        return {"events": len(self.events), "event_numbers": str(EventRanges.of(self.events))} | losses
 
 
 class BudgetSums:
@@ -144,26 +77,26 @@ class BudgetSums:
         self._rates: dict[tuple[Place, str], dict[str, Rate]] = defaultdict(lambda: defaultdict(Rate))
         self._step_events: Counter[Place] = Counter()
 
-    def add(self, event: EventBudget) -> None:
-        particles = event.judge.particles
-        targets, kind = particles.are_targets(self._selection), _kinds(particles)
+    def add(self, event: Fates) -> None:
+        particles = event.particles
+        targets, kind = particles.are_targets(self._selection), _kinds(particles, self._selection.frame)
 
         def by_kind(chosen: Array) -> Array:
-            groups = (chosen & targets & (particles.pt > cut) for cut in LOSS_THRESHOLDS)
+            groups = (chosen & targets & above(particles.pt, cut) for cut in LOSS_THRESHOLDS)
             return np.array([np.bincount(kind[group], minlength=len(KINDS)) for group in groups])
 
         self._events.append(event.number)
         self._targets += by_kind(targets)
-        for place, cause, lost in event.losses():
+        for place, cause, lost in event.losses:
             self._lost[place, cause] += by_kind(lost)
 
         alone = [[getattr(step.reach, name) for step in event.steps] for name in ("found", "perfect", "weight")]
         self._step_events.update(step.place for step in event.steps)
-        for view, columns in (("ceiling", [_best_from_here_on(column) for column in alone]), ("alone", alone)):
+        for view, columns in (("ceiling", [best_from_here_on(column) for column in alone]), ("alone", alone)):
             for step, found, perfect, weight in zip(event.steps, *columns, strict=True):
                 rates = self._rates[step.place, view]
                 for cut in [HARD_PT] if self._hard_only else PT_THRESHOLDS:
-                    rates[f"eff_{cut}"] += Rate.of(found[targets & (particles.pt > cut)])
+                    rates[f"eff_{cut}"] += Rate.of(found[targets & above(particles.pt, cut)])
                 rates["perfect_1"] += Rate.of(perfect[targets & (particles.pt > HARD_PT)])
                 if not self._hard_only:
                     rates["score"] += Rate(weight.sum(), event.judge.has_weights)
@@ -171,7 +104,7 @@ class BudgetSums:
     def result(self, notes: list[str] | None = None) -> Budget:
         steps = [
             Ceiling(place, self._step_events[place], self._values(place, "ceiling"), self._values(place, "alone"))
-            for place in sorted(self._step_events, key=lambda place: (place.stage is None, place.stage))
+            for place in _in_order(self._step_events)
         ]
         cuts = [cut for cut in LOSS_THRESHOLDS if cut >= HARD_PT or not self._hard_only]
         return Budget(self._events, steps, {cut: self._losses(LOSS_THRESHOLDS.index(cut)) for cut in cuts}, notes)
@@ -185,19 +118,25 @@ class BudgetSums:
 
         places = [Loss(at.stage, at.type, cause, counted(lost)) for (at, cause), lost in self._lost.items()]
         places = sorted((place for place in places if place.lost["all"]), key=lambda place: -place.lost["all"])
-        return Losses(counted(self._targets), counted(sum(self._lost.values(), 0 * self._targets)), places)
+        totals: dict[Place, Array] = defaultdict(lambda: 0 * self._targets)
+        for (at, _), lost in self._lost.items():
+            totals[Place(at.stage, at.type, None)] += lost
+        stages = [
+            Loss(at.stage, at.type, "all", counted(totals[at])) for at in _in_order(totals) if totals[at][row].any()
+        ]
+        return Losses(counted(self._targets), counted(sum(totals.values(), 0 * self._targets)), places, stages)
 
 
-def _best_from_here_on(values: list[Array]) -> list[Array]:
-    return list(np.maximum.accumulate(values[::-1])[::-1])
+def _in_order(places: Iterable[Place]) -> list[Place]:
+    return sorted(places, key=lambda place: (place.stage is None, place.stage or 0))
 
 
-def _kinds(particles: SeenParticles) -> NDArray[np.int64]:
-    """Give each particle the first of KINDS that applies."""
+def _kinds(particles: SeenParticles, frame: Frame) -> NDArray[np.int64]:
+    """Give each particle the first of KINDS that applies. Between planes, every track is forward, and p matters."""
     tests = [
-        particles.radius > PRIMARY_RADIUS,
+        (particles.radius > PRIMARY_RADIUS) & (frame.flight == "outward"),
         particles.layers <= SHORT_LAYERS,
-        particles.pt < SOFT_PT,
-        np.abs(particles.eta) > FORWARD_ETA,
+        particles.p < SOFT_P if frame.is_planar else particles.pt < SOFT_PT,
+        (np.abs(particles.eta) > FORWARD_ETA) & (not frame.is_planar),
     ]
     return np.select(tests, list(range(len(tests))), len(tests))

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import HARD_PT, Selection
-from gnnpipe.evaluation.edges import true_edges
+from gnnpipe.evaluation.edges import owned_edges
 from gnnpipe.evaluation.json_form import Hidden
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.rates import ratio
@@ -53,10 +53,14 @@ class EdgeJudge:
     """Counts the right and wrong edges of any graph on one event's hits. An edge's direction does not matter."""
 
     def __init__(self, event: Event, truth: Truth, selection: Selection) -> None:
-        particles, edges = seen_particles(event, truth), true_edges(event, truth)
+        particles = seen_particles(event, truth, selection.frame)
+        edges, owner = owned_edges(event, truth, selection.frame)
+        owner = rows_of(owner, particles.ids)
         self._truth, self._particles = truth, particles
-        self._wanted = edges[:, particles.are_targets(selection)[particles.of_hit[edges[0]]]]
-        self._is_hard = particles.pt[particles.of_hit[self._wanted[0]]] > HARD_PT
+        wanted = particles.are_targets(selection)[owner]
+        self._wanted = edges[:, wanted][:, np.unique(self._keys(edges[:, wanted]), return_index=True)[1]]
+        hard = edges[:, wanted & (particles.pt[owner] > HARD_PT)]
+        self._is_hard = np.isin(self._keys(self._wanted), self._keys(hard))
         self._last: tuple[Array, EdgeCounts] | None = None
         self.last_labels: tuple[Array, ...] = ()
         """Says of each edge of the graph counted last whether it is true, and whether both its hits are labelled."""

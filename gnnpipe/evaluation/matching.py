@@ -5,9 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import HARD_PT, Matching
+from gnnpipe.evaluation.criteria import BARREL, HARD_PT, Matching
 from gnnpipe.evaluation.particles import SeenParticles, seen_particles
 from gnnpipe.event import Array, Event
+from gnnpipe.frame import Frame
 from gnnpipe.io.checks import rows_of
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import UNLABELLED, Truth
@@ -28,7 +29,10 @@ class Members:
 
 @dataclass(frozen=True)
 class Overlaps:
-    """Has a row for each pair of a track and a particle with a hit in common."""
+    """Has a row for each pair of a track and a particle with a hit in common.
+
+    Each hit that a pair has in common is also listed, by its `link` among the particles' and by its `pair`.
+    """
 
     track: NDArray[np.int64]
     particle: NDArray[np.int64]
@@ -36,6 +40,8 @@ class Overlaps:
     track_hits: NDArray[np.int64]
     particle_hits: NDArray[np.int64]
     weight: NDArray[np.float64]
+    link: NDArray[np.int64]
+    pair: NDArray[np.int64]
 
     def matched(self, matching: Matching) -> NDArray[np.bool_]:
         return matching.matches(self.shared, self.track_hits, self.particle_hits)
@@ -56,12 +62,14 @@ class Match:
     Attributes:
         pair_of_particle: Each particle's best match, as a row of `pairs`, or -1.
         particle_of_track: The particle that each track matches, or -1.
-        known: Whether all of a particle's hits are labelled. If any hit is not, this holds only for hard particles.
+        incomplete: Whether a particle has fewer labelled hits than the truth says it left.
+        known: Whether a particle's labels can be trusted. If any hit is unlabelled, only hard particles' can.
         verdicts: Each track is "matched", a "fragment" of a particle, "fake", or too "unlabelled" to be judged.
     """
 
-    def __init__(self, event: Event, truth: Truth, tracks: Tracks, matching: Matching) -> None:
-        particles = self.particles = seen_particles(event, truth)
+    def __init__(self, event: Event, truth: Truth, tracks: Tracks, matching: Matching, frame: Frame = BARREL) -> None:
+        self.event, self.truth, self.tracks, self.matching = event, truth, tracks, matching
+        particles = self.particles = seen_particles(event, truth, frame)
         members = self.members = track_members(event, tracks, matching.min_track_hits)
         pairs = self.pairs = find_overlaps(members, particles)
         matched, pure = pairs.matched(matching), matching.is_majority(pairs.shared, pairs.track_hits)
@@ -76,16 +84,23 @@ class Match:
         self.duplicate = self.has_majority & ~np.isin(np.arange(track_count), originals)
 
         is_unlabelled = truth.particle_id == UNLABELLED
-        self.known = (particles.pt > HARD_PT) | ~is_unlabelled.any()
+        # With no unlabelled hits, the missing ones may just be absent, unless a track shows that they pass for noise.
+        ownerless = np.bincount(members.track, particles.of_hit[members.row] < 0, track_count)
+        spare = np.minimum(ownerless[pairs.track], particles.missing[pairs.particle])
+        completed = (spare > 0) & matching.matches(pairs.shared + spare, pairs.track_hits, pairs.particle_hits + spare)
+        is_shown = np.isin(np.arange(particle_count), pairs.particle[completed])
+        self.incomplete = (particles.missing > 0) & (is_unlabelled.any() | is_shown)
+        self.known = ((particles.pt > HARD_PT) | ~is_unlabelled.any()) & ~self.incomplete
         unlabelled = np.bincount(members.track, is_unlabelled[members.row], track_count)
         most_shared = picked(pairs.shared, pairs.best(pairs.track, track_count, pairs.shared > 0), 0)
         tests = {
             "matched": (self.particle_of_track >= 0)
             & (picked(self.known, self.particle_of_track, False) | (unlabelled == 0)),
+            "unlabelled": np.isin(np.arange(track_count), pairs.track[completed & ~matched]),
             "fake": ~matching.is_majority(most_shared + unlabelled, members.sizes),
-            "unlabelled": unlabelled > 0,
+            "fragment": unlabelled == 0,
         }
-        self.verdicts = np.select(list(tests.values()), list(tests), "fragment")
+        self.verdicts = np.select(list(tests.values()), list(tests), "unlabelled")
 
 
 def picked(values: Array, rows: Array, absent: float) -> Array:
@@ -107,11 +122,13 @@ def track_members(event: Event, tracks: Tracks, min_hits: int, *, exclusive: boo
 
 
 def find_overlaps(members: Members, particles: SeenParticles, hit_weight: Array | None = None) -> Overlaps:
-    particle = particles.of_hit[members.row]
-    known = particle >= 0
+    member, link = particles.links_at(members.row)
     stride = max(len(particles.hits), 1)
-    keys = members.track[known] * stride + particle[known]
+    keys = members.track[member] * stride + particles.link_particle[link]
     pairs, pair, shared = np.unique(keys, return_inverse=True, return_counts=True)
     track, particle = np.divmod(pairs, stride)
-    weight = np.bincount(pair, None if hit_weight is None else hit_weight[members.row[known]]).astype(np.float64)
-    return Overlaps(track, particle, shared, members.sizes[track], particles.hits[particle], weight)
+    # A hit's weight goes only to its main particle, so that no weight counts twice.
+    row = members.row[member]
+    weights = None if hit_weight is None else hit_weight[row] * (particles.of_hit[row] == particle[pair])
+    weight = np.bincount(pair, weights).astype(np.float64)
+    return Overlaps(track, particle, shared, members.sizes[track], particles.hits[particle], weight, link, pair)

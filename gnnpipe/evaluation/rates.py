@@ -16,6 +16,12 @@ def ratio(part: float, whole: float) -> float | None:
     return round(float(part / whole), 6) if whole else None
 
 
+def rate_digits(value: float) -> int:
+    """Return how many decimals to print: four, or as many as it takes to tell the value from 0 and from 1."""
+    gap = min(abs(value), abs(1 - value))
+    return max(4, -math.floor(math.log10(gap) + 1e-6)) if gap else 4
+
+
 @dataclass(frozen=True)
 class Rate:
     """`passed` out of `total`. For a mean of fractions, `passed` is their sum and a float, and there is no error."""
@@ -44,6 +50,11 @@ class Rate:
         half_width = math.sqrt(self._variance + 0.25)
         low, high = (round((self.passed + 0.5 + sign * half_width) / (self.total + 1), 6) for sign in (-1, 1))
         return (low, high) if self.total else None
+
+    @property
+    def spread(self) -> float:
+        """The error or, at a rate of 0 or 1 where that vanishes, the length of Wilson's interval."""
+        return math.sqrt(self._variance) / self.total if self._variance else 1 / (self.total + 1)
 
     @property
     def _variance(self) -> float:

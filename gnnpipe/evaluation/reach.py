@@ -11,6 +11,7 @@ from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.score import hit_weights
 from gnnpipe.evaluation.steps import Step
 from gnnpipe.event import Array, Event
+from gnnpipe.frame import Frame
 from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import Truth
 
@@ -35,8 +36,8 @@ class Reach:
 class ReachJudge:
     """Judges the steps of one event. If the event holds only some of a step's hits, the others are ignored."""
 
-    def __init__(self, event: Event, truth: Truth, matching: Matching) -> None:
-        self.particles = seen_particles(event, truth)
+    def __init__(self, event: Event, truth: Truth, matching: Matching, frame: Frame) -> None:
+        self.particles = seen_particles(event, truth, frame)
         weight = hit_weights(event, truth, self.particles)
         self.has_weights = bool(weight.sum() > 0)
         self._weight = weight / weight.sum() if self.has_weights else weight
@@ -57,7 +58,9 @@ class ReachJudge:
         is_own = matching.is_majority(pairs.shared, pairs.track_hits)
         if matching.rule == "perfect":
             is_own = pairs.shared == pairs.track_hits
-        stolen = total(is_track & ~is_own, pairs.shared)
+        # A hit that is also on the particle's own track is not lost to it.
+        lost = np.setdiff1d(pairs.link[(is_track & ~is_own)[pairs.pair]], pairs.link[(is_track & is_own)[pairs.pair]])
+        stolen = np.bincount(particles.link_particle[lost], minlength=len(particles.hits))
         left = particles.hits - stolen
         enough_left = (left >= matching.min_track_hits) & matching.matches(left, left.clip(1), particles.hits)
         return Reach(
@@ -70,13 +73,11 @@ class ReachJudge:
 
     def _with_pieces(self, tracks: Members, hit_id: Array, edges: Array) -> Members:
         """Return the tracks, followed by each set of one particle's free hits that its own edges connect."""
-        free_particle = np.append(self.particles.of_hit, -1)
-        free_particle[tracks.row] = -1
-        rows = rows_of(hit_id, self._event.hits["hit_id"])
-        source, target = free_particle[rows][edges]
-        root = lowest_connected(len(self._event), rows[edges[:, (source == target) & (source >= 0)]])
-        free = np.flatnonzero(free_particle >= 0)
-        return Members(np.append(tracks.row, free), np.append(tracks.track, len(tracks.sizes) + root[free]))
+        links = self.particles.linked_edges(rows_of(hit_id, self._event.hits["hit_id"])[edges])[1]
+        row = self.particles.link_hit
+        is_free = ~np.isin(row, tracks.row)
+        root = lowest_connected(len(row), links[:, is_free[links].all(axis=0)])
+        return Members(np.append(tracks.row, row[is_free]), np.append(tracks.track, len(tracks.sizes) + root[is_free]))
 
 
 def lowest_connected(nodes: int, edges: Array) -> Array:

@@ -34,7 +34,7 @@ def hit_weights(event: Event, truth: Truth, particles: SeenParticles) -> NDArray
     rows = np.flatnonzero(np.append(weighed, False)[particles.of_hit])
     particle = particles.of_hit[rows]
     z = event.hits["z"] if truth.true_z is None else truth.true_z
-    rank = _rank_within(particle, np.abs(z[rows] - particles.vertex_z[particle]))
+    rank = _rank_within(particle, np.abs(z[rows] - np.nan_to_num(particles.vertex_z)[particle]))
 
     progress = rank / (np.minimum(particles.hits[particle], _MOST_HITS) - 1)
     along = np.interp(progress, np.linspace(0, 1, len(_WEIGHT_ALONG_PARTICLE)), _WEIGHT_ALONG_PARTICLE)

@@ -2,20 +2,25 @@
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 
-from gnnpipe.errors import GnnpipeError
+from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.event import Array
 from gnnpipe.io.run.dump import TOPOLOGY, Dump, is_graph_folder, omitted_arrays, read_dump
-from gnnpipe.io.run.finished import RunFolder, StageInfo
+from gnnpipe.io.run.finished import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
+from gnnpipe.io.run.inputs import first_stage, given_graph
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.roles import Role
 from gnnpipe.tracks import Tracks
 
 Replay = Callable[[int, Snapshot], Mapping[str, Array]]
 """Takes a graph builder's position and dump, and returns its edges after each of its parts. Raises GnnpipeError."""
+
+INPUT = StageInfo(-1, "input", recorded_role=Role(loss="input"))
+SHARED_TRACK = "shared_track_id"
 
 
 @dataclass(frozen=True)
@@ -43,17 +48,39 @@ class StepReader:
         self.notes: dict[str, None] = {}
 
     def dumps(self, number: int) -> dict[int, Path]:
-        """Return an event's dumps by position, except those that leave out its edges, hit ids or tracks."""
-        folders = self._run.dump_folders(number).items()
-        return {at: each for at, each in folders if is_graph_folder(each) and not {*omitted_arrays(each)} & {*TOPOLOGY}}
+        return _whole(self._run.dump_folders(number))
 
     def graphs(self, number: int) -> Iterator[tuple[StageInfo, Snapshot]]:
-        for at, folder in self.dumps(number).items():
-            stage = replace(self._run.stage_at(at), type=str(Dump.open(folder).meta.stage_type))
-            yield stage, read_dump(folder, topology_suffices=True)
+        return self._read(self.dumps(number))
 
-    def steps(self, number: int, final: Tracks | None) -> Iterator[Step]:
-        return self.steps_of(self.graphs(number), final)
+    def given_graphs(self, number: int) -> Iterator[tuple[StageInfo, Snapshot]]:
+        """Yield the graph that the run started from, if any, after the dumps that led up to it. Raises EventError."""
+        first = first_stage(self._run, number)
+        if (source := given_graph(self._run, number)) is None:
+            return
+        if source.kind == "dump":
+            before = stage_folders(source.path.parent) if EVENT_FOLDER.fullmatch(source.path.parent.name) else {}
+            yield from self._read(
+                _whole({at: each for at, each in before.items() if at < first} | {first - 1: source.path})
+            )
+        else:
+            graph = source.read()
+            assert isinstance(graph, Snapshot)
+            yield self._run.stage_at(first - 1) if first else INPUT, graph
+
+    def steps(self, number: int, final: Tracks | None, *, from_input: bool = False) -> Iterator[Step]:
+        """With `from_input`, begin with the graph that the run was given, so that no stage is blamed for its gaps."""
+        given = []
+        try:
+            given = list(self.given_graphs(number)) if from_input else []
+        except EventError as error:
+            self.notes[f"The graph that the run was given is left out: {error}."] = None
+        return self.steps_of(chain(given, self.graphs(number)), final)
+
+    def _read(self, folders: dict[int, Path]) -> Iterator[tuple[StageInfo, Snapshot]]:
+        for at, folder in folders.items():
+            stage = replace(self._run.stage_at(at), type=str(Dump.open(folder).meta.stage_type))
+            yield stage if at >= 0 else INPUT, read_dump(folder, topology_suffices=True)
 
     def steps_of(self, graphs: Iterable[tuple[StageInfo, Snapshot]], final: Tracks | None) -> Iterator[Step]:
         """End with a step for the `final` tracks, unless the last graph is the run's result."""
@@ -62,8 +89,8 @@ class StepReader:
             unseen = self._hides_losses(position, stage.position)
             built = _has_built_tracks(stage.role, graph, before, built)
             before, position, hit_id = graph, stage.position, graph.hits["hit_id"]
-            tracks = Tracks(hit_id, 0 * hit_id if graph.track_id is None else graph.track_id, 0 * hit_id)
-            parts = self._parts(stage, graph) if parts_of(stage.role) else {}
+            tracks = tracks_in(hit_id, graph.track_id, graph.hits)
+            parts = self._parts(stage, graph) if stage.role.parts else {}
             for part, edges in parts.items():
                 yield Step(position, stage.type, part, "not dumped" if unseen else part, tracks, hit_id, edges)
                 unseen = False
@@ -91,13 +118,24 @@ class StepReader:
                 return self._replay(stage.position, graph)
             except GnnpipeError as error:
                 reason = str(error)
-        parts = " and ".join(", ".join(parts_of(stage.role)).rsplit(", ", 1))
+        parts = " and ".join(", ".join(stage.role.parts).rsplit(", ", 1))
         self.notes[f"Stage {stage.position}'s {parts} are counted together, as 'graph': {reason}."] = None
         return {}
 
 
-def parts_of(role: Role) -> tuple[str, ...]:
-    return ("windows", "shapes", "gate") if role.built_in == "layer_graph" else ()
+def tracks_in(hit_id: Array, track_id: Array | None, columns: Mapping[str, Array]) -> Tracks:
+    """Return a graph's tracks, in no order. A hit that two tracks share gets a second row."""
+    track_id = 0 * hit_id if track_id is None else track_id
+    if SHARED_TRACK in columns:
+        second = columns[SHARED_TRACK].reshape(-1)
+        hit_id, track_id = np.append(hit_id, hit_id[second > 0]), np.append(track_id, second[second > 0])
+    return Tracks(hit_id, track_id, 0 * hit_id)
+
+
+def _whole(folders: dict[int, Path]) -> dict[int, Path]:
+    """Leave out the dumps of chosen arrays that lack the edges, the hit ids or the tracks."""
+    graphs = ((at, folder) for at, folder in folders.items() if is_graph_folder(folder))
+    return {at: folder for at, folder in graphs if not set(omitted_arrays(folder)) & set(TOPOLOGY)}
 
 
 def _has_built_tracks(role: Role, graph: Snapshot, before: Snapshot | None, built_before: bool) -> bool:

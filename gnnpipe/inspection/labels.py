@@ -14,22 +14,34 @@ from gnnpipe.evaluation.graphs import EdgeJudge
 from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.evaluation.outcomes import Outcomes, match_event
 from gnnpipe.evaluation.particles import LabelCensus, only_volumes
+from gnnpipe.evaluation.targets import choose_criteria
 from gnnpipe.event import Array
-from gnnpipe.inspection.run_input import reading_options
 from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
 from gnnpipe.io.run.finished import RunFolder, holds_a_run
+from gnnpipe.io.run.inputs import reading_options
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import NOISE, UNLABELLED
 
-Labels = dict[int, LabelledSource]
 TrackOutcomes = tuple[Outcomes, Outcomes | None]
 """The outcomes of a whole event and, if some hits are unlabelled, those of its fully labelled volumes."""
+
+
+class Labels(dict[int, LabelledSource]):
+    """Events with truth, by number."""
+
+    @cached_property
+    def selection(self) -> Selection:
+        """The targets that `gnnpipe evaluate` has by default for these events."""
+        return choose_criteria(self.values())[0]
+
+    def read(self, number: int) -> "EventTruth":
+        return EventTruth(self[number], self.selection)
 
 
 def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels:
     """Return the events at `given`, or else the run's own input. If that is gone or has no truth, return none."""
     if given is not None:
-        return {source.number: source for source in find_labelled(given, **reading_options(run))}
+        return Labels((source.number, source) for source in find_labelled(given, **reading_options(run)))
     seen = set()
     while run is not None and run.path.resolve() not in seen and (source := run.setting_path("input")):
         seen.add(run.path.resolve())
@@ -38,24 +50,24 @@ def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels
         except GnnpipeError:
             # A restart's input is another run's dumps.
             run = next((RunFolder(path) for path in (source, *source.parents[:3]) if holds_a_run(path)), None)
-    return {}
+    return Labels()
 
 
 class EventTruth:
     """One event's truth, with the targets and the matching that `gnnpipe evaluate` has by default."""
 
-    def __init__(self, source: LabelledSource) -> None:
-        self.path = source.path
+    def __init__(self, source: LabelledSource, selection: Selection) -> None:
+        self.path, self.selection = source.path, selection
         self.event, self.truth = source.read(with_cells=False)
 
     @cached_property
     def judge(self) -> EdgeJudge:
-        return EdgeJudge(self.event, self.truth, Selection())
+        return EdgeJudge(self.event, self.truth, self.selection)
 
     def census(self) -> dict[str, int]:
         labels = self.truth.particle_id
         hits = {"noise_hits": int((labels == NOISE).sum()), "unlabelled_hits": int((labels == UNLABELLED).sum())}
-        return {"particles": len(np.unique(labels[labels > NOISE])), **hits}
+        return {"particles": len(np.unique(self.truth.links[1])), **hits}
 
     def require_hits(self, hit_id: Array) -> None:
         """Some unknown hits are allowed, since truth may cover only a part of the detector."""
@@ -64,12 +76,12 @@ class EventTruth:
 
     def outcomes(self, tracks: Tracks) -> TrackOutcomes:
         self.require_hits(tracks.hit_id)
-        whole, census = match_event(self.event, self.truth, tracks, Selection(), Matching()), LabelCensus()
+        whole, census = match_event(self.event, self.truth, tracks, self.selection, Matching()), LabelCensus()
         census.add(self.event, self.truth)
         if not census.unlabelled:
             return whole, None
         inside = only_volumes(self.event, self.truth, census.labelled_volumes)
-        return whole, match_event(*inside, tracks, Selection(), Matching())
+        return whole, match_event(*inside, tracks, self.selection, Matching())
 
 
 @dataclass(frozen=True)

@@ -14,13 +14,12 @@ from gnnpipe.config.paths import absolute, map_paths
 from gnnpipe.config.stage_types import stage_class
 from gnnpipe.config.validate import validate
 from gnnpipe.errors import ConfigError
-from gnnpipe.evaluation.steps import parts_of
 from gnnpipe.event import SHAPE_COLUMNS, Array
 from gnnpipe.graph import Graph
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.limits import applying_limits
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.pipeline import Pipeline
 from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.step import apply_stage
@@ -59,12 +58,12 @@ def pipeline_from(config: Config, first: int, device: str, threads: int | None) 
 
 @contextmanager
 def as_in_the_run(config: Config) -> Iterator[None]:
-    """Apply the run's limits. Hide the warnings, which the run gave and a scan would repeat for every value."""
+    """Apply the run's limits, except on misfit hits, which older runs allowed. Hide the warnings that the run gave."""
     log = logging.getLogger("gnnpipe")
     level = log.level
     log.setLevel(logging.ERROR)
     try:
-        with applying_limits(config.limits.bounds()):
+        with applying_limits(replace(config.limits.bounds(), max_misfit=1)):
             yield
     finally:
         log.setLevel(level)
@@ -116,7 +115,7 @@ def graph_parts(path: Path, position: int, dump: Snapshot) -> dict[str, Array]:
     info = (run := RunFolder(path)).stage_at(position)
     if (cls := recorded_class(run, info, plugins=False)) is Stage:
         raise ConfigError("it is a plugin, whose code is not run here")
-    stage, (first, *later) = recorded_stage(run, position, cls), parts_of(info.role)
+    stage, (first, *later) = recorded_stage(run, position, cls), info.role.parts
     has_shapes = all(name in dump.hits for name in SHAPE_COLUMNS)
     switches = [name for name in later if getattr(stage, name, False) and (name != "shapes" or has_shapes)]
     parts, is_subclass = [first, *switches], _written(run, position).get("type") not in STAGE_TYPES
@@ -132,6 +131,6 @@ def _edges(stage: Stage, dump: Snapshot) -> Array:
     """A graph builder changes only the edges, so its own dump serves as its input."""
     context = ExecutionContext("cpu")
     (loaded,) = load_models([stage], context)
-    with context:
+    with context, applying_limits(Limits(max_misfit=1)):
         graph = Graph.from_snapshot(replace(dump, edge_index=dump.edge_index[:, :0]), context)
         return context.download(apply_stage(loaded, stage.type, graph, context).edge_index)

@@ -11,11 +11,11 @@ from gnnpipe.evaluation.rates import ratio
 from gnnpipe.event import event_name
 from gnnpipe.inspection.labels import EventTruth, Labels, TrackOutcomes, TrackRates, track_rates
 from gnnpipe.inspection.rerun import as_in_the_run, pipeline_from, recorded_config
-from gnnpipe.inspection.run_input import first_stage, given_graph
 from gnnpipe.inspection.text import PARTLY_LABELLED, counted, number, percent, stage_label, table
 from gnnpipe.io.readers.find import Source, dump_source
 from gnnpipe.io.run.dump import omitted_arrays
 from gnnpipe.io.run.finished import RunFolder, StageInfo
+from gnnpipe.io.run.inputs import first_stage, given_graph
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.pipeline import Pipeline
 
@@ -113,7 +113,7 @@ class Scan:
         for done, (event, start) in enumerate(self._starts.items(), 1):
             try:
                 with as_in_the_run(self._config):
-                    trials[event] = self._trials(start, EventTruth(labels[event]) if event in labels else None)
+                    trials[event] = self._trials(start, labels.read(event) if event in labels else None)
             except EventError as error:
                 failed[event_name(event)] = str(error)
             progress(done, len(self._starts))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.evaluation.json_form import json_form
+from gnnpipe.evaluation.rates import rate_digits
 from gnnpipe.io.run.finished import StageInfo
 
 VERSION = 1
@@ -40,7 +41,8 @@ def number(value: Any, digits: int = 4) -> str:
 
 
 def percent(share: float | None) -> str:
-    return "" if share is None else f"{share:.2%}"
+    """Use more digits where a share would otherwise look like 0 or 100%."""
+    return "" if share is None else f"{share:.{rate_digits(share) - 2}%}"
 
 
 def counted(count: int, noun: str) -> str:

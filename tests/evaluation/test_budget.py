@@ -6,9 +6,9 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.reach import lowest_connected
+from gnnpipe.evaluation.targets import Choices
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.dump import dump_folder, write_dump
 from gnnpipe.io.run.folder import OutputFolder
@@ -102,7 +102,7 @@ def test_a_particle_is_lost_at_its_last_chance(scored):
             ("best_first", [B], [A, B]),
         ],
     )
-    assert losses(report) == {(None, "graph"): 1, (1, "cut"): 1, (4, "cut"): 1}
+    assert losses(report) == {(3, "graph"): 1, (1, "cut"): 1, (4, "cut"): 1}
     assert series(report) == [0.8, 0.6, 0.6, 0.6, 0.4, 0.4]
     assert series(report, view="alone") == [0.6, 0.2, 0.2, 0.6, 0.4, 0.4]
 
@@ -137,7 +137,7 @@ def test_refinement_recovers_rejects_and_merges(scored):
 
 def test_perfect_matching_accounts_for_missing_and_wrong_hits(scored):
     stages = [("layer_graph", [A, B, C[:3]], None), ("best_first", [A, B], [A[:3], [*B, C[3]]])]
-    report = scored(four_each(3), stages, Options(matching=Matching("perfect")))
+    report = scored(four_each(3), stages, Options(Choices(matching="perfect")))
     assert losses(report) == {(0, "graph"): 1, (1, "split"): 1, (1, "merged"): 1}
 
 
@@ -147,7 +147,7 @@ def test_kinds_thresholds_and_selection(scored):
     budget = scored(labels, nothing, **particles)["budget"]
     assert budget["losses_0"]["lost"] == {"all": 5, "displaced": 1, "short": 1, "soft": 1, "forward": 1, "other": 1}
     assert [budget[f"losses_{cut}"]["lost"]["all"] for cut in (0.9, 1)] == [2, 1]
-    chosen = scored(labels, nothing, Options(Selection(max_radius=1, min_layers=4)), **particles)["budget"]
+    chosen = scored(labels, nothing, Options(Choices(max_radius=1, min_layers=4)), **particles)["budget"]
     assert list(chosen["losses_0"]["targets"].values()) == [3, 0, 0, 1, 1, 1]
 
 

@@ -140,10 +140,12 @@ def describe_edges(edge_index: Array, nodes: int | None) -> GraphFacts:
     return GraphFacts(nodes, edges, undirected, loops, duplicates, reversals, outside, isolated, degrees)
 
 
-def describe_tracks(track_id: Array) -> TrackFacts:
+def describe_tracks(track_id: Array, hit_id: Array | None = None) -> TrackFacts:
+    """With `hit_id`, a hit that has a row for each of several tracks counts once."""
     sizes = np.unique(track_id[track_id > 0], return_counts=True)[1]
     lengths = {key: getattr(_ranges(sizes), key) for key in ("min", "mean", "max")}
-    return TrackFacts(len(sizes), len(track_id), int(sizes.sum()), lengths)
+    ids = np.arange(len(track_id)) if hit_id is None else hit_id
+    return TrackFacts(len(sizes), len(np.unique(ids)), len(np.unique(ids[track_id > 0])), lengths)
 
 
 def _ranges(values: Array, name: str | None = None) -> Ranges:

@@ -12,14 +12,14 @@ import numpy as np
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.graphs import EdgeCounts
 from gnnpipe.evaluation.json_form import Inline
-from gnnpipe.event import Event, EventRanges, event_name
+from gnnpipe.event import Array, Event, EventRanges, event_name
 from gnnpipe.inspection.describe.arrays import ArrayFacts, Details, array_role, describe_array, describe_tracks
 from gnnpipe.inspection.describe.funnel import FunnelRow, noting, stage_rows
 from gnnpipe.inspection.describe.histogram import score_histogram
 from gnnpipe.inspection.target import Target
 from gnnpipe.io.run.dump import Dump, DumpMeta, map_array, read_meta
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks
+from gnnpipe.tracks import PARAMETER_COLUMNS
 
 if TYPE_CHECKING:
     from gnnpipe.inspection.labels import EventTruth, Labels, TrackOutcomes, TrackRates
@@ -102,7 +102,7 @@ def _arrays(report: Description, target: Target, labels: "Labels | None", event:
             nodes = dump.nodes
         role = array_role(path.stem, array)
         is_scores = role is None and array.ndim == 1 and array.dtype.kind == "f" and not meta.arrays
-        report.content = describe_array(array, _column_names(path.stem, meta))
+        report.content = describe_array(array, _column_names(path.stem, meta, array))
         report.add("scores" if is_scores else role, array, nodes, meta.score_kind if path.stem == "scores" else None)
         if "edge_index" not in dump or path.stem not in ("edge_index", "scores"):
             dump = Dump(path, DumpMeta(), {role or path.stem: path})
@@ -111,9 +111,11 @@ def _arrays(report: Description, target: Target, labels: "Labels | None", event:
         _add_truth(report, target, dump, _truth_of(labels, event, number))
 
 
-def _column_names(name: str, meta: DumpMeta) -> tuple[str, ...] | None:
+def _column_names(name: str, meta: DumpMeta, array: Array) -> tuple[str, ...] | None:
     names = {"node_features": meta.feature_names, "edge_features": meta.edge_feature_names}
-    return PARAMETER_COLUMNS if name == "track_parameters" else names.get(name) or None
+    if name == "track_parameters" and array.ndim == 2:
+        return PARAMETER_COLUMNS[: array.shape[1]]  # Older dumps lack the last columns.
+    return names.get(name) or None
 
 
 def _add_dump(report: Description, dump: Dump) -> DumpFacts:
@@ -125,7 +127,7 @@ def _add_dump(report: Description, dump: Dump) -> DumpFacts:
     for name in dump:
         with noting(report.problems):
             array = dump[name]
-            facts.arrays[name], role = describe_array(array, _column_names(name, meta)), array_role(name, array)
+            facts.arrays[name], role = describe_array(array, _column_names(name, meta, array)), array_role(name, array)
             # The graph's own arrays describe the dump, and any others describe only themselves.
             owner = report if name == role else facts.arrays[name]
             owner.add(role, array, facts.nodes, meta.score_kind if name == "scores" else None)
@@ -137,13 +139,11 @@ def _add_dump(report: Description, dump: Dump) -> DumpFacts:
 
 
 def _truth_of(labels: "Labels", asked: str | None, own: int | None) -> "EventTruth":
-    from gnnpipe.inspection.labels import EventTruth
-
     chosen = [number for number in labels if (number in EventRanges.parse(asked) if asked else own in (None, number))]
     if len(chosen) != 1:
         fault = "" if chosen else f", not {own if asked is None else asked}"
         raise ConfigError(f"--truth has events {EventRanges.of(labels)}{fault}; choose one with --event")
-    return EventTruth(labels[chosen[0]])
+    return labels.read(chosen[0])
 
 
 def _rates(*outcomes: "TrackOutcomes") -> "TrackRates":
@@ -164,6 +164,8 @@ def _as_made(graph: Snapshot, target: Target, position: int | None) -> Snapshot:
 
 
 def _add_truth(report: Description, target: Target, dump: Dump, truth: "EventTruth") -> None:
+    from gnnpipe.evaluation.steps import tracks_in
+
     if "edge_index" not in dump:
         raise ConfigError(f"--truth judges edges and tracks, and {dump.path} has no edges")
     with noting(report.problems):
@@ -173,7 +175,7 @@ def _add_truth(report: Description, target: Target, dump: Dump, truth: "EventTru
         if report.scores and (scores := dump.scores) is not None:
             report.scores = score_histogram(scores, dump.meta.score_kind, *truth.judge.last_labels)
         if graph.track_id is not None:
-            report.truth.tracks = _rates(truth.outcomes(Tracks(hit_id, graph.track_id, 0 * hit_id)))
+            report.truth.tracks = _rates(truth.outcomes(tracks_in(hit_id, graph.track_id, dump)))
 
 
 def _run(report: Description, target: Target, labels: "Labels | None", event: str | None) -> None:
@@ -196,7 +198,7 @@ def _run(report: Description, target: Target, labels: "Labels | None", event: st
     for number in events:
         with noting(report.problems):
             if target.event is not None and (tracks := run.tracks(number)) is not None:
-                report.tracks = describe_tracks(tracks.track_id)
+                report.tracks = describe_tracks(tracks.track_id, tracks.hit_id)
             if labels and number in labels and (tracks := run.tracks(number)) is not None:
                 outcomes.append(_truth_of(labels, None, number).outcomes(tracks))
     if outcomes:
@@ -208,7 +210,7 @@ def _tracks_file(report: Description, target: Target, labels: "Labels | None", e
     from gnnpipe.io.tracks.tables import read_tracks
 
     tracks, number = read_tracks(target.path), number_in_name(target.path.name, -1)
-    report.tracks = describe_tracks(tracks.track_id)
+    report.tracks = describe_tracks(tracks.track_id, tracks.hit_id)
     if labels is not None:
         truth = _truth_of(labels, event, None if number < 0 else number)
         report.truth = TruthFacts(tracks=_rates(truth.outcomes(tracks)))

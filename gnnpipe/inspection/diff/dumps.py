@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
+from gnnpipe.evaluation.steps import SHARED_TRACK, tracks_in
 from gnnpipe.event import Array
 from gnnpipe.inspection.describe.arrays import array_role
 from gnnpipe.inspection.diff.edges import Edges, Pairing, compare_tracks, pair_edges
 from gnnpipe.inspection.diff.results import Crossings, Example, Parts, Sets, Tolerances, Values
 from gnnpipe.io.checks import require_shape, rows_of
 from gnnpipe.io.run.dump import Dump, DumpMeta, as_vector
-from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, parameter_table
+from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, current_parameters, parameter_table
 
 _BY_EDGE = ("scores", "edge_features")
 
@@ -56,6 +57,7 @@ def track_differences(a: Tracks, b: Tracks, within: Tolerances) -> Parts:
 
 
 def hit_differences(a: Array, b: Array) -> Sets:
+    a, b = np.unique(a), np.unique(b)  # A shared hit has a row for each of its tracks.
     only_a, only_b = (int((~np.isin(own, other)).sum()) for own, other in ((a, b), (b, a)))
     return Sets(not only_a and not only_b, len(a), len(b), only_a, only_b)
 
@@ -70,6 +72,10 @@ class DumpPair:
         """An array that one dump left out by choice is not compared."""
         a, b, parts = self.a, self.b, Parts()
         names = [name for name in dict.fromkeys((*a, *b)) if name not in a.meta.omitted + b.meta.omitted]
+        if only is None and "track_id" in a and "track_id" in b:
+            names = [
+                name for name in names if name not in (SHARED_TRACK, "track_parameters")
+            ]  # These go with the tracks.
         parts.arrays = {}
         for name in names if only is None else only:
             if name == "hit_id" and a.hit_id is not None and b.hit_id is not None:
@@ -86,7 +92,7 @@ class DumpPair:
             elif array_role(name, a[name]) == array_role(name, b[name]) == "edge_index":
                 first, second = (Dump(each.path, DumpMeta(), {"edge_index": each[name]}) for each in (a, b))
                 parts.arrays[name] = DumpPair(first, second, self._within)._edge_differences()
-            elif name != "track_parameters" or only is not None or "track_id" not in names:
+            else:
                 parts.arrays[name] = compare_values(*self._aligned(name), self._within)
         if only is not None and not parts.edges and set(only) & set(_BY_EDGE) and self._edges:
             parts.edges = self._edge_differences()
@@ -173,7 +179,8 @@ class DumpPair:
         assert track_id is not None
         hit_id = dump.hit_id if self._ids else None
         if "track_parameters" in dump:
-            fitted = dump["track_parameters"]
+            fitted = current_parameters(dump["track_parameters"])
             require_shape(fitted, ("T", len(PARAMETER_COLUMNS)), str(dump.path / "track_parameters.npy"))
             parameters = parameter_table(fitted)
-        return Tracks(np.arange(len(track_id)) if hit_id is None else hit_id, track_id, track_id, parameters)
+        tracks = tracks_in(np.arange(len(track_id)) if hit_id is None else hit_id, track_id, dump)
+        return replace(tracks, parameters=parameters)

@@ -88,9 +88,9 @@ class EdgeFates:
     def _delivered(self, each: Pass, edge: Edge, at: int) -> Reason:
         if each.builder is None:
             return Reason("kept", "it is in the last graph")
-        first, second = each.builder.track_id[list(edge)]
-        if first and first == second:
-            return Reason("track", f"on track {first}")
+        first, second = (set(self._hits.tracks_at(each.builder.tracks, row)) for row in edge)
+        if first & second:
+            return Reason("track", f"on track {min(first & second)}")
         return self._taken(each, edge) or self._reasons_of(each, each.builder).unused(at)
 
 

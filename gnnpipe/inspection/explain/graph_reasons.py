@@ -53,9 +53,9 @@ class MapReasons(Reasons):
             if (module < 0).any():
                 reasons[edge] = Reason("module", f"the map does not know module {names[np.argmin(module)]}")
             elif link < 0:
-                reasons[edge] = Reason("link", "the map has no link from module {} to {}".format(*names))
+                reasons[edge] = Reason("link", "the map has no doublet from module {} to {}".format(*names))
             elif faults := [
-                f"{name} = {value:.4g} is outside the link's cut, {low:.4g} to {high:.4g}"
+                f"{name} = {value:.4g} is outside the doublet's cut, {low:.4g} to {high:.4g}"
                 for name, value, (low, high) in zip(DOUBLET_CUTS, values, model.doublet_bounds[link], strict=True)
                 if not low <= value <= high
             ]:

@@ -8,13 +8,14 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.evaluation.steps import Step, StepReader
+from gnnpipe.evaluation.steps import SHARED_TRACK, Replay, Step, StepReader, tracks_in
 from gnnpipe.event import Array
 from gnnpipe.inspection.diff.edges import compare_tracks
 from gnnpipe.inspection.diff.results import Tolerances
-from gnnpipe.inspection.run_input import find_source, first_stage, given_graph
+from gnnpipe.inspection.scoring import replay_graph
 from gnnpipe.io.run.dump import Dump, read_dump
-from gnnpipe.io.run.finished import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
+from gnnpipe.io.run.finished import RunFolder, StageInfo
+from gnnpipe.io.run.inputs import find_source, first_stage
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.tracks import Tracks
 
@@ -29,6 +30,10 @@ class State:
     @cached_property
     def track_id(self) -> Array:
         return np.zeros_like(self.graph.hits["hit_id"]) if self.graph.track_id is None else self.graph.track_id
+
+    @cached_property
+    def tracks(self) -> Tracks:
+        return tracks_in(self.graph.hits["hit_id"], self.graph.track_id, self.graph.hits)
 
     def score(self, edge: int) -> np.float32 | None:
         return None if self.graph.scores is None else self.graph.scores[edge, 0]
@@ -56,8 +61,15 @@ class History:
     @cached_property
     def steps(self) -> list[Step]:
         """The loss budget has a step for each state, and one more if only the tracks file shows the end."""
+        return self._steps(None)
+
+    def steps_in_parts(self) -> list[Step]:
+        """Split the graph builders into their parts, as `evaluate` does. This runs them again."""
+        return self._steps(partial(replay_graph, self.run.path)) if self.may_replay else self.steps
+
+    def _steps(self, replay: Replay | None) -> list[Step]:
         graphs = ((state.stage, state.graph) for state in self.states)
-        steps = list(StepReader(self.run, None).steps_of(graphs, self.final))
+        steps = list(StepReader(self.run, replay).steps_of(graphs, self.final))
         if not steps and self.final is not None:
             return [Step(None, "tracks", None, "not dumped", self.final, self.final.hit_id, None)]
         return steps
@@ -97,35 +109,27 @@ def read_history(
     if not history.replayed:
         history.states = _dumped_states(run, dumps)
     try:
-        history.states[:0] = _input_states(history, first)
+        history.states[:0] = _input_states(history)
     except EventError as error:
         history.notes.append(f"The graph that the run was given is left out: {error}.")
     return history
 
 
-def _input_states(history: History, first: int) -> list[State]:
-    """Return the graph that a run started from, and the dumps that led up to it."""
-    if (source := given_graph(history.run, history.number)) is None:
-        return []
-    if source.kind == "dump":
-        before = stage_folders(source.path.parent) if EVENT_FOLDER.fullmatch(source.path.parent.name) else {}
-        folders = {at: folder for at, folder in before.items() if at < first} | {first - 1: source.path}
-        states = _dumped_states(history.run, {at: Dump.open(folder) for at, folder in folders.items()})
-    else:
-        graph = source.read()
-        assert isinstance(graph, Snapshot)
-        states = [State(_stage(history.run, first - 1), graph)]
-    if states and history.states and not _share_hits(states[0].graph, history.states[0].graph):
-        raise EventError(f"{source.path} has other hits than the run had")
+def _input_states(history: History) -> list[State]:
+    states = [State(*each) for each in StepReader(history.run, None).given_graphs(history.number)]
+    if not all(_share_hits(state.graph, first.graph) for state in states for first in history.states[:1]):
+        raise EventError("it has other hits than the run had")
     return states
-
-
-def _stage(run: RunFolder, position: int, stage_type: str | None = None) -> StageInfo:
-    return run.stage_at(position, stage_type) if position >= 0 else StageInfo(position, "input")
 
 
 def _share_hits(a: Snapshot, b: Snapshot) -> bool:
     return np.array_equal(a.hits["hit_id"], b.hits["hit_id"])
+
+
+def _with_own_tracks(hits: Mapping[str, Array], own: Mapping[str, Array]) -> dict[str, Array]:
+    """The states share their hit columns, except for the one that gives a shared hit's second track."""
+    common = {name: column for name, column in hits.items() if name != SHARED_TRACK}
+    return common | ({SHARED_TRACK: own[SHARED_TRACK]} if SHARED_TRACK in own else {})
 
 
 def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
@@ -139,8 +143,8 @@ def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:
         if not _share_hits(graph, first):
             raise EventError(f"{dump.path} has other hits than the dumps before it; run again with --overwrite")
         scores = None if scores is None else scores.reshape(-1, 1)
-        stage = _stage(run, position, dump.meta.stage_type)
-        graph = replace(graph, hits=first.hits, feature_names=first.feature_names)
+        stage = run.stage_at(position, dump.meta.stage_type)
+        graph = replace(graph, hits=_with_own_tracks(first.hits, dump), feature_names=first.feature_names)
         states.append(State(stage, replace(graph, scores=scores, score_kind=dump.meta.score_kind)))
     return states
 
@@ -157,7 +161,7 @@ def _replay(history: History, first: int, threads: int | None, events: Path | No
         if history.states:
             last = history.states[-1].graph
             edges = last.edge_index if np.array_equal(last.edge_index, graph.edge_index) else graph.edge_index
-            graph = replace(graph, hits=last.hits, edge_index=edges)
+            graph = replace(graph, hits=_with_own_tracks(last.hits, graph.hits), edge_index=edges)
         history.states.append(State(history.run.stage_at(position), replace(graph, edge_features=None)))
 
     with as_in_the_run(config):
@@ -169,6 +173,6 @@ def _replay(history: History, first: int, threads: int | None, events: Path | No
         counts = compare_tracks(history.final, tracks, Tolerances(shown=0))[0]
         if not counts.same:
             history.notes.append(
-                f"The replay has only {counts.identical:,} of the run's {counts.a:,} tracks, so the stages' "
-                "story may not be the run's: was it made on another device, or has the input changed?"
+                f"The replay has only {counts.identical:,} of the run's {counts.a:,} tracks, so this "
+                "explanation may not apply to the run. Was it made on another device, or has the input changed?"
             )

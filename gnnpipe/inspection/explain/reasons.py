@@ -100,11 +100,11 @@ def best_rival(state: State, hits: HitFacts, edges: Array, own: int) -> Rival | 
 def competing(state: State, hits: HitFacts, ends: Array, outward: bool = True) -> tuple[Array, Array]:
     """Return the other edges that leave the same hit, and those that arrive at the same hit.
 
-    With `outward`, each edge is taken to point away from the origin, provided that the hits have positions.
+    With `outward`, each edge is taken to point along the particles' flight, provided that the hits have positions.
     """
     edges = np.column_stack([state.graph.edge_index, ends])
     if outward and "r" in hits.columns and "z" in hits.columns:
-        reach = (hits.columns["r"] ** 2 + hits.columns["z"] ** 2)[edges]
+        reach = hits.reach[edges]
         is_inward = (reach[0] > reach[1]) | ((reach[0] == reach[1]) & (edges[0] > edges[1]))
         edges = np.where(is_inward, edges[::-1], edges)
     leaves, arrives = edges[:, :-1] == edges[:, -1:]

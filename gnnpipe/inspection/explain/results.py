@@ -67,6 +67,8 @@ class Hit:
     particle: Owner
     columns: Inline[dict[str, float] | None] = None
     track: int | None = None
+    other_tracks: list[int] | None = None
+    other_particles: list[int] | None = None
 
 
 @dataclass(frozen=True)
@@ -87,15 +89,18 @@ class TrackChange:
 
 @dataclass(frozen=True)
 class Setback:
+    """The cause is the loss budget's. `edge_cause` is the commonest among the true edges that ended here."""
+
     stage: StageInfo | None
     why: Inline[Reason]
+    edge_cause: str | None = None
 
 
 @dataclass(frozen=True)
 class ParticleVerdict:
     """`setbacks` are the stages that put the particle out of reach. A later pass may make up for one."""
 
-    outcome: Literal["found", "within reach", "lost"]
+    outcome: Literal["found", "within reach", "lost", "unlabelled"]
     perfect: bool
     lost_at: Setback | None
     setbacks: list[Setback]

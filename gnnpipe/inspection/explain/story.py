@@ -3,20 +3,22 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import Literal
 
 import numpy as np
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.evaluation.criteria import Matching
-from gnnpipe.evaluation.edges import true_edges
+from gnnpipe.evaluation.criteria import BARREL, Matching
+from gnnpipe.evaluation.edges import along_particles, owned_edges
 from gnnpipe.evaluation.matching import Match
 from gnnpipe.event import Array, event_name
+from gnnpipe.frame import Frame
 from gnnpipe.inspection.explain.edges import EdgeFates
 from gnnpipe.inspection.explain.history import History
 from gnnpipe.inspection.explain.hits import Edge, HitFacts
 from gnnpipe.inspection.explain.results import Degree, EdgeStory, Share, Story, TrackChange, TrackVerdict
-from gnnpipe.inspection.explain.verdict import ParticleJudge, hopeless, track_by_row, tracks_holding
+from gnnpipe.inspection.explain.verdict import ParticleJudge, hopeless, tracks_holding
 from gnnpipe.inspection.labels import EventTruth
 from gnnpipe.io.checks import rows_of
 from gnnpipe.tracks import Tracks
@@ -40,8 +42,9 @@ class Explainer:
             raise ConfigError(f"{history.run.path} has neither tracks nor dumps to explain. {' '.join(history.notes)}")
         if truth is not None:
             truth.require_hits(columns["hit_id"])
-        self._hits = HitFacts(columns, truth.truth if truth else None)
-        self._track_id = history.states[-1].track_id if final is None else track_by_row(final, self._hits)
+        frame = truth.selection.frame if truth else Frame.of_hits(columns) if "x" in columns else BARREL
+        self._hits = HitFacts(columns, truth.truth if truth else None, frame)
+        self._tracks = history.states[-1].tracks if final is None else final
         self._name = event_name(history.number)
 
     def particle(self, own_id: int) -> Story:
@@ -49,8 +52,9 @@ class Explainer:
         assert truth is not None
         if (particle := own_id + hits.id_shift) <= NOISE:
             raise ConfigError(f"{own_id} is no particle: 0 marks noise, and -1 unlabelled hits; try --hit")
-        rows = hits.outwards(np.flatnonzero(hits.particle == particle))
-        if not len(rows):
+        along, owners = along_particles(truth.event, truth.truth, truth.selection.frame)
+        rows = rows_of(truth.truth.hit_id[along[owners == particle]], hits.ids)
+        if not len(rows := rows[rows >= 0]):
             if particle in truth.truth.particles.particle_id.tolist():
                 return replace(
                     self._story("particle", own_id, rows, []), verdict=hopeless("it left no hit in the input")
@@ -66,9 +70,9 @@ class Explainer:
         return replace(self._story("particle", own_id, rows, edges), verdict=verdict)
 
     def track(self, track: int) -> Story:
-        rows = self._hits.outwards(np.flatnonzero(self._track_id == track))
+        rows = self._hits.outwards(self._hits.rows_of_track(self._tracks, track))
         if track <= 0 or not len(rows):
-            known = f"they go from 1 to {self._track_id.max()}" if self._track_id.any() else "it has no tracks"
+            known = f"they go from 1 to {self._tracks.track_id.max()}" if len(self._tracks) else "it has no tracks"
             raise ConfigError(f"{self._name} has no track {track}; {known}")
         fates, place = EdgeFates(self._history, self._hits, rows), {row: at for at, row in enumerate(rows.tolist())}
         inside = {edge: rank for edge, rank in fates.seen().items() if set(edge) <= place.keys()}
@@ -80,7 +84,7 @@ class Explainer:
         rows = np.flatnonzero(self._hits.ids == hit_id)
         if not len(rows):
             raise ConfigError(f"{self._name} has no hit {hit_id}; the ids are the input's own")
-        true = self._true_edges(self._hits.particle[rows[0]])
+        true = list(dict.fromkeys(chain(*map(self._true_edges, self._hits.particles_at(rows[0])))))
         fates, own = EdgeFates(self._history, self._hits, rows, true), [edge for edge in true if rows[0] in edge]
         seen = {edge: rank for edge, rank in fates.seen().items() if edge not in true and edge[::-1] not in true}
         story = self._story("hit", hit_id, rows, list(map(fates.follow, own + _best(seen, _MOST_EDGES_OF_A_HIT))))
@@ -92,27 +96,27 @@ class Explainer:
     ) -> Story:
         history, hits = self._history, self._hits
         heading = (kind, number, history.number, history.replayed, hits.has_truth)
-        described = [hits.describe(row, int(self._track_id[row])) for row in rows]
+        described = [hits.describe(row, self._tracks) for row in rows]
         passes = [[state.stage.position for state in each.states] for each in history.passes]
-        changes, holders = list(self._track_changes(rows)), tracks_holding(self._track_id, rows, hits)
+        changes, holders = list(self._track_changes(rows)), tracks_holding(self._tracks, rows, hits)
         return Story(*heading, described, edges, passes, changes, holders, history.notes)
 
     def _track_changes(self, rows: Array) -> Iterator[TrackChange]:
         """Yield the stages that changed more than the number of any track with these hits."""
         before: set[bytes] = set()
         for state in self._history.states:
-            numbers = set(state.track_id[rows].tolist()) - {0}
-            members = {np.flatnonzero(state.track_id == track).tobytes() for track in numbers}
+            holders = tracks_holding(state.tracks, rows, self._hits)
+            members = {self._hits.rows_of_track(state.tracks, each.track).tobytes() for each in holders}
             if members != before:
-                yield TrackChange(state.stage, tracks_holding(state.track_id, rows, self._hits))
+                yield TrackChange(state.stage, holders)
             before = members
 
     def _true_edges(self, particle: int) -> list[Edge]:
-        if self._truth is None or particle <= NOISE or not self._history.states:
+        if self._truth is None or not self._history.states:
             return []
         truth = self._truth.truth
-        edges = true_edges(self._truth.event, truth)
-        own = truth.hit_id[edges[:, truth.particle_id[edges[0]] == particle]]
+        edges, owners = owned_edges(self._truth.event, truth, self._truth.selection.frame)
+        own = truth.hit_id[edges[:, owners == particle]]
         rows = rows_of(own.ravel(), self._hits.ids).reshape(2, -1)
         return [(source, target) for source, target in rows[:, (rows >= 0).all(axis=0)].T.tolist()]
 
@@ -122,10 +126,13 @@ class Explainer:
             parameters = {name: column[own[0]] for name, column in fitted.items() if name != "track_id"}
         if self._truth is None:
             return TrackVerdict(None, [], parameters)
-        shares = []
-        for label, shared in Counter(hits.particle[rows].tolist()).most_common():
-            its = np.flatnonzero(hits.particle == label)
-            shares.append(Share(hits.owner(its[0]), shared, len(its) if label > NOISE else None))
+        labels = Counter(label for row in rows for label in hits.particles_at(row) or [int(hits.particle[row])])
+        shares = [
+            Share(label - hits.id_shift, shared, len(hits.rows_of_particle(label)))
+            if label > NOISE
+            else Share("noise" if label == NOISE else None, shared, None)
+            for label, shared in labels.most_common()
+        ]
         alone = Tracks(hits.ids[rows], np.ones_like(rows), np.zeros_like(rows))
         verdicts = Match(self._truth.event, self._truth.truth, alone, Matching(min_track_hits=1)).verdicts
         return TrackVerdict(str(next(iter(verdicts), "unlabelled")), shares, parameters)

@@ -39,9 +39,9 @@ def explanation_lines(story: Story) -> Iterator[str]:
 
 def _facts(story: Story) -> str:
     if isinstance(story.verdict, ParticleVerdict) and (facts := story.verdict.particle):
-        # A truth without vertices has them at the origin.
+        # A truth without vertices has NaN, or the origin.
         origin = f", from r = {facts['radius']:.3g} mm, z = {facts['vertex_z']:.4g} mm"
-        origin = origin if facts["radius"] or facts["vertex_z"] else ""
+        origin = origin if facts["radius"] > 0 or abs(facts["vertex_z"]) > 0 else ""
         motion = f"pT {facts['pt']:.3g} GeV, η {facts['eta']:.2f}{origin}; " if facts["pt"] >= 0 else ""
         has_layers = any("layer_id" in (hit.columns or ()) for hit in story.hits)
         layers = f" on {counted(int(facts['layers']), 'layer')}" if has_layers else ""
@@ -49,7 +49,8 @@ def _facts(story: Story) -> str:
         return f": {motion}{counted(len(story.hits), 'hit')}{layers}{target}"
     if isinstance(story.verdict, TrackVerdict) and (fit := story.verdict.parameters):
         chi2 = f"chi2 {fit['chi2']:.3g} for {fit['ndf']} degrees of freedom"
-        return f": pT {fit['pt']:.3g} GeV, η {fit['eta']:.2f}, {chi2}, quality {fit['quality']:.3f}"
+        parts = [f"pT {fit['pt']:.3g} GeV", f"η {fit['eta']:.2f}", chi2, f"quality {fit['quality']:.3f}"]
+        return ": " + ", ".join(part for part in parts if "nan" not in part)
     return ""
 
 
@@ -61,7 +62,9 @@ def _hit_row(hit: Hit, story: Story) -> list[object]:
     columns = hit.columns or {}
     cells = (format(columns[name], style) if name in columns else "" for name, style in _HIT_COLUMNS.items())
     owner = _owner(hit.particle) if story.has_truth and story.kind != "particle" else ""
-    return [hit.hit_id, *cells, hit.track or "-", owner]
+    if hit.other_particles:
+        owner = ", ".join(map(str, [hit.particle, *hit.other_particles]))
+    return [hit.hit_id, *cells, ", ".join(map(str, [hit.track or "-", *(hit.other_tracks or ())])), owner]
 
 
 def _pass(story: Story, at: int, positions: list[int]) -> Iterator[str]:
@@ -112,7 +115,9 @@ def _particle_verdict(story: Story, verdict: ParticleVerdict) -> Iterator[str]:
         stage, last = setback.stage, loss.stage if loss else None
         if stage and setback.why.cause != "taken" and not (last and stage.position >= last.position):
             yield f"Out of reach at {stage_label(stage)}: {setback.why.reason}."
-    if loss:
+    if loss and verdict.outcome == "unlabelled":
+        yield f"CANNOT BE JUDGED: {loss.why.reason}."
+    elif loss:
         yield f"LOST{f' at {stage_label(loss.stage)}' if loss.stage else ''}: {loss.why.reason}."
     elif verdict.outcome == "found":
         exactly = ", exactly" if verdict.perfect and not story.tracks[0].other_hits else ""
@@ -131,5 +136,9 @@ def _hit_verdict(story: Story) -> Iterator[str]:
     if story.degrees and not any(stage.edges for stage in story.degrees):
         yield "No stage had an edge at this hit."
     particle = story.hits[0].particle
-    origin = f" It is from particle {particle}; --particle tells its story." if isinstance(particle, int) else ""
+    origin = (
+        f" It is from particle {particle}; --particle follows it through the stages."
+        if isinstance(particle, int)
+        else ""
+    )
     yield f"In the end {_holding(story, story.tracks)}.{' It is noise.' if particle == 'noise' else origin}"

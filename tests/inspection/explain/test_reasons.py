@@ -43,7 +43,7 @@ def test_a_module_map_says_what_it_lacks(tmp_path):
     out = run(tmp_path, "stages: [{type: module_map, model: map.npz}]", tmp_path / "events")
     found = fates(out, tmp_path / "events", 2)
     assert [fate["cause"] for fate in found] == ["link", "windows", "module"]
-    assert "outside the link's cut, 50 to 60" in found[1]["reason"]
+    assert "outside the doublet's cut, 50 to 60" in found[1]["reason"]
     assert fates(out, tmp_path / "events", 1)[0]["cause"] == "triplet"
 
 
