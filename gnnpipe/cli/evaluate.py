@@ -63,8 +63,9 @@ def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array
 @click.option("--max-radius", type=_Number(0), help="A target must be produced within this many mm of the beam.")
 @click.option("--primaries", is_flag=True, help="The same as --max-radius 1.")
 @click.option(
-    "--matching",
     "--match",
+    "--matching",
+    "matching",
     type=click.Choice(["double", "track", "particle", "perfect", "lhcb"]),
     default="double",
     help="track: most of the track's hits are the particle's. particle: most of the particle's hits are on the track. "
