@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.detector import Geometry
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, EventError
 
 Array = NDArray[Any]
 
@@ -42,6 +42,9 @@ class Event:
     `hit_id` (int64, unique) and `x`, `y`, `z` (float32, mm) are always there. `volume_id`, `layer_id` and
     `module_id` (int32) are there if the input has them. With those, `cells` and `geometry`, hits have shapes.
     `t` (float32, ns) is there if the hits have a measured time.
+
+    `hits` may also be given as a pandas DataFrame, a NumPy record array or an Arrow table. A DataFrame's named index
+    counts as a column, and further columns that hold no numbers are left out.
     """
 
     number: int
@@ -49,8 +52,29 @@ class Event:
     cells: Cells | None = None
     geometry: Geometry | None = None
 
+    def __post_init__(self) -> None:
+        if not isinstance(self.hits, Mapping):
+            object.__setattr__(self, "hits", _columns_of(self.hits))
+
     def __len__(self) -> int:
-        return len(self.hits["hit_id"])
+        return len(self.hits["hit_id" if "hit_id" in self.hits else "x"])
+
+
+def _columns_of(table: Any) -> dict[str, Array]:
+    """The columns of a table of any library, found without importing one."""
+    if hasattr(table, "reset_index"):
+        index = [name for name in table.index.names if name is not None and name not in table.columns]
+        table = table.reset_index(index) if index else table
+    names = getattr(getattr(table, "dtype", None), "names", None)
+    for attribute in ("column_names", "columns", "fields"):
+        names = getattr(table, attribute, None) if names is None else names
+    if names is None:
+        raise EventError(f"the hits must be a dictionary of columns or a table, not {type(table).__name__}")
+    if len(set(names)) < len(names):
+        raise EventError("two of the hits' columns have the same name; remove or rename one")
+    columns = {str(name): np.asanyarray(table[name]) for name in names}
+    known = ("hit_id", "event_id", *POSITION_COLUMNS, *GEOMETRY_COLUMNS)
+    return {name: column for name, column in columns.items() if name in known or column.dtype.kind in "biuf"}
 
 
 _NUMBER = r"(?:event)?([0-9]{1,19})"

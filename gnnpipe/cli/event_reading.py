@@ -14,6 +14,7 @@ from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.limits import Limits
 
 _KEYS = ("table", "detector", "limits")
+_LIMITS = ("max_hits", "max_edges", "max_file_bytes")
 
 
 @dataclass(frozen=True)
@@ -36,7 +37,7 @@ def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) ->
         settings = _checked(settings, config, overrides)
     try:
         table = TableLayout.model_validate(settings["table"]) if settings.get("table") else None
-        limits = Limits(**{key: int(value) for key, value in settings.get("limits", {}).items()})
+        limits = Limits(**{key: int(value) for key, value in settings.get("limits", {}).items() if key in _LIMITS})
         events = EventRanges.parse(run.config["events"]) if run.config.get("events") is not None else None
     except (ValueError, TypeError, AttributeError, ConfigError) as error:
         raise ConfigError(

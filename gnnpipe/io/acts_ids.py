@@ -21,6 +21,11 @@ def decode_geometry_id(geometry_id: NDArray[np.uint64]) -> dict[str, Array]:
     }
 
 
+def encode_geometry_id(modules: Mapping[str, Array]) -> NDArray[np.uint64]:
+    parts = [modules[name].astype(np.uint64) << np.uint64(shift) for name, (shift, _) in _SHIFTS_AND_MASKS.items()]
+    return np.asarray(np.bitwise_or.reduce(parts), np.uint64)
+
+
 # Spacepoints keep these as hit columns, so that they also survive in a graph or a dump.
 SPACEPOINT_COLUMNS = ("measurement_id", "second_measurement_id", "spacepoint_index")
 FIRST_MEASUREMENT, SECOND_MEASUREMENT, SPACEPOINT_INDEX = SPACEPOINT_COLUMNS

@@ -6,6 +6,7 @@ Conversions never lose a value silently. Their argument `what` names the array i
 import logging
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
 from typing import TypeVar, get_args
@@ -22,6 +23,12 @@ from gnnpipe.tracks import PARAMETER_COLUMNS, current_parameters
 _T = TypeVar("_T")
 # Up to here, float32 resolves a picosecond.
 _FAR_NS = 1e4
+_FIRST_LOOK = 200
+_WHY_IDS_REPEAT = (
+    "each hit needs one row, with an id of its own. If these are several events, name their column in "
+    "`table.columns.event_id`"
+)
+_MOST_FEATURES = 1 << 16
 
 
 @contextmanager
@@ -42,9 +49,16 @@ def warn_once(message: str) -> None:
 
 
 def file_version(path: Path) -> tuple[int, ...]:
-    """A value that changes whenever the file does, for the key of a cache."""
-    status = path.stat()
-    return status.st_ino, status.st_size, status.st_mtime_ns, status.st_ctime_ns
+    """A value that changes whenever the file does. It has no inode number, which may differ between machines."""
+    status = stored_in(path).stat()
+    return status.st_size, status.st_mtime_ns, status.st_ctime_ns
+
+
+def stored_in(path: Path) -> Path:
+    """The file itself, or the zip archive if the path leads into one."""
+    if ".zip/" not in str(path).lower():
+        return path
+    return next((above for above in path.parents if above.suffix.lower() == ".zip" and above.is_file()), path)
 
 
 def cached_by_file(size: int) -> Callable[[Callable[[Path], _T]], Callable[[Path], _T]]:
@@ -66,6 +80,8 @@ def cached_by_file(size: int) -> Callable[[Callable[[Path], _T]], Callable[[Path
 def as_numbers(values: ArrayLike, what: str) -> Array:
     try:
         array = np.asarray(values)
+        if hasattr(values, "filled") and np.ma.is_masked(values):
+            array = np.where(np.ma.getmaskarray(np.asanyarray(values)), np.nan, array)
     except (ValueError, TypeError) as error:
         raise EventError(f"{what} is not an array of numbers: {error}") from error
     if array.size == 0 and array.dtype.kind not in "biuf":
@@ -128,13 +144,13 @@ def require_shape(array: Array, shape: tuple[int | str, ...], what: str) -> None
         raise EventError(f"{what} has shape [{found}], but [{expected}] is needed")
 
 
-def require_unique(ids: Array, what: str) -> None:
+def require_unique(ids: Array, what: str, remedy: str = "each row needs an id of its own") -> None:
     if (ids[1:] > ids[:-1]).all():
         return
     ordered = np.sort(ids)
     repeated = ordered[1:][ordered[1:] == ordered[:-1]]
     if len(repeated):
-        raise EventError(f"{what} {repeated[0]} is repeated; each row needs an id of its own")
+        raise EventError(f"{what} {repeated[0]} is repeated; {remedy}")
 
 
 def rows_of(wanted: Array, ids: Array) -> NDArray[np.int64]:
@@ -171,11 +187,30 @@ def checked_event(event: Event) -> Event:
     if missing:
         raise EventError(f"the hits have no column {', '.join(missing)}; x, y and z are always needed")
     hits = dict(event.hits)
+    if "event_id" in hits and len(numbers := np.unique(hits["event_id"])) > 1:
+        raise EventError(f"the hits are of several events ({numbers[0]}, {numbers[1]}); make an Event of each")
     if TIME_COLUMN in hits:
         hits[TIME_COLUMN] = as_times(hits[TIME_COLUMN], 1.0, f"column {TIME_COLUMN}")
     hits = _checked_hits(hits, HIT_DTYPES)
     cells = None if event.cells is None else _checked_cells(event.cells, hits, event.number)
     return Event(event.number, hits, cells, event.geometry)
+
+
+def without_idle_modules(event: Event) -> Event:
+    """The event without its `module_id` if each layer has only one.
+
+    Such a column says nothing, but would keep a track from taking both hits where two modules overlap.
+    """
+    hits = event.hits
+    if "module_id" not in hits or event.geometry is not None:
+        return event
+    for rows in (slice(_FIRST_LOOK), slice(None)):
+        ids = np.column_stack([hits[name][rows] for name in GEOMETRY_COLUMNS if name in hits]).astype(np.int64)
+        layer = (ids[:, :-1] << np.array([0, 32])[: ids.shape[1] - 1]).sum(axis=1)
+        _, first, place = np.unique(layer, return_index=True, return_inverse=True)
+        if (ids[first[place], -1] != ids[:, -1]).any():
+            return event
+    return replace(event, hits={name: column for name, column in hits.items() if name != "module_id"})
 
 
 def checked_snapshot(snapshot: Snapshot) -> Snapshot:
@@ -227,7 +262,7 @@ def _checked_hits(hits: Mapping[str, Array], dtypes: Mapping[str, DTypeLike]) ->
     check_hits(rows := len(next(iter(columns.values()), ())), "the event")
     if "hit_id" not in columns:
         return {"hit_id": np.arange(rows, dtype=np.int64), **columns}
-    require_unique(columns["hit_id"], "hit_id")
+    require_unique(columns["hit_id"], "hit_id", _WHY_IDS_REPEAT)
     return columns
 
 
@@ -283,6 +318,8 @@ def _checked_edge_features(snapshot: Snapshot, edges: int) -> tuple[Array | None
         return None, ()
     features = as_floats(snapshot.edge_features, np.float32, "edge_features")
     names = tuple(snapshot.edge_feature_names)
+    if features.ndim == 2 and features.shape[1] > _MOST_FEATURES:
+        raise EventError(f"edge_features has {features.shape[1]:,} columns; it must be [edges, features]")
     require_shape(features, (edges, len(names) or "G"), "edge_features")
     return features, names or tuple(f"edge_feature_{i}" for i in range(features.shape[1]))
 

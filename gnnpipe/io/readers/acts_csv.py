@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Cells, Event
+from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Cells, Event
 from gnnpipe.io import acts_ids
 from gnnpipe.io.acts_ids import NO_MEASUREMENT, decode_geometry_id, measurement_ids
 from gnnpipe.io.checks import blaming, checked_event, require_unique, rows_of
@@ -18,6 +18,7 @@ from gnnpipe.io.readers.parts import find_part, part_files
 from gnnpipe.io.readers.source import NoEventError, Reader, Source
 from gnnpipe.io.tables.columns import TableLayout, is_known_name
 from gnnpipe.io.tables.csv import column_key, column_names, read_table
+from gnnpipe.io.tables.flat import FlatTable
 from gnnpipe.truth import Truth
 
 _GLOBAL = ("global_x", "global_y", "global_z")
@@ -33,6 +34,7 @@ _SPACEPOINT_DTYPES: dict[str, DTypeLike] = {
     **dict.fromkeys(("measurement_id_2", "geometry_id", "geometry_id_1"), np.uint64),
     **dict.fromkeys(POSITION_COLUMNS + _SP, np.float32),
     **dict.fromkeys(GEOMETRY_COLUMNS, np.int32),
+    "t": np.float64,
 }
 _CELL_DTYPES: dict[str, DTypeLike] = {
     **dict.fromkeys(("measurement_id", "hit_id"), np.int64),
@@ -60,6 +62,7 @@ def _measurement_keys(path: Path, layout: TableLayout) -> set[str]:
 
 
 class _ActsHits(Reader):
+    settings = ("keep",)
     truth_needs = "ACTS's events need EVENT-measurement-simhit-map.csv, EVENT-hits.csv and their particles beside them"
 
     def with_cells(self, source: Source, event: Event) -> Event:
@@ -100,14 +103,12 @@ class Measurements(_ActsHits):
     def hits(self, source: Source) -> Event:
         path, places = source.path, _GLOBAL + _LOCAL
         table = read_table(path, _MEASUREMENT_DTYPES, optional=places, may_be_nan=places, rows_are_hits=True)
-        count = len(table["measurement_id"])
-        position = np.column_stack([table.get(name, np.full(count, np.nan)) for name in _GLOBAL])
         with blaming(path):
             require_unique(table["measurement_id"], "measurement_id")
-            if (unplaced := np.isnan(position).any(axis=1)).any():
-                position[unplaced] = _from_local(table, unplaced, source.geometry.file_for(path))
-            hits = {"hit_id": table["measurement_id"], **dict(zip(POSITION_COLUMNS, position.T, strict=True))}
-            return checked_event(Event(source.number, hits | decode_geometry_id(table["geometry_id"])))
+            hits = measurement_positions(table, source) | decode_geometry_id(table["geometry_id"])
+        hits |= _kept(source)
+        with blaming(path):
+            return checked_event(Event(source.number, hits))
 
 
 class Spacepoints(_ActsHits):
@@ -120,20 +121,50 @@ class Spacepoints(_ActsHits):
 
     def hits(self, source: Source) -> Event:
         path = source.path
-        table = read_table(path, _SPACEPOINT_DTYPES, optional=_SPACEPOINT_DTYPES, enough=4, rows_are_hits=True)
+        table = read_table(
+            path, _SPACEPOINT_DTYPES, optional=_SPACEPOINT_DTYPES, may_be_nan=["t"], enough=4, rows_are_hits=True
+        )
         first = _either(table, path, "measurement_id_1", "measurement_id")
         position = {axis: _either(table, path, axis, f"sp_{axis}") for axis in POSITION_COLUMNS}
-        index = np.arange(len(first))
         second = table.get("measurement_id_2", np.full(len(first), NO_MEASUREMENT)).view(np.int64)
-        modules = _modules(table, path, first)
+        columns = position | _modules(table, path, first)
+        if "t" in table and np.isfinite(table["t"]).all() and table["t"].any():
+            columns[TIME_COLUMN] = table["t"]
+        columns |= _kept(source)
         with blaming(path):
-            if (negative := (first < 0) | (second < NO_MEASUREMENT)).any():
-                raise EventError(f"the measurement id in row {np.argmax(negative) + 1} is out of range")
-            hit_id = first if len(np.unique(first)) == len(first) else index
-            if hit_id is index and "measurement_id_2" in table:
+            if "measurement_id_2" in table:
                 require_unique(first[second == NO_MEASUREMENT], "measurement_id_1")
-            origin = dict(zip(acts_ids.SPACEPOINT_COLUMNS, (first, second, index), strict=True))
-            return checked_event(Event(source.number, {"hit_id": hit_id, **position, **modules, **origin}))
+            return spacepoint_event(source.number, first, second, columns)
+
+
+def spacepoint_event(number: int, first: Array, second: Array, columns: Mapping[str, Array]) -> Event:
+    """A checked event, from the ids of each spacepoint's two measurements and its other columns."""
+    if (negative := (first < 0) | (second < NO_MEASUREMENT)).any():
+        raise EventError(f"the measurement id in row {np.argmax(negative) + 1} is out of range")
+    index = np.arange(len(first))
+    origin = dict(zip(acts_ids.SPACEPOINT_COLUMNS, (first, second, index), strict=True))
+    hit_id = first if len(np.unique(first)) == len(first) else index
+    return checked_event(Event(number, {"hit_id": hit_id, **columns, **origin}))
+
+
+def _kept(source: Source) -> dict[str, Array]:
+    """The columns that `table.keep` names, as the file has them."""
+    if not (names := source.options.layout.keep):
+        return {}
+    table = FlatTable(source.path)
+    with blaming(source.path):
+        columns = {name: table.kept_column(name) for name in names}
+    values = read_table(source.path, dict.fromkeys(columns.values(), np.float64), may_be_nan=columns.values())
+    return {name: values[column] for name, column in columns.items()}
+
+
+def measurement_positions(table: Mapping[str, Array], source: Source) -> dict[str, Array]:
+    """The ids and positions of measurements. One with no global position is placed on its surface."""
+    count = len(table["measurement_id"])
+    position = np.column_stack([table.get(name, np.full(count, np.nan)) for name in _GLOBAL])
+    if (unplaced := np.isnan(position).any(axis=1)).any():
+        position[unplaced] = _from_local(table, unplaced, source.geometry.file_for(source.path))
+    return {"hit_id": table["measurement_id"], **dict(zip(POSITION_COLUMNS, position.T, strict=True))}
 
 
 def _from_local(table: Mapping[str, Array], rows: Array, detectors: Path | None) -> Array:

@@ -47,13 +47,13 @@ def read_acts_truth(path: Path, event: Event) -> Truth:
             f"{map_path}: hit_id {links['hit_id'][outside][0]} is no row of {hits_path.name}, which has {count}; "
             "a file is truncated or another event's"
         )
-    ids = _one_number(np.concatenate([_id_parts(simulated, hits_path), _id_parts(listed, particles_path)]))
+    ids = single_ids(np.concatenate([_id_parts(simulated, hits_path), _id_parts(listed, particles_path)]))
     with blaming(particles_path):
         particles = particles_from(listed, ids[count:], "q", "particle_type")
     measurements = measurement_ids(event.hits)
     if unlinked := np.isin(measurements[:, 0], links["measurement_id"], invert=True).sum():
         _log.warning("%s lacks %d of the hits, which count as noise; check that it is whole", map_path, unlinked)
-    particle_id, simulated_row = _particles_of(measurements, links, ids[:count])
+    particle_id, simulated_row = particles_of_measurements(measurements, links, ids[:count])
     true_z = np.where(simulated_row >= 0, np.append(simulated["tz"], 0)[simulated_row], event.hits["z"])
     return Truth(event.hits["hit_id"], particle_id, particles, true_z=true_z)
 
@@ -64,10 +64,14 @@ def _id_parts(table: Mapping[str, Array], path: Path) -> Array:
         return np.column_stack([table[name] for name in _ID_BITS])
     if "particle_id" not in table:
         raise EventError(f"{path}: missing column particle_id, or all of {', '.join(_ID_BITS)}")
-    return np.asarray((table["particle_id"][:, None] >> _SHIFTS) & ((np.uint64(1) << _WIDTHS) - np.uint64(1)))
+    return unpacked_ids(table["particle_id"])
 
 
-def _one_number(parts: Array) -> Array:
+def unpacked_ids(packed: Array) -> Array:
+    return np.asarray((packed[:, None] >> _SHIFTS) & ((np.uint64(1) << _WIDTHS) - np.uint64(1)))
+
+
+def single_ids(parts: Array) -> Array:
     """The ids packed as ACTS used to, or their ranks if a part is too wide. Five zeros give 0, which is noise."""
     packed = (parts << _SHIFTS).sum(axis=1, dtype=np.uint64).view(np.int64)
     if not (parts >> _WIDTHS).any() and not (packed < 0).any():
@@ -76,7 +80,7 @@ def _one_number(parts: Array) -> Array:
     return np.unique(with_none, axis=0, return_inverse=True)[1].ravel()[1:].astype(np.int64)
 
 
-def _particles_of(measurements: Array, links: Mapping[str, Array], simulated: Array) -> tuple[Array, Array]:
+def particles_of_measurements(measurements: Array, links: Mapping[str, Array], simulated: Array) -> tuple[Array, Array]:
     """Each hit's particle, and its row among the simulated hits (-1 for none)."""
     if not len(links["hit_id"]):
         return np.full(len(measurements), NOISE), np.full(len(measurements), -1)

@@ -13,12 +13,15 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from gnnpipe.errors import EventError
+from gnnpipe.io.checks import blaming, file_version
 from gnnpipe.io.readers.formats import READERS, reader_of
 from gnnpipe.io.readers.parts import PART_NAME, TEXT_SUFFIX, event_prefix, exists_in, number_in_name, part_names
 from gnnpipe.io.readers.pyg import PyG
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.readers.truth_tables import TRUTH_TABLE
+from gnnpipe.io.tables.columns import TableLayout
+from gnnpipe.io.tables.files import zip_folders
 
 _WITHOUT_DIGITS = str.maketrans("", "", "0123456789")
 _MEMBERS_TRIED, _MOST_WARNINGS = 3, 3
@@ -63,7 +66,10 @@ class Family:
                 sources.append(named if named.is_graph == example.is_graph else replace(named, is_graph=True))
                 continue
             try:
-                sources += (found := self.reader.events(named))
+                with blaming(named.path):
+                    version = file_version(named.path)
+                found = self.reader.events(named)
+                sources += [replace(each, version=version) if each.span else each for each in found]
             except EventError as error:
                 sources.append(replace(named, fault=str(error)))
                 continue
@@ -84,6 +90,14 @@ class Scanner:
         wanted = [name for name in names if name[0] != "." and (not suffixes or name.endswith(suffixes))]
         return self._best(self._families(folder, wanted, set(names).__contains__, named=False))
 
+    def archive(self, path: Path) -> list[Family]:
+        """The events among the text files of a zip archive."""
+        families = []
+        for folder, names in sorted(zip_folders(path).items()):
+            texts = [name for name in names if TEXT_SUFFIX.search(name)]
+            families += self._best(self._families(folder, texts, set(names).__contains__, named=False))
+        return families
+
     def files(self, folder: Path, names: list[str]) -> list[Family]:
         """Files that the user named. Another part of an event, such as its truth, stands for the event."""
         exists = set(os.listdir(folder)).__contains__ if len(names) > 100 else exists_in(folder)  # noqa: PTH208
@@ -102,8 +116,12 @@ class Scanner:
         # One translation of them all is many times faster than one of each.
         for key, name in zip("/".join(names).translate(_WITHOUT_DIGITS).split("/"), names, strict=False):
             groups[key].append(name)
-        families = (self._family(folder, sorted(groups[key]), exists, named) for key in sorted(groups))
-        return [family for family in families if family]
+        # ROOT files count only where there are no other events: ACTS writes them beside its CSV files, as we do.
+        families: list[Family] = []
+        for is_root in (False, True):
+            keys = sorted(key for key in groups if key.endswith(".root") == is_root and not families)
+            families += filter(None, [self._family(folder, sorted(groups[key]), exists, named) for key in keys])
+        return families
 
     def _family(self, folder: Path, names: list[str], exists: Callable[[str], bool], named: bool) -> Family | None:
         match, lowered = PART_NAME.fullmatch(names[0]), names[0].lower()
@@ -151,11 +169,14 @@ class Scanner:
         best: dict[str, int] = {}
         for family in sorted(families, key=rank):
             own = rank(family)
-            family.names = [name for name in family.names if best.setdefault(event_prefix(name), own) == own]
+            # A folder's ROOT files hold the same events, in the way that the parts with one prefix do.
+            prefix = (lambda _: "") if family.names[0].endswith(".root") and not family.is_doubtful else event_prefix
+            family.names = [name for name in family.names if best.setdefault(prefix(name), own) == own]
         kept = [family for family in families if family.names and family.is_part]
         for family in families:
-            if kept and family.is_part and not family.names and kept[0].reader.parts:
-                _log.info("Reading the %s; to read the %s, name their files.", kept[0].reader.name, family.reader.name)
+            if kept and family.is_part and not family.names:
+                message = "The folder has both %s and %s. Reading the former; pass a glob to read the latter."
+                _log.info(message, kept[0].reader.name, family.reader.name)
         return [family for family in families if family.names]
 
     def sources(self, families: list[Family]) -> list[Source]:
@@ -163,33 +184,45 @@ class Scanner:
         has_parts = any(family.is_part for family in families)
         if families and not has_parts:  # Here a faulty file may well have been meant as one more event.
             for cause in self.passed_over[:_MOST_WARNINGS]:
-                _log.warning("Passing over %s", cause)
+                _log.warning("Skipping %s", cause)
             if (more := len(self.passed_over) - _MOST_WARNINGS) > 0:
-                _log.warning("Passing over %d more", more)
+                _log.warning("Skipping %d more", more)
         sources = []
         for family in families:
             found = family.sources(self.options)
             if has_parts and not family.is_part and all(s.number == UNNUMBERED and not s.fault for s in found):
                 first = family.folder / family.names[0]
-                _log.warning("%s is passed over, since it is not named like the events beside it", first)
+                _log.warning("%s is skipped, since it is not named like the events beside it", first)
             else:
                 sources += found
+        _warn_of_idle_settings(self.options.layout, [family.reader for family in families])
+        if self.options.layout.renumber:
+            sources = [replace(source, number=UNNUMBERED) for source in sources]
         return _numbered(sources) if any(source.number == UNNUMBERED for source in sources) else sources
+
+
+def _warn_of_idle_settings(layout: TableLayout, readers: list[Reader]) -> None:
+    used = {"renumber", *(key for reader in readers for key in reader.settings)}
+    if readers and (idle := [key for key in layout.model_dump(exclude_defaults=True) if key not in used]):
+        _log.warning("`table.%s` is ignored: it does not apply to input of the format %s", idle[0], readers[0].name)
 
 
 def _numbered(sources: list[Source]) -> list[Source]:
     """A file whose events could not be listed stands as one failing event, after all the others."""
-    files = sorted({source.file for source in sources}, key=lambda file: Path(file).parts)
-    position = {file: place for place, file in enumerate(files)}
+
+    def place(source: Source) -> tuple[tuple[str, ...], int]:
+        return source.path.parts, source.span.start if source.span and source.number == UNNUMBERED else 0
+
+    position = {key: number for number, key in enumerate(sorted(set(map(place, sources))))}
     unlisted = [source for source in sources if source.number == UNNUMBERED and source.fault]
     numbered = [
-        replace(source, number=position[source.file]) if source.number == UNNUMBERED else source
+        replace(source, number=position[place(source)]) if source.number == UNNUMBERED else source
         for source in sources
         if source.number != UNNUMBERED or not source.fault
     ]
     taken = {source.number for source in numbered}
     for source in unlisted:
-        number = position[source.file] if position[source.file] not in taken else max(taken) + 1
+        number = position[place(source)] if position[place(source)] not in taken else max(taken) + 1
         taken.add(number)
         numbered.append(replace(source, number=number))
     return numbered

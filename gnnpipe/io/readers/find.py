@@ -9,7 +9,7 @@ from itertools import pairwise
 from operator import attrgetter
 from pathlib import Path
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.io.readers.dumps import children, graph_sources, graphs_in
 from gnnpipe.io.readers.dumps import dump_source as dump_source
 from gnnpipe.io.readers.dumps import find_dumps as find_dumps
@@ -22,11 +22,13 @@ from gnnpipe.io.run.dump import is_graph_folder
 from gnnpipe.io.tables.columns import TableLayout
 
 _LAST_NUMBER = 2**63 - 1
-# Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/.
-_TABLE_DEPTH = 3
+# Data sets keep each Parquet table in a folder of its own, as in reco/tracker_hits/, and downloads add more levels.
+_TABLE_DEPTH = 5
 _TABLE_SUFFIXES = (".parquet", ".pq", ".parquet.gzip", ".parquet.gz")
 _OTHER_TABLE = re.compile(r"(^|_)(particles|tracks|calo_hits|links)$")
-_EXPECTED = "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV or Parquet), or PyG files"
+_EXPECTED = (
+    "expected TrackML's or ACTS's CSV files, a table with x, y and z (CSV, Parquet or ROOT), EDM4hep or PyG files"
+)
 
 
 def find_inputs(
@@ -76,7 +78,8 @@ def _in_order(path: Path | str, sources: list[Source]) -> list[Source]:
     for first, second in pairwise(sources):
         if first.number == second.number:
             names = sorted(map(str, (first.path, second.path)))
-            raise ConfigError(f"{names[0]} and {names[1]} are both event {first.number}; rename or remove one")
+            remedy = "set `table.renumber` to count the events instead" if first.span else "rename or remove one"
+            raise ConfigError(f"{names[0]} and {names[1]} are both event {first.number}; {remedy}")
     return sources
 
 
@@ -86,6 +89,8 @@ def _reading(path: Path | str) -> Iterator[None]:
         yield
     except OSError as error:
         raise ConfigError(f"{error.filename or path}: cannot be read: {error.strerror}") from error
+    except EventError as error:
+        raise ConfigError(str(error)) from error
 
 
 def _matches(pattern: Path | str) -> list[str]:
@@ -107,9 +112,11 @@ def _search(paths: list[str], scanner: Scanner, prefer_dumps: bool) -> tuple[lis
     graphs: set[Path] = set()
     named: dict[str, list[str]] = {}
     folders: set[Path] = set()
-    for match in paths:
+    for match in sorted(paths):
         if os.path.isdir(match):  # noqa: PTH112
             folders.add(Path(match))
+        elif match.lower().endswith(".zip") and (zipped := scanner.archive(Path(match))):
+            families += zipped
         else:
             folder, name = os.path.split(match)
             named.setdefault(folder, []).append(name)
@@ -119,7 +126,10 @@ def _search(paths: list[str], scanner: Scanner, prefer_dumps: bool) -> tuple[lis
         if has_dumps:  # A run's own graph files are not its input.
             found = [family for family in found if not family.reader.has_graphs]
         inside = [] if found else graphs_in(path / "dump" if has_dumps else path, 2)
-        families += found if found or inside else _tables_below(path, scanner, _TABLE_DEPTH, folders)
+        if not found and not inside:
+            found = _tables_below(path, scanner, _TABLE_DEPTH, folders)
+            found = found or [family for file in sorted(path.glob("[!.]*.zip")) for family in scanner.archive(file)]
+        families += found
         graphs.update(inside)
     for folder, names in sorted(named.items()):
         if Path(folder) in folders:

@@ -6,17 +6,22 @@ from gnnpipe.errors import EventError
 from gnnpipe.io.checks import blaming
 from gnnpipe.io.readers.acts_csv import Measurements, Spacepoints
 from gnnpipe.io.readers.acts_graph import ActsGraph
-from gnnpipe.io.readers.acts_parquet import EventLists
+from gnnpipe.io.readers.acts_root import RootMeasurements, RootSpacepoints
+from gnnpipe.io.readers.edm4hep import Edm4hep
+from gnnpipe.io.readers.lists import EventLists
 from gnnpipe.io.readers.pyg import PyG
 from gnnpipe.io.readers.source import Reader
 from gnnpipe.io.readers.table import HitTable
 from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.tables.columns import TableLayout
-from gnnpipe.io.tables.files import ROOT_MAGIC, read_head
+from gnnpipe.io.tables.files import read_head
 
 # They are asked in this order. TrackML takes any CSV file, so a new format goes above it.
 READERS: list[Reader] = [
     PyG(),
+    RootSpacepoints(),
+    RootMeasurements(),
+    Edm4hep(),
     EventLists(),
     HitTable(),
     ActsGraph(),
@@ -26,8 +31,9 @@ READERS: list[Reader] = [
 ]
 
 _OTHER_FORMATS = {
-    **dict.fromkeys((b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "of compressed files, only gzip is read; unpack it"),
-    ROOT_MAGIC: "ROOT files are not read; save the hits as Parquet or CSV, as with uproot",
+    **dict.fromkeys(
+        (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "of compressed files, only gzip and zip are read; unpack it"
+    ),
     b"\x89HDF": "HDF5 files are not read; save the hits as Parquet or CSV",
 }
 

@@ -5,6 +5,8 @@ from pathlib import Path
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event
+from gnnpipe.io.checks import stored_in
+from gnnpipe.io.readers.doubts import doubt_truth
 from gnnpipe.io.readers.find import Source, find_events
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.tables.columns import TableLayout
@@ -36,11 +38,16 @@ class LabelledSource:
     def read(self, *, with_cells: bool = True) -> tuple[Event, Truth]:
         """The truth has a row for each of the event's hits, in their order. Raises EventError."""
         event = self.hits.read_hits(with_cells=with_cells)
-        return event, self.hits.reader.truth(self.hits, event)
+        with self.hits.unchanged():
+            truth = self.hits.reader.truth(self.hits, event)
+        if "noise" in self.hits.reader.settings:
+            doubt_truth(event, truth, self.hits.options.layout, self.path)
+        return event, truth
 
     def files(self) -> list[Path]:
         """Every file that `read` depends on. Events may share a file."""
-        return [*self.hits.files(), *self.hits.reader.truth_files(self.hits)]
+        files = self.hits.files()
+        return files + [file for file in map(stored_in, self.hits.reader.truth_files(self.hits)) if file not in files]
 
     def may_have_truth(self) -> bool:
         try:

@@ -109,7 +109,7 @@ def _check(geometry: Geometry, table: dict[str, Array]) -> None:
     products = geometry.axes @ geometry.axes.transpose(0, 2, 1)
     faults = {
         "repeats an earlier row's volume_id, layer_id and module_id": ~own_row,
-        "has a rot_xu ... rot_zw that is no rotation": np.abs(products - np.eye(3)).max(axis=(1, 2)) > _ROUNDING,
+        "has a rot_xu ... rot_zw that is no rotation matrix": np.abs(products - np.eye(3)).max(axis=(1, 2)) > _ROUNDING,
         # A triangle has one width of 0.
         **{f"needs a positive {name}": table[name] < 0 if name in _HALF_U else table[name] <= 0 for name in _LENGTHS},
     }
@@ -193,7 +193,7 @@ class GeometrySource:
             if stray.sum() > _MOST_STRAYS * shaped.sum():
                 with blaming(path):
                     raise EventError(f"it does not match the hits: {fault}")
-            self.warn_once(("strays", path), event, f"partly disagrees with {path}: {fault}. These get no shape")
+            self.warn_once(("strays", path), event, f"partly disagrees with {path}: {fault}. These hits get no shape")
             cells = Cells(**{name: column[~stray[owner]] for name, column in vars(cells).items()})
         return replace(event, cells=cells, geometry=geometry)
 
@@ -220,6 +220,6 @@ def _described(event: Event, stray: Array, module: Array, total: int) -> str:
     volume, layer, number = (event.hits[name][row] for name in GEOMETRY_COLUMNS)
     cause = "is not in the file" if module[row] < 0 else "has those cells elsewhere"
     return (
-        f"{stray.sum():,} of {total:,} are not where it puts their cells, such as hit_id {event.hits['hit_id'][row]}, "
+        f"{stray.sum():,} of {total:,} hits lie far from their cells, such as hit_id {event.hits['hit_id'][row]}, "
         f"whose module {number} of volume {volume}, layer {layer} {cause}"
     )

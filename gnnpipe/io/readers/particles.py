@@ -27,7 +27,7 @@ def particles_from(table: Mapping[str, Array], particle_id: Array, charge: str, 
     )
     zeros = np.zeros(len(particle_id), np.int64)
     charges, nhits = table.get(charge, zeros).astype(np.float64), table.get("nhits")
-    return Particles(particle_id, vertex, momentum, charges, table.get(pdg_id, zeros), nhits)
+    return Particles(particle_id, vertex, momentum, charges, table.get(pdg_id, zeros).astype(np.int64), nhits)
 
 
 def our_particle_ids(ids: Array, layout: TableLayout) -> tuple[Array, int]:
@@ -36,6 +36,26 @@ def our_particle_ids(ids: Array, layout: TableLayout) -> tuple[Array, int]:
     if (wrong := ~noise & ((ids < UNLABELLED) | (ids > np.iinfo(np.int64).max - shift))).any():
         raise EventError(f"particle_id {ids[wrong][0]} is out of range; is it a PDG code, or `table.noise`?")
     return np.where(noise, NOISE, ids + shift * (ids >= 0)), shift
+
+
+def warn_of_particle_0(folder: Path) -> None:
+    warn_once(
+        f"In {folder}, particle_id 0 is taken for noise, but the truth describes a particle 0. If that is real, set "
+        "`table.noise` to the id of noise, such as -1"
+    )
+
+
+def truth_from_pairs(event: Event, rows: Array, ids: Array, particles: Particles, shift: int) -> Truth:
+    """From pairs of a hit's row and a particle. Of a hit's particles, its main one is that with the most hits."""
+    particle_id = np.full(len(event), NOISE, np.int64)
+    particle_id[rows[ids == UNLABELLED]] = UNLABELLED
+    rows, ids = np.unique(np.stack([rows, ids])[:, ids > NOISE], axis=1)
+    _, particle, hits = np.unique(ids, return_inverse=True, return_counts=True)
+    ranked = np.lexsort([ids, -hits[particle], rows])
+    main = ranked[np.unique(rows[ranked], return_index=True)[1]]
+    particle_id[rows[main]] = ids[main]
+    hit_id = event.hits["hit_id"]
+    return Truth(hit_id, particle_id, particles, id_shift=shift, link_hit_id=hit_id[rows], link_particle_id=ids)
 
 
 def check_weights(weight: Array | None) -> None:
@@ -49,13 +69,17 @@ def truth_beside_hits(
     """From truth with a value for each hit. The `particles` default to what those values say of them."""
     ids, shift = our_particle_ids(values["particle_id"], layout)
     if "noise" not in layout.model_fields_set and _is_one_particle(values, ids == NOISE):
-        warn_once(f"In {path.parent}, particle_id 0 is taken for noise, but has a pT; if it is real, set `table.noise`")
+        warn_of_particle_0(path.parent)
     optional = {
         role: as_floats(values[role], np.float64, f"column {role}") for role in ("weight", "true_z") if role in values
     }
     check_weights(optional.get("weight"))
     return Truth(
-        event.hits["hit_id"], ids, particles or _particles(values, ids, event, layout, path), **optional, id_shift=shift
+        event.hits["hit_id"],
+        ids,
+        particles or estimated_particles(values, ids, event.hits, layout, path),
+        **optional,
+        id_shift=shift,
     )
 
 
@@ -64,9 +88,11 @@ def _is_one_particle(values: Mapping[str, Array], rows: Array) -> bool:
     return len(momenta) == 1 and bool(abs(momenta[0]) > 0)
 
 
-def _particles(values: Mapping[str, Array], ids: Array, event: Event, layout: TableLayout, path: Path) -> Particles:
+def estimated_particles(
+    values: Mapping[str, Array], ids: Array, hits: Mapping[str, Array], layout: TableLayout, path: Path
+) -> Particles:
     """What the table does not say of a particle is estimated from its hits. One with NaN values is left out."""
-    position = np.column_stack([event.hits[axis] for axis in POSITION_COLUMNS]).astype(np.float64)
+    position = np.column_stack([hits[axis] for axis in POSITION_COLUMNS]).astype(np.float64)
     radius = np.hypot(position[:, 0], position[:, 1])
     order = np.lexsort([np.abs(position[:, 2]), radius, ids])
     order = order[ids[order] > NOISE]

@@ -1,11 +1,11 @@
 """The text files of one event, `PREFIX-PART.csv[.gz]`, as TrackML and ACTS name them."""
 
-import os
 import re
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from gnnpipe.errors import EventError
+from gnnpipe.io.tables import files
 
 _SPELLINGS = {
     kind: ((f".{kind}", f".{kind.upper()}"), (f".{kind}.gz", f".{kind.upper()}.gz", f".{kind.upper()}.GZ"))
@@ -48,8 +48,8 @@ def table_names(stem: str, exists: Callable[[str], bool], extension: str = "csv"
 
 
 def exists_in(folder: Path) -> Callable[[str], bool]:
-    """A test for names in the folder. A dangling link counts, since it is a broken file and not an absent one."""
-    return lambda name: os.path.lexists(folder / name)
+    """A test for the names of files in the folder."""
+    return lambda name: files.exists(folder / name)
 
 
 def part_names(name: str, parts: Iterable[str], exists: Callable[[str], bool]) -> list[str]:
@@ -66,11 +66,11 @@ def part_files(path: Path, part: str) -> list[Path]:
 def find_part(path: Path, *parts: str) -> Path | None:
     """The file of the first of `parts` that the event has."""
     for part in parts:
-        files = part_files(path, part)
-        if len(files) > 1:
-            raise EventError(f"{files[0]} and {files[1].name} both hold the event's {part}; remove one")
-        if files:
-            return files[0]
+        found = part_files(path, part)
+        if len(found) > 1:
+            raise EventError(f"{found[0]} and {found[1].name} both hold the event's {part}; remove one")
+        if found:
+            return found[0]
     return None
 
 

@@ -3,18 +3,27 @@
 import re
 from collections.abc import Callable
 from dataclasses import replace
-from math import pi
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, Array, Event
-from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, ready_graph, require_shape
+from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Event
+from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, ready_graph, require_shape, warn_once
+from gnnpipe.io.readers.doubts import looks_like_mev
 from gnnpipe.io.readers.modules import is_acts_geometry, read_geometry
-from gnnpipe.io.readers.particles import truth_beside_hits
+from gnnpipe.io.readers.particles import estimated_particles, our_particle_ids, truth_beside_hits, truth_from_pairs
 from gnnpipe.io.readers.parts import number_in_name
+from gnnpipe.io.readers.pyg_fields import (
+    NODE_FIELDS,
+    acorn_hit_fields,
+    acorn_truth,
+    is_acorn,
+    is_point_cloud,
+    node_fields,
+    packed_columns,
+)
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Options, Reader, Source
 from gnnpipe.io.readers.table import event_from_columns
 from gnnpipe.io.snapshot import Snapshot
@@ -23,40 +32,45 @@ from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, TRUTH_ROLES, 
 from gnnpipe.io.tables.files import ZIP_MAGIC
 from gnnpipe.io.tables.flat import in_our_units
 from gnnpipe.io.tables.torch_file import TorchArchive, open_archive, text_of
-from gnnpipe.limits import check_edges, check_hits
+from gnnpipe.limits import check_edges
 from gnnpipe.truth import Truth
 
-_NODE_FIELDS = ("z", "hit_z", "x", "pos")
 _ID_FIELDS = ("hit_id", "hid")
+_MODULE_FIELDS = ("modules", "module_index", "hit_module_index")
 _SCORE_FIELDS = ("edge_scores", "scores", "edge_score")
-_SCALES = {"r": 1000.0, "phi": pi, "z": 1000.0}
 _MOST_MM_FROM_MODULE = 5.0
+# How gnn_tracking names an event that it has not cut into sectors.
+_ONE_SECTOR = re.compile(r"data(\d+)_s0\.pt")
 _LEADING_NUMBER = re.compile(r"(\d+)(?:[-.]|$)")
 
 
 class PyG(Reader):
     name, suffixes, rank, has_graphs, needs_geometry = "pyg", (".pyg", ".pyg.gz", ".pt", ".pt.gz"), 4, True, True
+    settings = ("columns", "units", "keep", "noise", "field_tesla")
 
     def recognises(self, path: Path, head: bytes, layout: TableLayout) -> bool:
         if not head.startswith(ZIP_MAGIC):
             return False
         with open_archive(path) as archive:
-            if any(archive.shape(archive.fields.get(name)) for name in _NODE_FIELDS):
+            if any(archive.shape(archive.fields.get(name)) for name in NODE_FIELDS):
                 return True
         raise NoEventError(
             f"{path}: this archive holds no single PyG Data with tensors of hits; "
-            "unpack a zip file, and save a spreadsheet as CSV"
+            "pass a zip archive of CSV files by a name that ends in .zip, and save a spreadsheet as CSV"
         )
 
     def source(self, folder: str, name: str, number: int, options: Options, exists: Callable[[str], bool]) -> Source:
-        if number == UNNUMBERED and (match := _LEADING_NUMBER.match(name)):
+        if (number == UNNUMBERED and (match := _LEADING_NUMBER.match(name))) or (
+            (match := _ONE_SECTOR.fullmatch(name)) and not exists(name.replace("_s0", "_s1"))
+        ):
             number = int(match[1])
         return Source(number, folder + name, self, options, is_graph=bool(options.graphs))
 
     def events(self, source: Source) -> list[Source]:
         with open_archive(source.path) as archive:
             number = _event_number(archive) if source.number == UNNUMBERED else source.number
-            has_edges, wanted = archive.shape(archive.fields.get("edge_index")) is not None, source.options.graphs
+            has_edges = archive.shape(archive.fields.get("edge_index")) is not None and not is_point_cloud(archive)
+        wanted = source.options.graphs
         return [replace(source, number=number, is_graph=has_edges if wanted is None else wanted)]
 
     def hits(self, source: Source) -> Event:
@@ -65,7 +79,8 @@ class PyG(Reader):
             if not _has_positions(values):
                 raise EventError(
                     "its hits have no positions: give x as [r/1000, phi/π, z/1000], pos in mm, "
-                    "or fields x, y, z or r, phi, z"
+                    "or fields x, y, z or r, phi, z; or name the fields, or the columns of x, as in "
+                    "`table: {columns: {r: feature_0, phi: feature_1, z: feature_2}}`"
                 )
             return _with_modules(archive, event_from_columns(source.number, values), source)
 
@@ -82,14 +97,45 @@ class PyG(Reader):
     def truth(self, source: Source, event: Event) -> Truth:
         with open_archive(source.path) as archive:
             count, fields = node_fields(archive)
-            columns = naming.assign_roles(list(fields), source.options.layout, TRUTH_ROLES)
+            layout = source.options.layout
+            rows, raw = acorn_truth(archive, count) or (None, {})
+            columns = {role: naming.with_unit(role, layout) for role in raw}
+            if rows is None or {"hit_particle_id", "hit_particle_pt"} <= fields.keys() or layout.columns.keys() & raw:
+                rows, columns = None, naming.assign_roles(list(fields), layout, TRUTH_ROLES)
+                raw = {role: archive.array(fields[name := str(each.source)], name) for role, each in columns.items()}
+                if "hit_particle_radius" in fields:
+                    raw["radius"] = archive.array(fields["hit_particle_radius"], "hit_particle_radius")
             if "particle_id" not in columns:
-                raise EventError("it has no field pid, particle_id or hit_particle_id with a value for each hit")
-            raw = {role: archive.array(fields[name := str(column.source)], name) for role, column in columns.items()}
+                raise EventError(
+                    "it has no field pid, particle_id or hit_particle_id with a value for each hit or each of its "
+                    "track_edges; `table.columns.particle_id` can give another name"
+                )
             # Exa.TrkX stores ids as float64. Their lost digits cannot be recovered, so the rest is taken as it is.
             if raw["particle_id"].dtype == np.float64 and (np.abs(raw["particle_id"]) < 2.0**63).all():
                 raw["particle_id"] = raw["particle_id"].astype(np.int64)
-            return truth_beside_hits(in_our_units(raw, columns, count), event, source.options.layout, source.path)
+            values = in_our_units(raw, columns, len(raw["particle_id"]))
+            if is_acorn(archive):
+                values |= _in_gev(values, source)
+            hits = {axis: event.hits[axis][slice(None) if rows is None else rows] for axis in POSITION_COLUMNS}
+            if "radius" in raw and "vx" not in values:  # acorn keeps only the vertex's distance from the beam.
+                phi = np.arctan2(hits["y"], hits["x"])
+                values |= {"vx": raw["radius"] * np.cos(phi), "vy": raw["radius"] * np.sin(phi)}
+            if rows is None:
+                return truth_beside_hits(values, event, layout, source.path)
+            ids, shift = our_particle_ids(values["particle_id"], layout)
+            return truth_from_pairs(
+                event, rows, ids, estimated_particles(values, ids, hits, layout, source.path), shift
+            )
+
+
+def _in_gev(values: dict[str, Array], source: Source) -> dict[str, Array]:
+    """acorn keeps the unit of its input, which is MeV for ATLAS's events, and does not record it."""
+    if source.options.layout.units.momentum or "pt" not in values:
+        return {}
+    if not looks_like_mev(values["pt"][values["particle_id"] > 0]):
+        return {}
+    warn_once(f"The momenta in {source.path.parent} are taken as MeV, by their size; `table.units.momentum` settles it")
+    return {role: values[role] / 1000 for role in ("p", "pt", "px", "py", "pz") if role in values}
 
 
 def _has_positions(values: dict[str, Array]) -> bool:
@@ -107,19 +153,6 @@ def _event_number(archive: TorchArchive) -> int:
     if type(value) is not int:
         value = number_in_name(text_of(archive.fields.get("event_file")).rpartition("/")[2], UNNUMBERED)
     return max(value, UNNUMBERED)
-
-
-def node_fields(archive: TorchArchive) -> tuple[int, dict[str, Any]]:
-    """How many nodes there are, and the fields with one value for each."""
-    shapes = (archive.shape(archive.fields.get(name)) for name in _NODE_FIELDS)
-    if (count := next((shape[0] for shape in shapes if shape), None)) is None:
-        raise EventError("it holds no PyG Data with hits: there is no tensor x, pos, z or hit_z")
-    check_hits(count, "the event")
-    if (shape := archive.shape(archive.fields.get("ptr"))) and shape[0] > 2:
-        raise EventError(f"it is a Batch of {shape[0] - 1} events; save each of its to_data_list() in a file")
-    own = archive.fields.get("hits")
-    fields = archive.fields | (own if isinstance(own, dict) else {})
-    return count, {name: value for name, value in fields.items() if archive.shape(value) == (count,)}
 
 
 def _features(archive: TorchArchive) -> dict[str, Array]:
@@ -143,7 +176,12 @@ def _names(value: Any) -> tuple[str, ...]:
 
 def _hit_values(archive: TorchArchive, features: dict[str, Array], layout: TableLayout) -> dict[str, Array]:
     count, fields = node_fields(archive)
-    columns = naming.assign_roles([*(fields | features)], layout, [role for role in HIT_ROLES if role != "event_id"])
+    marked = acorn_hit_fields(archive, fields)
+    # With its prefix, a field such as hit_cell_count also goes by the name that it has in other files.
+    bare = {name.removeprefix("hit_"): fields[name] for name in marked if name != "hit_id"}
+    fields = bare | fields
+    roles = [*(role for role in HIT_ROLES if role != "event_id"), *({TIME_COLUMN} & layout.columns.keys())]
+    columns = naming.assign_roles([*(fields | features)], layout, roles)
     if "hit_id" not in columns and (unfit := [name for name in _ID_FIELDS if archive.fields.get(name) is not None]):
         raise EventError(f"the field {unfit[0]} must be a tensor of shape [{count}], with an id for each hit")
     needless = naming.needless_roles(columns)
@@ -153,49 +191,49 @@ def _hit_values(archive: TorchArchive, features: dict[str, Array], layout: Table
         for role, column in columns.items()
         if isinstance(name := column.source, str)
     }
+    if "module_id" in raw and raw["module_id"].dtype == np.int64:
+        # ATLAS's ids have 64 bits, most of them zero.
+        ids = raw["module_id"]
+        raw["module_id"] = np.where(ids == ids.astype(np.int32), ids, (ids >> 33 ^ ids >> 2 ^ ids) & (2**31 - 1))
     values = in_our_units(raw, columns, count)
     if not _has_positions(values):
         values = {role: column for role, column in values.items() if role not in POSITION_COLUMNS}
-        values |= _packed_positions(archive, features, count)
+        values |= packed_columns(archive, features, count)
     own = archive.fields.get("hits")
-    for name in (*(own if isinstance(own, dict) else ()), *CLUSTER_FEATURES, *layout.keep):
+    for name in layout.keep:
+        if name not in (*fields, *features) or naming.is_truth_name(name):
+            cause = (
+                "is truth, which the stages must not see" if name in fields else "is no field with a value for each hit"
+            )
+            raise EventError(f"{name} {cause}; remove it from table.keep")
+    for name in (*(own if isinstance(own, dict) else ()), *CLUSTER_FEATURES, *layout.keep, *marked, *bare):
         if name in fields and name not in HIT_ROLES and not naming.is_truth_name(name):
             values[name] = archive.array(fields[name], name)
+        elif name in features and name in layout.keep and name not in HIT_ROLES:
+            values[name] = features[name]
     if archive.shape(archive.fields.get("cell_data")) == (count, len(CLUSTER_FEATURES)):
         values |= dict(zip(CLUSTER_FEATURES, archive.array(archive.fields["cell_data"], "cell_data").T, strict=True))
     return values
 
 
-def _packed_positions(archive: TorchArchive, features: dict[str, Array], count: int) -> dict[str, Array]:
-    if archive.shape(archive.fields.get("pos")) == (count, 3):
-        return dict(zip(POSITION_COLUMNS, archive.array(archive.fields["pos"], "pos").T, strict=True))
-    if "feature_2" not in features:
-        return {}
-    r, phi, z = (features[f"feature_{place}"].astype(np.float64) for place in range(3))
-    # No tracker is 20 m long: such values are in other units, or no positions at all.
-    if (r < 0).any() or (r > 20).any() or (np.abs(z) > 20).any() or (np.abs(phi) > 1.001).any():
-        return {}
-    return {name: column * scale for (name, scale), column in zip(_SCALES.items(), (r, phi, z), strict=True)}
-
-
 def _with_modules(archive: TorchArchive, event: Event, source: Source) -> Event:
     """Add the layers that `modules` gives, as rows of the detectors file. Exa.TrkX sorts only that field by hit id."""
-    if "layer_id" in event.hits or archive.shape(archive.fields.get("modules")) != (len(event),) or not len(event):
+    field = next((name for name in _MODULE_FIELDS if archive.shape(archive.fields.get(name)) == (len(event),)), None)
+    if "layer_id" in event.hits or field is None or not len(event):
         return event
     if (detectors := source.geometry.file_for(source.path)) is None or is_acts_geometry(detectors):
-        source.geometry.warn_once(
-            "modules", event, "has no layers: they need `detector`, the detectors.csv of its `modules`"
-        )
+        lack = f"has no layers: they need `detector`, the detectors.csv of its `{field}`"
+        source.geometry.warn_once("modules", event, lack)
         return event
     geometry = read_geometry(detectors)
-    rows = as_integers(archive.array(archive.fields["modules"], "modules"), np.int64, "modules")
+    rows = as_integers(archive.array(archive.fields[field], field), np.int64, field)
     position = np.column_stack([event.hits[axis] for axis in POSITION_COLUMNS])
     if rows.min() >= 0 and rows.max() < len(geometry):
         for module in (rows[np.argsort(np.argsort(event.hits["hit_id"]))], rows):
             if np.quantile(geometry.distance(module, position), 0.95) < _MOST_MM_FROM_MODULE:
                 ids = {name: getattr(geometry, name)[module] for name in GEOMETRY_COLUMNS}
                 return replace(event, hits={**event.hits, **ids})
-    fault = f"its hits are not on the modules that `modules` names in {detectors}"
+    fault = f"its hits are not on the modules that `{field}` names in {detectors}"
     if source.geometry.named:
         raise EventError(f"{fault}; set `detector` to these events' own file")
     source.geometry.warn_once(("modules", detectors), event, f"has no layers: {fault}")
@@ -204,8 +242,11 @@ def _with_modules(archive: TorchArchive, event: Event, source: Source) -> Event:
 
 def _graph(archive: TorchArchive, hits: dict[str, Array], features: dict[str, Array]) -> Snapshot:
     fields = archive.fields
-    if (shape := archive.shape(fields.get("edge_index"))) is None:
-        raise EventError("it has no edge_index, so it is no ready graph; start with a stage that builds one")
+    if (shape := archive.shape(fields.get("edge_index"))) is None or is_point_cloud(archive):
+        raise EventError(
+            "it has no edge_index, or only a point cloud's true edges, so it is no ready graph; "
+            "start with a stage that builds one"
+        )
     check_edges(max(shape, default=0))
     scores = next((archive.array(fields[name], name) for name in _SCORE_FIELDS if fields.get(name) is not None), None)
     graph = ready_graph(hits, archive.array(fields["edge_index"], "edge_index"), scores)

@@ -1,25 +1,25 @@
 """What every input format provides, and the description of one event's input."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event, event_name
+from gnnpipe.io.checks import blaming, file_version, stored_in
+from gnnpipe.io.readers.doubts import doubt_hits
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.readers.parts import part_names
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables.columns import TableLayout
+from gnnpipe.io.tables.flat import NoEventError as NoEventError
 from gnnpipe.io.tables.flat import Span
 from gnnpipe.truth import Truth
 
 UNNUMBERED = -1
 """The number of an event whose file has not given it one."""
-
-
-class NoEventError(EventError):
-    """The file is sound, but holds something other than events."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,7 @@ class Source:
         span: The event's rows, in a file that may hold other events.
         nodes: The hits of a graph whose file has only edges.
         stage: For a dump, the position of the stage that wrote it.
+        version: The file's `file_version` when its events were listed, if that opened it.
         fault: Why the file's events could not be listed.
     """
 
@@ -55,6 +56,7 @@ class Source:
     stage: int | None = None
     stage_type: str | None = None
     fault: str | None = None
+    version: tuple[int, ...] | None = field(default=None, compare=False)
 
     @property
     def path(self) -> Path:
@@ -80,8 +82,24 @@ class Source:
         """The hits alone, even if the file has edges too."""
         if self.fault:
             raise EventError(self.fault)
-        event = self.reader.hits(self)
-        return self.reader.with_cells(self, event) if with_cells else event
+        with self.unchanged():
+            event = self.reader.hits(self)
+            doubt_hits(event, self.options.layout, self.path)
+            return self.reader.with_cells(self, event) if with_cells else event
+
+    @contextmanager
+    def unchanged(self) -> Iterator[None]:
+        """Fail if the file is not the one whose events were listed. That is then the cause of any other error too."""
+        self._check_version()
+        try:
+            yield
+        finally:
+            self._check_version()
+
+    def _check_version(self) -> None:
+        with blaming(self.path):
+            if self.version and file_version(self.path) != self.version:
+                raise EventError("the file has changed since its events were listed; run again when it is complete")
 
     def files(self) -> list[Path]:
         """Every file that `read` depends on. Events may share a file."""
@@ -89,7 +107,10 @@ class Source:
 
     def file_names(self) -> list[str]:
         """`files` as text, which is much cheaper."""
-        return self.reader.file_names(self)
+        names = self.reader.file_names(self)
+        if ".zip/" in str(self.file).lower():
+            return list(dict.fromkeys(str(stored_in(Path(name))) for name in names))
+        return names
 
 
 class Reader:
@@ -107,6 +128,8 @@ class Reader:
     """The other parts that the hits are read with."""
     rank = 3
     """If an event is there in several formats, the one with the lowest rank is read."""
+    settings: tuple[str, ...] = ()
+    """The keys of the config's `table` that apply to the format. Setting any other gives a warning."""
     has_graphs = False
     needs_geometry = False
     truth_needs = (

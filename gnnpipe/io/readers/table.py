@@ -10,11 +10,12 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, TIME_COLUMN, Array, Event
 from gnnpipe.io.acts_ids import decode_geometry_id
 from gnnpipe.io.checks import HIT_DTYPES, as_floats, blaming, checked_event, warn_once
+from gnnpipe.io.readers.doubts import doubt_events
 from gnnpipe.io.readers.particles import NO_PARTICLE_COLUMN, truth_beside_hits
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Reader, Source
 from gnnpipe.io.readers.truth_tables import listed_particles, truth_from_links, truth_table
 from gnnpipe.io.tables.columns import TRUTH_ROLES, Column, TableLayout
-from gnnpipe.io.tables.files import PARQUET_MAGIC
+from gnnpipe.io.tables.files import PARQUET_MAGIC, ROOT_MAGIC
 from gnnpipe.io.tables.flat import FlatTable, Span
 from gnnpipe.truth import Truth
 
@@ -22,13 +23,14 @@ _CALORIMETER_COLUMNS = {"total_energy", "contrib_particle_ids"}
 
 
 class HitTable(Reader):
-    """It recognises Parquet files. The TrackML reader hands it the CSV files that have several events."""
+    """It recognises Parquet and ROOT files. The TrackML reader hands it the CSV files that have several events."""
 
     name = "table"
-    suffixes: tuple[str, ...] = (".parquet", ".pq")
+    suffixes: tuple[str, ...] = (".parquet", ".pq", ".root")
+    settings = ("columns", "units", "keep", "noise", "field_tesla", "links", "particles", "tree", "renumber")
 
     def recognises(self, path: Path, head: bytes, layout: TableLayout) -> bool:
-        return head.startswith(PARQUET_MAGIC) and not hits_are_lists(FlatTable(path, layout))
+        return head.startswith((PARQUET_MAGIC, ROOT_MAGIC)) and not hits_are_lists(FlatTable(path, layout))
 
     def events(self, source: Source) -> list[Source]:
         spans = table_of(source).spans()
@@ -37,13 +39,12 @@ class HitTable(Reader):
         return self.split(source, spans)
 
     def split(self, source: Source, spans: list[Span]) -> list[Source]:
-        if wrong := [span.event_id for span in spans if span.event_id < 0]:
-            raise EventError(f"{source.path}: event {wrong[0]} is negative; number the events from 0")
-        return [replace(source, number=span.event_id, span=span) for span in spans]
+        return split_events(source, spans)
 
     def hits(self, source: Source) -> Event:
         table = table_of(source)
-        values = with_times(table, table.hit_columns(), lambda columns: table.read(columns, source.span))
+        values = with_times(table, wanted := table.hit_columns(), lambda columns: table.read(columns, source.span))
+        doubt_events(table, wanted, source.span)
         with blaming(f"{source.path}, event {source.number}" if source.span else source.path):
             if "event_id" in values and len(found := np.unique(values["event_id"])) > 1:
                 raise EventError(
@@ -67,7 +68,13 @@ class HitTable(Reader):
         return bool(truth_table(source, "links") or table_of(source).roles(["particle_id"]))
 
     def truth_files(self, source: Source) -> list[Path]:
-        return [file for kind in ("links", "particles") if (file := truth_table(source, kind))]
+        return [table.path for kind in ("links", "particles") if (table := truth_table(source, kind))]
+
+
+def split_events(source: Source, spans: list[Span]) -> list[Source]:
+    if wrong := [span.event_id for span in spans if span.event_id < 0]:
+        raise EventError(f"{source.path}: event {wrong[0]} is negative; number the events from 0")
+    return [replace(source, number=span.event_id, span=span) for span in spans]
 
 
 def table_of(source: Source) -> FlatTable:
@@ -108,6 +115,8 @@ def event_from_columns(number: int, values: Mapping[str, Array]) -> Event:
     hits = {role: column for role, column in values.items() if role not in ("event_id", "geometry_id", "r", "phi")}
     if "r" in values:
         r, phi = (as_floats(values[role], np.float64, f"column {role}") for role in ("r", "phi"))
+        if np.abs(phi).max(initial=0) > 2.001 * np.pi:
+            raise EventError(f"phi reaches {np.abs(phi).max():g}, so it is not in rad; set `table.units.angle` to deg")
         hits |= dict(zip(POSITION_COLUMNS, (r * np.cos(phi), r * np.sin(phi)), strict=False))
     if "geometry_id" in values:
         hits = decode_geometry_id(values["geometry_id"]) | hits

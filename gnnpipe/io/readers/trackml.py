@@ -9,7 +9,14 @@ from numpy.typing import DTypeLike
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Cells, Event, event_name
 from gnnpipe.io.checks import CELL_DTYPES, HIT_DTYPES, blaming, checked_event, require_unique, rows_of
-from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, check_weights, our_particle_ids, particles_from
+from gnnpipe.io.readers.particles import (
+    MOMENTUM,
+    VERTEX,
+    check_weights,
+    our_particle_ids,
+    particles_from,
+    warn_of_particle_0,
+)
 from gnnpipe.io.readers.parts import find_part, required_part
 from gnnpipe.io.readers.parts import part_files as part_files
 from gnnpipe.io.readers.source import Source
@@ -17,7 +24,7 @@ from gnnpipe.io.readers.table import HitTable, hits_are_lists, table_of
 from gnnpipe.io.tables.columns import TableLayout, with_unit
 from gnnpipe.io.tables.csv import read_table, write_table
 from gnnpipe.io.tables.flat import FlatTable, Span
-from gnnpipe.truth import UNLABELLED, Truth
+from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
 _TRUTH_DTYPES: dict[str, DTypeLike] = {"hit_id": np.int64, "particle_id": np.int64, "tz": float, "weight": float}
 PARTICLE_DTYPES: dict[str, DTypeLike] = {
@@ -83,6 +90,8 @@ def _read_truth(hits_path: Path, event: Event, layout: TableLayout) -> Truth:
         path := required_part(hits_path, "particles"), dtypes, ("particle_type", "q", "nhits"), ["nhits"]
     )
     listed |= {name: listed[name] * with_unit(name, layout).scale for name in VERTEX + MOMENTUM}
+    if "noise" not in layout.model_fields_set and NOISE in listed["particle_id"]:
+        warn_of_particle_0(path.parent)
     with blaming(path):
         particles = particles_from(listed, listed["particle_id"] + shift, "q", "particle_type")
     true_z = table["tz"] * with_unit("true_z", layout).scale if "tz" in table else None

@@ -2,18 +2,21 @@
 
 import re
 from collections.abc import Mapping
-from functools import lru_cache, reduce
+from functools import reduce
 from pathlib import Path
 
 import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Event
-from gnnpipe.io.checks import blaming, file_version, require_unique, rows_of, warn_once
-from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, our_particle_ids
+from gnnpipe.io.checks import blaming, require_unique, rows_of, warn_once
+from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, our_particle_ids, truth_from_pairs, warn_of_particle_0
+from gnnpipe.io.readers.parts import EVENT_NUMBER
 from gnnpipe.io.readers.source import Source
-from gnnpipe.io.tables.columns import Column, TableLayout, side_roles
-from gnnpipe.io.tables.flat import FlatTable, Span
+from gnnpipe.io.tables.columns import TableLayout, side_roles
+from gnnpipe.io.tables.files import exists
+from gnnpipe.io.tables.flat import FlatTable, Span, spans_by_number
+from gnnpipe.io.tables.root import trees_in
 from gnnpipe.truth import NOISE, UNLABELLED, Particles, Truth
 
 TRUTH_TABLE = re.compile(r"(.*[-_.])?(links|particles)[-_.\d]*\.(parquet|pq)")
@@ -21,28 +24,33 @@ TRUTH_TABLE = re.compile(r"(.*[-_.])?(links|particles)[-_.\d]*\.(parquet|pq)")
 
 _ENDINGS = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv")
 _KINEMATICS = ("p", "pt", "eta", "phi")
-_PARTICLE_ROLES = ("particle_id", *VERTEX, *MOMENTUM, *_KINEMATICS, "charge", "pdg_id", "nhits")
+PARTICLE_ROLES = ("particle_id", *VERTEX, *MOMENTUM, *_KINEMATICS, "charge", "pdg_id", "nhits")
 
 
-def truth_table(source: Source, kind: str) -> Path | None:
-    """The event's table of "links" or of "particles": the one that the config names, or one named like its hits."""
-    path = source.path
-    if named := getattr(source.options.layout, kind):
-        return path.parent / Path(named).expanduser()
+def truth_table(source: Source, kind: str) -> FlatTable | None:
+    """The event's table of "links" or of "particles": the one that the config names, or one named like its hits.
+
+    In a ROOT file, it may also be a tree beside that of the hits.
+    """
+    path, layout = source.path, source.options.layout.model_copy(update={"tree": None})
+    named = getattr(layout, kind)
+    if path.suffix == ".root" and (named or kind) in trees_in(path):
+        return FlatTable(path, layout.model_copy(update={"tree": named or kind}))
+    if named:
+        return FlatTable(path.parent / Path(named).expanduser(), layout)
     own = next((ending for ending in _ENDINGS if path.name.endswith(ending)), path.suffix)
     before, word, after = path.name.removesuffix(own).rpartition("hits")
     for stem in (before + kind + after if word else f"{after}-{kind}", kind):
         for file in (path.parent / folder / (stem + end) for folder in ("truth", "") for end in (own, *_ENDINGS)):
-            if file != path and file.exists():
-                return file
+            if file != path and exists(file) and not (table := FlatTable(file, layout)).list_names:
+                return table
     return None
 
 
-def truth_from_links(source: Source, event: Event, path: Path) -> Truth:
-    """A hit with no link is noise. One with several has, as its main particle, the one with the most hits."""
-    links, _ = _event_rows(path, source, ("hit_id", "particle_id"), needed=2)
-    listed = _listed(source)
-    layout = source.options.layout
+def truth_from_links(source: Source, event: Event, table: FlatTable) -> Truth:
+    """A hit with no link is noise."""
+    links, _ = _event_rows(table, source, ("hit_id", "particle_id"), needed=2)
+    path, layout, listed = table.path, source.options.layout, _listed(source)
     if "noise" not in layout.model_fields_set and listed and NOISE in listed[1]["particle_id"]:
         layout = layout.model_copy(update={"noise": UNLABELLED})  # The particles count from 0.
     with blaming(path):
@@ -52,65 +60,55 @@ def truth_from_links(source: Source, event: Event, path: Path) -> Truth:
         if (rows < 0).all():
             raise EventError(f"{path}: none of its hit ids is in event {event.number}; is it another sample's truth?")
         warn_once(f"{path} has links to hits that the events lack, which are ignored; check that the hits are whole")
-    particle_id = np.full(len(event), NOISE, np.int64)
-    particle_id[rows[(rows >= 0) & (ids == UNLABELLED)]] = UNLABELLED
-    rows, ids = np.unique(np.stack([rows, ids])[:, (rows >= 0) & (ids > NOISE)], axis=1)
-    linked, particle, hits = np.unique(ids, return_inverse=True, return_counts=True)
-    ranked = np.lexsort([ids, -hits[particle], rows])
-    main = ranked[np.unique(rows[ranked], return_index=True)[1]]
-    particle_id[rows[main]] = ids[main]
-    particles = _particles(*listed, layout) if listed else _particles(path, {"particle_id": linked - shift}, {}, layout)
-    hit_id = event.hits["hit_id"]
-    return Truth(hit_id, particle_id, particles, id_shift=shift, link_hit_id=hit_id[rows], link_particle_id=ids)
+    listed = listed or (path, {"particle_id": np.unique(ids[ids > NOISE]) - shift}, {})
+    return truth_from_pairs(event, rows[rows >= 0], ids[rows >= 0], particles_of_rows(*listed, layout), shift)
 
 
 def listed_particles(source: Source) -> Particles | None:
     """The event's rows of its table of particles, if it has one."""
     listed = _listed(source)
     if listed and "noise" not in source.options.layout.model_fields_set and NOISE in listed[1]["particle_id"]:
-        warn_once(f"{listed[0]} lists a particle 0, but that id is taken for noise; if it is real, set `table.noise`")
-    return _particles(*listed, source.options.layout) if listed else None
+        warn_of_particle_0(listed[0].parent)
+    return particles_of_rows(*listed, source.options.layout) if listed else None
 
 
 def _listed(source: Source) -> tuple[Path, dict[str, Array], dict[str, Array]] | None:
-    path = truth_table(source, "particles")
-    return None if path is None else (path, *_event_rows(path, source, _PARTICLE_ROLES, needed=1))
+    table = truth_table(source, "particles")
+    return None if table is None else (table.path, *_event_rows(table, source, PARTICLE_ROLES, needed=1))
 
 
 def _event_rows(
-    path: Path, source: Source, roles: tuple[str, ...], needed: int
+    table: FlatTable, source: Source, roles: tuple[str, ...], needed: int
 ) -> tuple[dict[str, Array], dict[str, Array]]:
     """The event's values by role, of which the first `needed` must be there, and a particle table's other columns."""
-    table = FlatTable(path, source.options.layout)
+    path, number = table.path, source.span.event_id if source.span else source.number
     with blaming(path):
         columns = side_roles(table.names, table.layout, ("event_id", *roles))
         if missing := [role for role in roles[:needed] if role not in columns]:
             raise EventError(f"missing column {missing[0]}; `table.columns` in the config can give its other name")
-        if source.span and "event_id" not in columns:
+        is_shared = source.span or (EVENT_NUMBER.search(source.path.name) and not EVENT_NUMBER.search(path.name))
+        if is_shared and "event_id" not in columns:
             raise EventError("missing column event_id, which is needed because the hits are of several events")
-        version = file_version(path)
     span = None
     if "event_id" in columns:
-        spans = _spans(path, version, columns["event_id"])
-        if spans and source.number not in spans:
-            if not min(spans) < source.number < max(spans):
-                raise EventError(f"{path}: it has the events {min(spans)} to {max(spans)}, but not {source.number}")
-            warn_once(f"{path} has no rows for some events, such as {source.number}")
-        span = spans.get(source.number, Span(source.number, 0, 0))
+        spans = spans_by_number(table, columns["event_id"])
+        if spans and number not in spans:
+            if not min(spans) < number < max(spans):
+                raise EventError(f"{path}: it has the events {min(spans)} to {max(spans)}, but not {number}")
+            warn_once(f"{path} has no rows for some events, such as {number}")
+        span = spans.get(number, Span(number, 0, 0))
     values = table.read(columns, span)
-    others = table.other_numbers([each.source for each in columns.values()], span) if roles is _PARTICLE_ROLES else {}
+    others = table.other_numbers([each.source for each in columns.values()], span) if roles is PARTICLE_ROLES else {}
     if span and others and span.stop - span.start > len(values["event_id"]):  # Other events' rows lie between.
         own = table.stored({"event_id": str(columns["event_id"].source)}, span.start, span.stop)["event_id"]
-        others = {name: column[own == source.number] for name, column in others.items()}
+        others = {name: column[own == number] for name, column in others.items()}
     return values, others
 
 
-@lru_cache(maxsize=8)
-def _spans(path: Path, _version: object, column: Column) -> dict[int, Span]:
-    return {span.event_id: span for span in FlatTable(path).spans(column) or ()}
-
-
-def _particles(path: Path, values: Mapping[str, Array], others: Mapping[str, Array], layout: TableLayout) -> Particles:
+def particles_of_rows(
+    path: Path, values: Mapping[str, Array], others: Mapping[str, Array], layout: TableLayout
+) -> Particles:
+    """From the values of `PARTICLE_ROLES`, and the other columns. What they do not give is NaN."""
     with blaming(path):
         require_unique(values["particle_id"], "particle_id")
         ids, _ = our_particle_ids(values["particle_id"], layout)

@@ -44,10 +44,14 @@ class _Block(BaseModel):
 class Units(_Block):
     """A unit left out is that in the column's name, as in `x [cm]`, or else mm, GeV, rad or ns."""
 
-    length: Literal["um", "mm", "cm", "m"] | None = Field(default=None, description="Of x, y, z, r and the vertex.")
-    momentum: Literal["MeV", "GeV", "TeV"] | None = Field(default=None, description="Of p, pt, px, py and pz.")
-    angle: Literal["rad", "deg"] | None = Field(default=None, description="Of phi.")
-    time: Literal["ps", "ns", "us", "ms", "s", "mm"] | None = Field(default=None, description="Of t; mm means c·t.")
+    length: Literal["um", "mm", "cm", "m"] | None = Field(
+        default=None, description="The unit of x, y, z, r and the vertex."
+    )
+    momentum: Literal["MeV", "GeV", "TeV"] | None = Field(default=None, description="The unit of p, pt, px, py and pz.")
+    angle: Literal["rad", "deg"] | None = Field(default=None, description="The unit of phi.")
+    time: Literal["ps", "ns", "us", "ms", "s", "mm"] | None = Field(
+        default=None, description="The unit of t; mm means c·t."
+    )
 
     @model_validator(mode="before")
     @classmethod
@@ -59,7 +63,7 @@ class Units(_Block):
 
 
 class TableLayout(_Block):
-    """How to read a flat table of hits, in CSV or Parquet. Columns with obvious names need no entry."""
+    """How to read a flat table of hits, in CSV, Parquet or ROOT. Columns with obvious names need no entry."""
 
     columns: dict[Role, str | int] = Field(
         default={},
@@ -68,11 +72,15 @@ class TableLayout(_Block):
     units: Units = Field(default=Units(), description="Such as {length: cm, momentum: MeV}, or just cm.")
     keep: tuple[str, ...] = Field(default=(), description="Further columns to hand to the stages, such as features.")
     noise: int = Field(default=0, ge=-(2**63), lt=2**63, description="The particle_id of hits that no particle made.")
-    field_tesla: float = Field(default=2.0, gt=0, description="Gives the particles' pT, if no column does.")
+    field_tesla: float = Field(default=2.0, gt=0, description="The field for estimating pT, if no column gives it.")
     links: str | None = Field(
         default=None, description="The table of which particles made which hits, as a path from the hits' folder."
     )
     particles: str | None = Field(default=None, description="The table of particles, as a path from the hits' folder.")
+    tree: str | None = Field(default=None, description="In a ROOT file, the TTree or RNTuple that holds the hits.")
+    collections: tuple[str, ...] = Field(default=(), description="In an EDM4hep file, the collections of hits to read.")
+    cell_id: str | None = Field(default=None, description="EDM4hep's cell id encoding, such as system:5,layer:6.")
+    renumber: bool = Field(default=False, description="Number the events from 0, for files that repeat their numbers.")
 
     @field_validator("columns", mode="before")
     @classmethod
@@ -106,7 +114,6 @@ _OTHER_NAMES = {
     "particle_id": ("particle", "pid", "hit_particle_id", "barcode"),
     **{name: (f"particle_{name}", f"hit_particle_{name}", f"true_{name}") for name in ("pt", "px", "py", "pz")},
     **{name: (f"particle_{name}", f"hit_particle_{name}") for name in ("vx", "vy", "vz")},
-    # A column named just eta or charge may well describe the hit, and not its particle.
     "eta": ("particle_eta", "hit_particle_eta", "true_eta"),
     "charge": ("q", "particle_charge"),
     "pdg_id": ("pdg", "particle_type"),
@@ -115,6 +122,17 @@ _OTHER_NAMES = {
     "nhits": ("particle_nhits", "hit_particle_nhits"),
     "t": ("time", "hit_t", "hit_time"),
 }
+_RARER_EVENT_KEYS = (
+    *("ievt", "iev", "ievent", "evid", "evnum"),
+    *(stem + end for stem in ("evt", "event") for end in ("num", "number", "nr", "no", "idx", "index")),
+)
+_ALTERNATIVES = {
+    **dict.fromkeys(("r", "phi"), ("x", "y")),
+    "geometry_id": ("volume_id", "layer_id", "module_id"),
+    "pt": ("px", "py"),
+    "eta": ("pz",),
+}
+# A column with one of these names may well describe the hit, and not its particle.
 _NEVER_BARE = ("eta", "charge", "p", "nhits")
 _QUANTITIES = {
     **dict.fromkeys(("x", "y", "z", "r", "vx", "vy", "vz", "true_z"), "length"),
@@ -152,7 +170,21 @@ def assign_roles(names: Sequence[str], layout: TableLayout, roles: Collection[st
             found[role] = Column(source)
         elif name := _guess(role, free) if source is None else _mapped(role, source, names):
             found[role] = Column(name, _scale(role, name, layout))
+    # A column that the config names wins over guessed ones that would give the same.
+    overruled = {other for role in found.keys() & mapping.keys() for other in _ALTERNATIVES.get(role, ())}
+    if not {"r", "phi"} <= found.keys():
+        overruled -= {"x", "y"}
+    found = {role: column for role, column in found.items() if role in mapping or role not in overruled}
+    if "event_id" in roles and "event_id" not in found and (name := _last_guess_at_events(free)):
+        found["event_id"] = Column(name)
     return found
+
+
+def _last_guess_at_events(names: Sequence[str]) -> str | None:
+    """uproot's `entry` is the event only beside a `subentry`: in a flat tree it counts the hits."""
+    keys = {column_key(name): name for name in names}
+    found = [keys[key] for key in (*_RARER_EVENT_KEYS, *(["entry"] if "subentry" in keys else [])) if key in keys]
+    return found[0] if len(found) == 1 else None
 
 
 def side_roles(names: Sequence[str], layout: TableLayout, roles: Collection[str]) -> dict[str, Column]:
@@ -172,6 +204,12 @@ def position_roles(found: Collection[str]) -> tuple[str, ...]:
     """The roles that give the positions; x, y and z if none do."""
     cylindrical = {"r", "phi", "z"} <= set(found) and not {"x", "y"} <= set(found)
     return ("r", "phi", "z") if cylindrical else ("x", "y", "z")
+
+
+def may_have_positions(keys: Collection[str], layout: TableLayout) -> bool:
+    """Whether one of these `column_key`s names z."""
+    names = [str(layout.columns["z"])] if "z" in layout.columns else ["z", *_OTHER_NAMES["z"]]
+    return any(column_key(name) + unit in keys for name in names for unit in ("", *UNITS["length"]))
 
 
 def needless_roles(found: Collection[str]) -> set[str]:

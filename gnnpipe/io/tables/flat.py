@@ -1,26 +1,32 @@
-"""A table in CSV or Parquet, whose columns are read by their roles and in our units."""
+"""A table in CSV, Parquet or ROOT, whose columns are read by their roles and in our units."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import lru_cache, partial
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, TIME_COLUMN, Array
 from gnnpipe.io.checks import as_integers, as_times, blaming, file_version
 from gnnpipe.io.tables import columns as naming
 from gnnpipe.io.tables.columns import CLUSTER_FEATURES, HIT_ROLES, TRUTH_ROLES, Column, TableLayout
-from gnnpipe.io.tables.csv import column_names, find_column, read_any_numbers, read_table
-from gnnpipe.io.tables.files import PARQUET_MAGIC
-from gnnpipe.io.tables.parquet import column_values, parquet_columns, parquet_numbers, read_rows
-from gnnpipe.limits import Limits, current_limits
+from gnnpipe.io.tables.csv import column_key, column_names, find_column, read_any_numbers, read_table
+from gnnpipe.io.tables.files import GZIP_MAGIC, PARQUET_MAGIC, ROOT_MAGIC, read_head
+from gnnpipe.io.tables.parquet import ParquetTable, column_values
+from gnnpipe.io.tables.root import Tree, trees_in
+from gnnpipe.limits import Limits, check_file_bytes, current_limits
 
 _WHOLE = dict.fromkeys(("event_id", "hit_id", *GEOMETRY_COLUMNS, "particle_id", "pdg_id"), "int64") | {
     "geometry_id": "uint64"
 }
 _ROWS_AT_ONCE = 1 << 20
+
+
+class NoEventError(EventError):
+    """The file is sound, but holds something other than events."""
 
 
 @dataclass(frozen=True)
@@ -37,14 +43,17 @@ class FlatTable:
 
     def __init__(self, path: Path, layout: TableLayout | None = None) -> None:
         self.path, self.layout = path, layout or TableLayout()
-        with blaming(path), path.open("rb") as file:
-            self._is_parquet = file.read(4) == PARQUET_MAGIC
-        if self._is_parquet:
-            columns = parquet_columns(path)
-        else:
-            names = column_names(path, self._is_known)
-            columns = [(name, False) for name in names]
-        self.names, self.list_names = [name for name, _ in columns], [name for name, is_list in columns if is_list]
+        with blaming(path):
+            head = read_head(path)
+        self._stored: ParquetTable | Tree | None = None
+        if head.startswith(PARQUET_MAGIC) and path.is_file() and not _is_gzipped(path):
+            self._stored = ParquetTable(path)
+        elif head.startswith(ROOT_MAGIC):
+            self._stored = _hits_tree(path, self.layout)
+        self.names = list(self._stored.columns) if self._stored else column_names(path, self._is_known)
+        self.list_names = [name for name in self.names if self._stored and self._stored.columns[name]]
+        self.count = self._stored.count if self._stored else None
+        self._has_true_times = bool(self.list_names) and isinstance(self._stored, ParquetTable)
 
     def _is_known(self, name: str) -> bool:
         return naming.is_known_name(name, self.layout)
@@ -63,13 +72,13 @@ class FlatTable:
             if found.keys() >= set(GEOMETRY_COLUMNS):
                 needless.add("geometry_id")
             features = CLUSTER_FEATURES if set(CLUSTER_FEATURES) <= set(self.names) else ()
-            kept = {name: Column(self._kept(name)) for name in (*features, *self.layout.keep)}
+            kept = {name: Column(self.kept_column(name)) for name in (*features, *self.layout.keep)}
         return {role: column for role, column in found.items() if role not in needless} | kept
 
     def time_column(self) -> dict[str, Column]:
         """The column of measured times, if there is one that `table.keep` does not already hand over as it is."""
         found = {} if TIME_COLUMN in self.layout.keep else self.roles([TIME_COLUMN])
-        if self.list_names and found and found[TIME_COLUMN].source == "time":  # ACTS's and ColliderML's true time.
+        if self._has_true_times and found and found[TIME_COLUMN].source == "time":  # ACTS's and ColliderML's true time.
             if TIME_COLUMN not in self.layout.columns:
                 return {}
             if "true_z" in self.names:
@@ -78,9 +87,10 @@ class FlatTable:
                 )
         return found
 
-    def _kept(self, name: str) -> str:
+    def kept_column(self, name: str) -> str:
+        """The table's spelling of a name in `table.keep`."""
         truth = {source for role, source in self.layout.columns.items() if role in TRUTH_ROLES}
-        if self.list_names:
+        if self._has_true_times:
             truth.add("time")  # In ACTS's files this is the true time.
         if naming.is_truth_name(name) or name in truth or name in HIT_ROLES:
             cause = "is read anyway" if name in HIT_ROLES else "is truth, which the stages must not see"
@@ -93,7 +103,9 @@ class FlatTable:
         """The events, or None if no column tells them apart. Only a CSV file's column is held whole in memory."""
         if not (column := column or self.roles(["event_id"]).get("event_id")):
             return None
-        rows = parquet_numbers(self.path)[0] if self._is_parquet else None
+        rows = self.count
+        with blaming(self.path):
+            check_file_bytes(8 * (rows or 0), f"the column {column.source}")
         spans: dict[int, Span] = {}
         for start in range(0, rows or 1, _ROWS_AT_ONCE):
             stop = None if rows is None else min(start + _ROWS_AT_ONCE, rows)
@@ -110,11 +122,11 @@ class FlatTable:
         """Every column of numbers or flags that is not `taken`, in all rows of the span."""
         names = [name for name in self.names if name and name not in taken and not name.startswith("__index")]
         start, stop = (span.start, span.stop) if span else (0, None)
-        if not self._is_parquet:
+        if not self._stored:
             whole = _shared_numbers(self.path, tuple(names), self.layout.model_dump_json(), file_version(self.path))
             return {name: column[start:stop] for name, column in whole.items()}
-        names = [name for name in parquet_numbers(self.path)[1] if name in names]
-        table = read_rows(self.path, names, start, stop)
+        names = [name for name in self._stored.numbers if name in names]
+        table = self.rows(names, start, stop) if names else None
         return {name: column_values(table, name, whole=False) for name in names}
 
     def read(self, columns: Mapping[str, Column], span: Span | None) -> dict[str, Array]:
@@ -128,10 +140,15 @@ class FlatTable:
         with blaming(self.path if span is None else f"{self.path}, event {span.event_id}"):
             return in_our_units(raw, columns, len(next(iter(raw.values()))))
 
+    def rows(self, names: Sequence[str], start: int, stop: int | None) -> pa.Table:
+        """Some rows of a Parquet file or a ROOT tree, whose columns may hold lists."""
+        assert self._stored is not None
+        return self._stored.rows(names, start, stop)
+
     def stored(self, named: Mapping[str, str], start: int, stop: int | None) -> dict[str, Array]:
         """Some rows of these columns as the file has them, by role."""
-        if self._is_parquet:
-            table = read_rows(self.path, list(named.values()), start, stop)
+        if self._stored:
+            table = self.rows(list(named.values()), start, stop)
             with blaming(self.path):
                 if mixed := set(named.values()) & set(self.list_names):
                     raise EventError(f"column {mixed.pop()} holds lists, but the positions do not")
@@ -148,6 +165,40 @@ class FlatTable:
         with blaming(self.path):
             version = file_version(self.path)
         return _shared_csv(self.path, tuple(dtypes.items()), version, current_limits())
+
+
+def _is_gzipped(path: Path) -> bool:
+    with path.open("rb") as file:
+        return file.read(len(GZIP_MAGIC)) == GZIP_MAGIC
+
+
+def _hits_tree(path: Path, layout: TableLayout) -> Tree:
+    """The tree that the config names, or the only one, or else the only one with positions."""
+    trees = trees_in(path)
+    names = [name for name in trees if layout.tree in (None, name)]
+    if len(names) > 1:
+        keys = {name: set(map(column_key, trees[name].columns)) for name in names}
+        names = [name for name in names if naming.may_have_positions(keys[name], layout)]
+    if len(names) != 1:
+        wanted = (
+            f"no tree {layout.tree}" if layout.tree else f"{'several trees' if names else 'no tree'} with x, y and z"
+        )
+        listed = f"; name one of {', '.join(names or trees)[:200]!r} in `table.tree`" if trees else ""
+        raise NoEventError(f"{path}: it has {wanted}{listed}")
+    return trees[names[0]]
+
+
+def spans_by_number(table: FlatTable, column: Column) -> dict[int, Span]:
+    """The table's events, which are found once for as long as its file stays the same."""
+    with blaming(table.path):
+        version = file_version(table.path)
+    return _spans(table.path.absolute(), version, table.layout.tree, column)
+
+
+@lru_cache(maxsize=8)
+def _spans(path: Path, _version: object, tree: str | None, column: Column) -> dict[int, Span]:
+    table = FlatTable(path, TableLayout(tree=tree, columns={"event_id": column.source}))
+    return {span.event_id: span for span in table.spans(column) or ()}
 
 
 def _csv(path: Path, dtypes: tuple[tuple[str, str], ...], of_one_event: bool) -> dict[str, Array]:

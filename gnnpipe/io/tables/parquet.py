@@ -26,17 +26,25 @@ _SMALL_FILE_BYTES = 1 << 23
 _lock = Lock()
 
 
+class ParquetTable:
+    """`columns` says of each column whether it holds lists, and `numbers` are those with a number in each row."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with _reading(path), parquet.ParquetFile(path) as file:
+            self.count: int = file.metadata.num_rows
+            self.numbers = [field.name for field in file.schema_arrow if _is_number(field.type)]
+        self.columns = dict(parquet_columns(path))
+
+    def rows(self, names: Sequence[str], start: int, stop: int | None) -> pa.Table:
+        return read_rows(self.path, names, start, stop)
+
+
 def parquet_columns(path: Path) -> list[tuple[str, bool]]:
     """Each column's name, and whether it holds lists. Raises EventError."""
     with _reading(path), parquet.ParquetFile(path) as file:
         stored = [(field.name, _is_list(field.type)) for field in file.schema_arrow]
         return stored + [(name, False) for name in _range_indexes(file)]
-
-
-def parquet_numbers(path: Path) -> tuple[int, list[str]]:
-    """The number of rows, and the columns that have a number or a flag in each. Raises EventError."""
-    with _reading(path), parquet.ParquetFile(path) as file:
-        return file.metadata.num_rows, [field.name for field in file.schema_arrow if _is_number(field.type)]
 
 
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
@@ -53,6 +61,7 @@ def column_values(table: pa.Table, name: str, whole: bool = True) -> Array:
     if pa.types.is_dictionary(values.type):
         values = values.dictionary_decode()
     if not (pa.types.is_floating(values.type) or pa.types.is_integer(values.type)):
+        _require_numbers(name, values.type)
         values = values.cast(pa.float64())
     if not values.null_count:
         # Through DLPack, because to_numpy() would import pandas wherever that is installed.

@@ -21,7 +21,8 @@ _OWN = (r"tracks\.csv", r"tracks\.parquet", r"tracks\.root", r"submission[\w-]*\
 _FAMILIES = (*_OWN, r"prototracks\.csv", r"tracks_ambi\.csv", r"tracks_[a-z_]+\.csv", r"tracks[_.-].*\.parquet")
 _PATTERNS = [re.compile(rf"(?:.*[-_.])?{end}(?:\.gz)?", re.IGNORECASE) for end in (*_FAMILIES, r"graph\.pyg")]
 _ONE_EVENT = re.compile(EVENT_NUMBER.pattern + r"(?!-?\d)", re.IGNORECASE)  # Not a range, as in event0-9.
-_TABLES_BELOW = ("tracks/*.parquet", "*/tracks/*.parquet")
+# ColliderML's downloads are in DATA_SET/SAMPLE_tracks/data/SAMPLE_tracks.
+_TABLES_BELOW = ("tracks/*.parquet", "*/tracks/*.parquet", *("*/" * depth + "*_tracks/*.parquet" for depth in range(5)))
 
 _log = logging.getLogger(__name__)
 
@@ -67,7 +68,7 @@ def find_tracks(path: Path | str, numbers: Collection[int]) -> FoundTracks:
             place = _place(family[0])
             rivals = (each for each in families if place >= len(_OWN) or _place(each[0]) == place)
             if other := next((each for each in rivals if each is not family), None):
-                message = "Scoring %s and its like; for %s and its like, name them in a glob."
+                message = "Scoring files like %s. To score those like %s, pass a glob."
                 _log.warning(message, family[0].name, other[0].name)
             return found
     return FoundTracks(path, {}, [])
@@ -81,7 +82,7 @@ def _families(path: Path) -> list[list[Path]]:
             if (path / "dump").is_dir():  # A run whose graphs have tracks has them as CSV too.
                 files = [file for file in files if file.suffix != ".pyg"]
             files = files or [file for pattern in _TABLES_BELOW for file in path.glob(pattern)]
-            files = files or (list(path.glob("*.parquet")) if path.resolve().name == "tracks" else [])
+            files = files or (list(path.glob("*.parquet")) if re.fullmatch("(.*_)?tracks", path.resolve().name) else [])
         else:
             files = [path] if path.exists() else list(map(Path, glob.glob(str(path), recursive=True)))  # noqa: PTH207
             if not files:

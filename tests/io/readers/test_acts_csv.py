@@ -3,6 +3,7 @@ import pytest
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.io.acts_ids import input_rows, measurement_ids
+from gnnpipe.io.readers.acts_graph import gcc_sort_order
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.tables.csv import read_table
@@ -130,6 +131,19 @@ def test_a_graph_whose_nodes_were_sorted_by_module_is_recognised(tmp_path, by_mo
     graph = find_inputs(tmp_path, graphs=True)[0].read()
     assert graph.hits["hit_id"][graph.edge_index].ravel().tolist() == list(range(120))
     assert ("sorted by module" in caplog.text) == by_module
+
+
+def test_a_graph_whose_nodes_went_through_an_unstable_sort(tmp_path, caplog):
+    # What std::ranges::sort of GCC 12 makes of ten modules with two hits each.
+    order = [1, 0, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15, 16, 17, 18, 19]
+    assert gcc_sort_order(np.arange(20) // 2).tolist() == order
+    rows = "".join(
+        f"{hit},{SURFACES[0] + (hit // 2 << 36)},{hit // 2 + 1},{hit % 2 * (hit // 2 + 1)},0\n" for hit in range(20)
+    )
+    edges = "".join(f"{order.index(hit)},{order.index(hit + 2)}\n" for hit in range(18))
+    put(tmp_path, spacepoint="measurement_id,geometry_id,x,y,z\n" + rows, **{"gnn-graph": "edge0,edge1\n" + edges})
+    assert find_inputs(tmp_path, graphs=True)[0].read().edge_index.tolist() == [list(range(18)), list(range(2, 20))]
+    assert "sorted by module" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from gnnpipe.io.readers.trackml import TrackML
 from gnnpipe.io.run.dump import read_dump, write_dump
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables import parquet as parquet_table
+from tests.io.root_files import edm4hep_events, put_acts, put_edm4hep, put_root
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
 TRIES = 30
@@ -126,6 +127,24 @@ def pyg(folder):
     return folder / "event.pyg"
 
 
+def links(folder):
+    put_table(folder / "hits.parquet", FLAT)
+    put_table(
+        folder / "truth/particles.parquet",
+        {"event_id": [2, 5], **{name: [4, 9] for name in ("particle_id", "px", "py", "pz")}},
+    )
+    return put_table(
+        folder / "truth/links.parquet", {name: FLAT[name] for name in ("event_id", "hit_id", "particle_id")}
+    )
+
+
+def zipped(folder):
+    with zipfile.ZipFile(folder / "a.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("train/event1-hits.csv", "x,y,z,particle_id,pt\n1,2,3,4,5\n")
+    return folder / "a.zip"
+
+
+JAGGED = {name: [[1.0, 2], [3.0]] for name in ("x", "y", "z", "particle_id", "pt")}
 FILES = {
     **{part: acts(part) for part in ("spacepoint", "hits", "map", "particles_initial")},
     **{part: acts(part, spacepoint=None) for part in ("measurements", "detectors")},
@@ -134,6 +153,14 @@ FILES = {
     "lists": put_lists,
     "particles": lambda folder: next(put_lists(folder).parent.parent.glob("particles/*")),
     "PyG": pyg,
+    "flat tree": lambda folder: put_root(folder / "a.root", hits=FLAT),
+    "jagged RNTuple": lambda folder: put_root(folder / "a.root", True, t=JAGGED),
+    "ACTS's measurements in ROOT": put_acts,
+    "ACTS's spacepoints in ROOT": lambda folder: put_acts(folder, spacepoints=True),
+    "ACTS's particles in ROOT": lambda folder: put_acts(folder).with_name("particles_simulation.root"),
+    "EDM4hep": lambda folder: put_edm4hep(folder, events=edm4hep_events(digitised=False)),
+    "links": links,
+    "zip": zipped,
 }
 
 
@@ -157,11 +184,13 @@ def cut_or_damaged(data, random):
 def test_every_format_damaged(tmp_path, kind):
     path = FILES[kind](tmp_path)
     whole = everything_in(tmp_path)
-    results = list(results_of_damage(path, tmp_path, cut_or_damaged, seed=4))
+    results = list(
+        results_of_damage(path, tmp_path, cut_or_damaged, seed=4, tries=12 if path.suffix == ".root" else TRIES)
+    )
     assert whole is not None
     assert None in results
     # Only these have a checksum, or leave the hits alone.
-    if kind in ("PyG", "hits", "map", "particles_initial", "particles"):
+    if kind in ("PyG", "zip", "links", "hits", "map", "particles_initial", "particles"):
         assert all(result in (None, whole) for result in results)
 
 

@@ -11,6 +11,7 @@ from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.formats import READERS
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.readers.source import Reader
+from tests.io.root_files import put_acts, put_edm4hep
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
 TRACKML = {
@@ -20,6 +21,9 @@ TRACKML = {
 }
 SAMPLES = {
     "pyg": lambda folder: torch.save({"x": torch.eye(3), "pid": torch.ones(3), "pt": torch.ones(3)}, folder / "a.pt"),
+    "root_spacepoints": lambda folder: put_acts(folder, spacepoints=True),
+    "root_measurements": put_acts,
+    "edm4hep": put_edm4hep,
     "lists": put_lists,
     "table": lambda folder: put_table(folder / "a.parquet", FLAT),
     "acts_graph": lambda folder: put(folder, **ACTS, graph="edge0,edge1\n0,1\n"),

@@ -148,7 +148,7 @@ def test_a_few_stray_hits_lose_only_their_own_shapes(project, caplog):
     event.hits["module_id"][[3, 5]] = 999, 1
     write_event(project.events, event)
     assert np.flatnonzero(shape_columns(first_event(project))["size_u"] == 0).tolist() == [3, 5]
-    assert "2 of 40 are not where it puts their cells, such as hit_id 103, whose module 999" in caplog.text
+    assert "2 of 40 hits lie far from their cells, such as hit_id 103, whose module 999" in caplog.text
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.tables import parquet as parquet_table
 from gnnpipe.io.tables.columns import TableLayout
+from gnnpipe.io.tracks.find import find_tracks
 from tests.io.small_files import FLAT, SURFACES, lists, put_lists, put_table
 
 EVENT_5 = {"hit_id": [2**53 + 1, 2, 4], "x": [30, 70, 0], "y": [0, 0, 110], "z": [30, 70, 5.5]}
@@ -243,10 +244,23 @@ def test_listed_particles_have_the_units_of_their_hits(tmp_path):
 
 @pytest.mark.parametrize(
     ("data", "remedy"),
-    [(bz2.compress(b"x,y,z\n"), "only gzip"), (gzip.compress(b"PAR1"), "gzipped Parquet"), (b"root\0", "uproot")],
-    ids=["bzip2", "Parquet", "ROOT"],
+    [(bz2.compress(b"x,y,z\n"), "only gzip"), (gzip.compress(b"PAR1"), "gzipped Parquet"), (b"\x89HDF", "HDF5")],
+    ids=["bzip2", "Parquet", "HDF5"],
 )
 def test_other_formats_are_named(tmp_path, data, remedy):
     (tmp_path / "a").write_bytes(data)
     with pytest.raises(ConfigError, match=remedy):
         find_inputs(tmp_path / "a")
+
+
+@pytest.mark.parametrize("where", ["", "set", "set/tt_tracker_hits", "set/tt_tracker_hits/data/tt_tracker_hits"])
+def test_colliderml_as_it_is_downloaded(tmp_path, where):
+    put_lists(tmp_path / "made")
+    for own, name in (("simhits", "tt_tracker_hits"), ("particles", "tt_particles")):
+        (folder := tmp_path / "cache/set" / name / "data" / name).mkdir(parents=True)
+        next((tmp_path / "made" / own).iterdir()).rename(folder / "train-00000-of-01000.parquet")
+    put_table(tmp_path / "cache/set/tt_tracks/data/tt_tracks/train-0.parquet", {"event_id": [3], "hit_ids": [[[0, 2]]]})
+    event, truth = find_labelled(tmp_path / "cache" / where)[0].read()
+    assert (truth.particle_id.tolist(), truth.particles.vertex[:, 0].tolist()) == ([1, 2, 0], [1, 2])
+    for tracks in ("", "set/tt_tracks", "set/tt_tracks/data/tt_tracks"):
+        assert find_tracks(tmp_path / "cache" / tracks, [3]).read(event).hit_id.tolist() == [0, 2]

@@ -1,6 +1,7 @@
 import gzip
 import subprocess
 import sys
+import zipfile
 
 import numpy as np
 import pytest
@@ -193,6 +194,20 @@ def test_broken_truth_is_named(tmp_path, parts, cause):
 def test_events_without_truth_are_not_labelled(tmp_path):
     with pytest.raises(ConfigError, match="no truth"):
         find_labelled(write(tmp_path, hits=HITS))
+
+
+@pytest.mark.parametrize("where", ["", "sample.zip", "*.zip"])
+@pytest.mark.parametrize("inside", ["", "train/"])
+def test_a_zip_archive_is_read_in_place(tmp_path, where, inside):
+    with zipfile.ZipFile(tmp_path / "sample.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr(f"__MACOSX/{inside}event000000007-hits.csv", b"\0")
+        archive.writestr(f"{inside}event000000007-cells.csv.gz", gzip.compress(CELLS.encode()))
+        for part, text in {"hits": HITS, "truth": TRUTH, "particles": PARTICLES}.items():
+            archive.writestr(f"{inside}event000000007-{part}.csv", text)
+    (source,) = find_labelled(tmp_path / where)
+    event, truth = source.read()
+    assert (event.number, lists(event), event.cells.ch0.tolist()) == (7, EXPECTED, [1, 3])
+    assert (truth.particles.pt.tolist(), set(source.files())) == ([5], {tmp_path / "sample.zip"})
 
 
 def test_the_trackml_sample(shared):

@@ -1,0 +1,118 @@
+"""Tables that are not what they seem are read rightly, or with a warning that names the key."""
+
+import numpy as np
+import pytest
+
+from gnnpipe.errors import EventError
+from gnnpipe.io.readers.find import find_inputs
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.tables.columns import TableLayout
+from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
+
+ROW = np.arange(240)
+PARTICLE, RADIUS = ROW // 6 + 1, 30.0 * (ROW % 6 + 1)
+SOUND = {"x": RADIUS * np.cos(PARTICLE), "y": RADIUS * np.sin(PARTICLE), "z": RADIUS, "particle_id": PARTICLE}
+SOUND["pt"] = 0.3 + PARTICLE / 20
+
+
+@pytest.fixture(params=["a.csv", "a.parquet"])
+def read(request, tmp_path):
+    def events(columns, /, **layout):
+        sources = find_labelled(put_table(tmp_path / request.param, columns), table=TableLayout(**layout))
+        return [source.read() for source in sources]
+
+    return events
+
+
+@pytest.mark.parametrize(
+    "columns", [{"ievt": ROW // 80}, {"EvtNum": ROW // 80}, {"entry": ROW // 80, "subentry": ROW % 80}]
+)
+def test_rarer_names_tell_events_apart(read, columns, caplog):
+    assert ([len(event) for event, _ in read(SOUND | columns)], caplog.text) == ([80] * 3, "")
+
+
+@pytest.mark.parametrize(
+    "columns", [{}, {"entry": ROW}, {"run": ROW * 0}, {"event_weight": ROW // 80}, {"trigger": ["a"] * 240}]
+)
+def test_a_sound_table_gives_no_warning(read, columns, caplog):
+    assert (len(read(SOUND | columns)), caplog.text) == (1, "")
+
+
+@pytest.mark.parametrize(
+    ("columns", "warning"),
+    [
+        ({"trigger_id": ROW // 80}, "`table.columns.event_id` to trigger_id"),
+        ({"event": ROW % 2, "run": ROW // 120}, "column run are read as one event"),
+        ({"__index_level_0__": ROW % 80}, "index repeats"),
+        ({name: np.tile(column[:120], 2) for name, column in SOUND.items()}, "given twice"),
+        ({axis: SOUND[axis] / 1000 for axis in "xyz"}, "table.units.length"),
+        ({"pt": SOUND["pt"] * 1000}, "table.units.momentum"),
+        ({"particle_id": np.where(ROW < 120, 2**32 - 1, PARTICLE)}, "particle 4294967295 has over 100 hits"),
+        ({"particle_id": PARTICLE - 1, "pt": ROW * 1.0}, "lie on a track"),
+    ],
+)
+def test_what_is_doubtful_is_pointed_out(read, columns, warning, caplog):
+    read(SOUND | columns)
+    assert warning in caplog.text
+
+
+def test_settings_end_the_warnings(read, caplog):
+    read(SOUND | {"pt": SOUND["pt"] * 1000, "particle_id": PARTICLE - 1}, units={"momentum": "GeV"}, noise=-1)
+    assert caplog.text == ""
+
+
+def test_degrees_are_not_taken_for_radians(read):
+    columns = {"r": [10.0], "phi": [90.0], "z": [0.0], "particle_id": [1], "pt": [1.0]}
+    with pytest.raises(EventError, match=r"table\.units\.angle"):
+        read(columns)
+    assert lists(read(columns, units={"angle": "deg"})[0][0])["y"] == [10]
+
+
+def test_a_mapped_column_wins_over_guessed_ones(read):
+    columns = {
+        "x": [1],
+        "y": [1],
+        "z": [0],
+        "R2": [5.0],
+        "phi": [0.0],
+        "particle_id": [1],
+        "px": [9],
+        "py": [9],
+        "mom": [2.0],
+    }
+    ((event, truth),) = read(columns, columns={"r": "R2", "pt": "mom"})
+    assert (lists(event)["x"], truth.particles.pt.tolist()) == ([5], [2])
+
+
+def test_a_setting_that_does_not_apply_is_pointed_out(tmp_path, caplog):
+    find_inputs(put(tmp_path, **ACTS), table=TableLayout(units="cm"))
+    assert "`table.units` is ignored" in caplog.text
+
+
+def test_kept_columns_of_acts_s_files(tmp_path):
+    path = put(tmp_path, **ACTS) / "*-measurements.csv"
+    assert lists(find_inputs(path, table=TableLayout(keep=["local1"]))[0].read())["local1"] == [0, 10, 0]
+    with pytest.raises(EventError, match=r"missing column time, which table\.keep names"):
+        find_inputs(tmp_path, table=TableLayout(keep=["time"]))[0].read()
+
+
+def test_a_listed_particle_0_in_trackml_s_layout(tmp_path, caplog):
+    particles = "particle_id,vx,vy,vz,px,py,pz\n0,0,0,0,1,0,0\n"
+    put(tmp_path, hits="hit_id,x,y,z\n1,30,0,0\n", truth="hit_id,particle_id\n1,0\n", particles=particles)
+    find_labelled(tmp_path)[0].read()
+    assert "table.noise" in caplog.text
+
+
+def test_lists_without_any_position(tmp_path):
+    path = put_table(tmp_path / "a.parquet", {"event_id": [0], **{axis: [[np.nan] * 2] for axis in "xyz"}})
+    with pytest.raises(EventError, match="none of its 2 entries has a position"):
+        find_inputs(path)[0].read()
+
+
+@pytest.mark.parametrize("write", [lambda folder: put_table(folder / "a.csv", FLAT), put_lists])
+def test_a_file_that_is_replaced_after_its_events_were_listed(tmp_path, write):
+    first, *_, last = find_inputs(path := write(tmp_path))
+    first.read()
+    write(tmp_path / "new").replace(path)
+    with pytest.raises(EventError, match="has changed since its events were listed"):
+        last.read()
