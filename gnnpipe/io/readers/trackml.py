@@ -17,8 +17,7 @@ from gnnpipe.io.readers.particles import (
     particles_from,
     warn_of_particle_0,
 )
-from gnnpipe.io.readers.parts import find_part, required_part
-from gnnpipe.io.readers.parts import part_files as part_files
+from gnnpipe.io.readers.parts import find_part, part_files, required_part
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.table import HitTable, hits_are_lists, table_of
 from gnnpipe.io.tables.columns import TableLayout, with_unit

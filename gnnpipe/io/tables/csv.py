@@ -51,10 +51,6 @@ def column_key(name: str) -> str:
     return re.sub(r"[\s_.-]", "", name.lower())
 
 
-def read_text(path: Path) -> tuple[bytes, bool]:
-    return read_utf8(path), False
-
-
 def read_utf8(path: Path, rows_are_hits: bool = False) -> bytes:
     """The file's text, as UTF-8. A file that unpacks to far too many rows is refused before they are kept."""
     lines = 0
