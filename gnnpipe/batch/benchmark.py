@@ -45,7 +45,7 @@ def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path |
 def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> tuple[float, float]:
     """Return the wall time and the CPU time of the command."""
     chosen: dict[str, object] = {"events": str(EventRanges.of(source.number for source in sources[:events]))}
-    if all(source.kind == "trackml" for source in sources):
+    if all(source.kind == "trackml" and source.path.exists() for source in sources):
         link_events(sources, events, work / "events")
         chosen = {"input": work / "events", "events": None}
     save_config(config.model_copy(update={**chosen, "output": output}), work / "config.yaml")

@@ -4,15 +4,16 @@ Making them means reading every record. In a large folder only the shard that fi
 would otherwise read them all N times. `gnnpipe status` is up to date at any time.
 """
 
+import hashlib
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal
 
 from pydantic import BaseModel
 from pydantic_core import to_json
 
 from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.garbage import collecting_no_garbage
-from gnnpipe.batch.prepare import Batch
+from gnnpipe.batch.setup import Batch
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
@@ -22,6 +23,7 @@ from gnnpipe.io.tracks.formats import run_files, write_run_files
 
 FEW_RECORDS = 2000
 FEW_TRACKS_FILES = 20
+_RUN_FILES = "run-files.json"
 
 
 class _Coverage(BaseModel):
@@ -29,6 +31,14 @@ class _Coverage(BaseModel):
 
     events: int
     failed: list[dict[str, str | None]]
+
+
+class _RunFiles(BaseModel):
+    """What the files that cover all events, such as submission.csv, were made from, and their sizes in bytes."""
+
+    version: Literal[1] = 1
+    results_hash: str
+    sizes: dict[str, int | None]
 
 
 def mark_shard(folder: OutputFolder, shard: Shard, *, is_busy: bool) -> None:
@@ -45,7 +55,7 @@ def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
     """Return the summary, and whether it covers the whole folder rather than only this shard."""
     folder, tally = batch.folder, batch.found.finished
     try:
-        with collecting_no_garbage():
+        with collecting_no_garbage(), folder.under_lease():
             mark_shard(folder, batch.shard, is_busy=False)  # This comes first, so that one shard is surely the last.
             is_last, is_left_to_another = _whose_turn(batch)
             if is_left_to_another:
@@ -66,7 +76,7 @@ def close_shard(batch: Batch, plan: Plan) -> tuple[dict[str, Any], bool]:
 def summarize_in_haste(folder: OutputFolder, plan: Plan) -> None:
     """Write the summary of a run that is being stopped, unless that would take long."""
     if len(folder.recorded()) <= FEW_RECORDS:
-        with folder.locked("summary"):
+        with folder.under_lease(), folder.locked("summary"):
             _add_unread(folder, tally := Tally(), plan, folder.recorded())
             _write_summary(folder, tally, plan)
 
@@ -83,7 +93,7 @@ def _whose_turn(batch: Batch) -> tuple[bool, bool]:
 
 def _is_up_to_date(batch: Batch, recorded: int) -> bool:
     """A shard with nothing to do may yet have been killed before it wrote the summary."""
-    if batch.found.todo or not all(map(batch.folder.holds, run_files(batch.identity.formats))):
+    if batch.found.todo or (run_files(batch.identity.formats) and not _intact_run_files(batch)):
         return False
     covered = read_stored(_Coverage, batch.folder.summary_path)
     if covered is None or covered.events + len(covered.failed) != recorded:
@@ -97,15 +107,26 @@ def _add_unread(folder: OutputFolder, tally: Tally, plan: Plan, events: Iterable
             tally.add(record)
 
 
+def _run_file_sizes(batch: Batch) -> dict[str, int | None]:
+    return {name: batch.folder.size(name) for name in run_files(batch.identity.formats)}
+
+
+def _intact_run_files(batch: Batch) -> _RunFiles | None:
+    stored = read_stored(_RunFiles, batch.folder.records_path / _RUN_FILES)
+    return stored if stored and stored.sizes == _run_file_sizes(batch) else None
+
+
 def _write_run_files(batch: Batch, tally: Tally) -> None:
     folder, formats = batch.folder, batch.identity.formats
-    paths = [folder.path / name for name in run_files(formats)]
-    if not paths:
+    if not run_files(formats):
         return
-    changed = max((ended for _, ended in tally.spans()), default=0.0)
-    if batch.found.todo or not all(path.exists() and path.stat().st_mtime > changed for path in paths):
+    # Each event's seconds stand for its record: they are different whenever it is made again.
+    results_hash = hashlib.sha256(to_json(sorted(tally.done.items()))).hexdigest()
+    if not (stored := _intact_run_files(batch)) or stored.results_hash != results_hash:
         with_tracks = (event for event, (_, _, tracks) in tally.done.items() if tracks is not None)
         write_run_files(formats, folder.path, {event: folder.path / tracks_file(event) for event in with_tracks})
+        stored = _RunFiles(results_hash=results_hash, sizes=_run_file_sizes(batch))
+        update_text(folder.records_path / _RUN_FILES, stored.model_dump_json() + "\n")
 
 
 def _write_summary(folder: OutputFolder, tally: Tally, plan: Plan) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from pathlib import Path
 from gnnpipe.batch.jobs import Job
 from gnnpipe.config import Config
 from gnnpipe.config.save import stage_data
+from gnnpipe.errors import ConfigError
 from gnnpipe.io.run.records import Identity, InputRecord
 from gnnpipe.stages.base import role_of
 
@@ -27,7 +28,20 @@ def run_identity(config: Config) -> Identity:
     ]
     table = config.table.model_dump(mode="json", exclude_defaults=True) if config.table else None
     roles = list(map(role_of, config.stages))
-    return Identity(stages=stages, formats=list(config.formats), table=table or None, roles=roles)
+    mask = sorted(set(config.mask_modules)) or None
+    return Identity(stages=stages, formats=list(config.formats), table=table or None, mask_modules=mask, roles=roles)
+
+
+def model_states(config: Config) -> list[tuple[str, int, int, int]]:
+    """The sizes and times of the model files, which show whether one changes between being loaded and hashed."""
+    paths = [path for stage in config.stages for path in stage.files.values()]
+    files = (file for path in paths for file in (path, *sorted(path.rglob("*"))))
+    return [_state(str(file)) for file in files if file.is_file()]
+
+
+def check_models_unchanged(config: Config, before: list[tuple[str, int, int, int]]) -> None:
+    for name, *_ in sorted(set(before) ^ set(model_states(config))):
+        raise ConfigError(f"{name} changed while it was loaded; run again once it is complete")
 
 
 def first_difference(old: Identity, new: Identity) -> str:
@@ -42,6 +56,8 @@ def first_difference(old: Identity, new: Identity) -> str:
             return f"stages.{position}.{key} was {was.get(key)}, not {now.get(key)}"
     if old.formats != new.formats:
         return f"its formats were {', '.join(old.formats)}, not {', '.join(new.formats)}"
+    if old.mask_modules != new.mask_modules:
+        return f"its mask_modules were {old.mask_modules or []}, not {new.mask_modules or []}"
     return f"its table was {old.table}, not {new.table}"
 
 

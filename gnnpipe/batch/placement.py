@@ -44,10 +44,6 @@ class Placement:
     def is_here(self) -> bool:
         return self.workers is None and self.scheduler is None
 
-    @property
-    def is_on_this_machine(self) -> bool:
-        return self.cluster is None and self.scheduler is None
-
 
 def local_pipeline(config: Config, placement: Placement) -> Pipeline:
     """This process's pipeline. If workers do the computing, it only proves that the models load."""
@@ -55,7 +51,7 @@ def local_pipeline(config: Config, placement: Placement) -> Pipeline:
         if config.threads is None and granted_cpus():
             limit_threads(granted_threads())
         return Pipeline(config.model_copy(update={"device": device_for(config.device, rank_on_node())}))
-    if placement.is_on_this_machine:
+    if placement.cluster is None and placement.scheduler is None:
         resolve_device(config.device)
     return trial_pipeline(config)
 

@@ -1,134 +1,71 @@
-"""Set a run up in one pass from its config, and then make its output folder ready."""
+"""Make an output folder ready for a run: take a lease, record what it is to hold, and clear what is in the way."""
 
-import errno
 import logging
-import os
 from collections.abc import Iterator
-from contextlib import contextmanager
-from dataclasses import dataclass, replace
+from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from itertools import count
-from pathlib import Path
 
-from gnnpipe.batch.cluster.shards import Shard
-from gnnpipe.batch.garbage import collecting_no_garbage
-from gnnpipe.batch.identity import run_identity
-from gnnpipe.batch.jobs import Job, find_sources, jobs_for
+from gnnpipe.batch.lease import admit, leased
 from gnnpipe.batch.machine import versions
 from gnnpipe.batch.resume import (
     CONFIG_HEADER,
-    Backlog,
+    check_same_inputs,
     check_same_run,
-    find_backlog,
     foreign_tracks,
     has_foreign_config,
 )
+from gnnpipe.batch.setup import Batch, blaming_folder
 from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
-from gnnpipe.errors import ConfigError
 from gnnpipe.event import EventRanges
-from gnnpipe.io.run.folder import OutputFolder, parameters_file, tracks_file
+from gnnpipe.io.run.folder import parameters_file, tracks_file
 from gnnpipe.io.run.records import Identity, Plan, Record, update_text
 from gnnpipe.io.tracks.formats import run_files
+from gnnpipe.stages.base import role_of
 
 log = logging.getLogger("gnnpipe")
 
 
-@dataclass(frozen=True)
-class Batch:
-    """A run that is set up and checked, but has written nothing yet.
+@contextmanager
+def prepared(batch: Batch, shards: int | None = None) -> Iterator[tuple[Batch, Plan]]:
+    """Yield the batch, ready to run and with a lease on its folder, and the folder's plan. Raises ConfigError.
 
-    Attributes:
-        config: Its `output` is always set.
-        listed: The numbers of all the input's events, chosen or not.
-        jobs: The jobs of all shards, of which this shard's are `mine`.
+    A caller that leaves the work to others gives the number of their `shards`.
     """
-
-    config: Config
-    folder: OutputFolder
-    identity: Identity
-    shard: Shard
-    overwrite: bool
-    listed: list[int]
-    jobs: list[Job]
-    found: Backlog
-
-    @property
-    def mine(self) -> list[Job]:
-        return self.shard.of(self.jobs)
-
-    @property
-    def config_hash(self) -> str:
-        return self.identity.config_hash
+    with ExitStack() as undo:
+        with blaming_folder(batch.folder):
+            batch = replace(batch, folder=undo.enter_context(leased(batch)))
+            undo.enter_context(batch.folder.under_lease())
+            plan = _prepare(batch, shards)
+        yield batch, plan
 
 
-def output_folder(config: Config) -> OutputFolder:
-    return OutputFolder(config.output or Path("out").absolute())
-
-
-def check_auto_shard(shard: Shard, folder: OutputFolder) -> None:
-    """Slurm describes `--array=2-3`, sent to repeat two tasks of eight, just as it does a whole array of two."""
-    plan = folder.plan()
-    if plan and plan.shards > shard.total and "SLURM_ARRAY_TASK_ID" in os.environ:
-        raise ConfigError(
-            f"--shard auto: {folder.path} was shared out in {plan.shards} shards, but this array makes {shard.total}; "
-            f"pass --shard I/{plan.shards} to repeat a shard, or --shard I/{shard.total} to share the rest out anew"
-        )
-
-
-def set_up(config: Config, shard: Shard, overwrite: bool) -> Batch:
-    """List the input and see what the folder lacks. Raises ConfigError if either does not suit the config."""
-    folder = output_folder(config)
-    with collecting_no_garbage():
-        sources = find_sources(config)
-        jobs, identity = jobs_for(config, sources), run_identity(config)
-        with _blaming(folder):
-            _check_writable(folder.path)
-            found = find_backlog(folder, identity, jobs, shard.of(jobs), overwrite)
-    config = config.model_copy(update={"output": folder.path})
-    return Batch(config, folder, identity, shard, overwrite, [source.number for source in sources], jobs, found)
-
-
-def prepare(batch: Batch, shards: int | None = None) -> tuple[Plan, list[Job]]:
-    """Return the folder's plan and the jobs to do. A caller that leaves the work to others gives their number."""
+def _prepare(batch: Batch, shards: int | None) -> Plan:
     folder, found = batch.folder, batch.found
     kept: dict[int, tuple[str, ...]] = {}
-    with _blaming(folder):
-        with folder.locked():
-            if batch.overwrite:
-                kept = _start_afresh(batch)
-            else:
-                check_same_run(folder, batch.identity, found.listing)  # Another run may have got here first.
-            if folder.identity() != batch.identity:
-                folder.write_identity(batch.identity)
-            plan = _update_plan(batch, shards or batch.shard.total)
-            update_text(folder.config_path, CONFIG_HEADER + config_text(batch.config, folder.path))
-        # An unfinished event's files go now. Its record, with the cause of a failure, stays until its turn.
-        for record in found.leftovers:
-            kept[record.event] = tuple(found.inputs.intersection(record.files))
-            for name in set(record.files) - found.inputs:
-                folder.delete(name)
-        folder.sweep(found.listing, (job.source.number for job in batch.mine))
+    with folder.locked():
+        admit(batch)
+        if batch.overwrite:
+            kept = _start_afresh(batch)
+        else:  # Another run may have been here since this one was set up.
+            check_same_run(folder, batch.identity, found.listing)
+            check_same_inputs(folder, batch.config_hash, found.todo)
+        if folder.identity() != batch.identity:
+            folder.write_identity(batch.identity)
+        plan = _update_plan(batch, shards or batch.shard.total)
+        update_text(folder.config_path, CONFIG_HEADER + config_text(batch.config, folder.path))
+    # An unfinished event's files go now. Its record, with the cause of a failure, stays until its turn.
+    for record in found.leftovers:
+        kept[record.event] = tuple(found.inputs.intersection(record.files))
+        for name in set(record.files) - found.inputs:
+            folder.delete(name)
+    folder.sweep(found.listing, (job.source.number for job in batch.mine))
     if foreign := foreign_tracks(found.listing, batch.jobs):
-        message = "%s also holds tracks that no run recorded here made (%d in all, such as %s); they are left alone"
+        message = "%s also holds tracks that no recorded run wrote (%d in all, such as %s); they are left alone"
         log.warning(message, folder.path, len(foreign), foreign[0])
-    return plan, [replace(job, existing=own) if (own := kept.get(job.source.number)) else job for job in found.todo]
-
-
-@contextmanager
-def _blaming(folder: OutputFolder) -> Iterator[None]:
-    try:
-        yield
-    except OSError as error:
-        cause = "it is not a folder" if folder.path.is_file() else error.strerror
-        remedy = "make room, or " if error.errno in (errno.ENOSPC, errno.EDQUOT) else ""
-        raise ConfigError(f"cannot write to {folder.path}: {cause}; {remedy}choose another --output") from error
-
-
-def _check_writable(path: Path) -> None:
-    nearest = next(place for place in (path, *path.parents) if place.exists())
-    if not (nearest.is_dir() and os.access(nearest, os.W_OK | os.X_OK)):
-        number = errno.EACCES if nearest.is_dir() else errno.ENOTDIR
-        raise OSError(number, os.strerror(number))
+    found.todo = [replace(job, existing=own) if (own := kept.get(job.source.number)) else job for job in found.todo]
+    return plan
 
 
 def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
@@ -188,7 +125,7 @@ def new_plan(config: Config, identity: Identity, inputs: dict[str, str], events:
             if key in identity.stages[position]
         },
         versions=versions(),
-        stages=[{"type": stage.type, "name": stage.name} for stage in config.stages],
+        stages=[{"type": stage.type, "name": stage.name, "kind": role_of(stage).kind} for stage in config.stages],
         inputs=inputs,
         events=events,
         shards=shards,

@@ -3,6 +3,7 @@
 import logging
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
+from itertools import islice
 
 from gnnpipe.batch.identity import first_difference, is_same_input
 from gnnpipe.batch.jobs import Job
@@ -15,6 +16,7 @@ from gnnpipe.io.tracks.formats import run_files
 
 CONFIG_HEADER = "# The resolved config of the run in this folder. gnnpipe run rewrites it.\n"
 _REMEDY = "choose another --output, or pass --overwrite"
+OTHERS_CHECKED = 2
 _AT_A_TIME = 64  # Taking each step for this many events in a row keeps its code in the processor's cache.
 
 log = logging.getLogger("gnnpipe")
@@ -40,7 +42,7 @@ class Backlog:
 def find_backlog(
     folder: OutputFolder, identity: Identity, jobs: list[Job], mine: list[Job], overwrite: bool
 ) -> Backlog:
-    """Reads only the records of `mine`, this shard's share of `jobs`, and takes no lock. Raises ConfigError."""
+    """Reads the records of `mine`, this shard's share of `jobs`, and of a few others. Raises ConfigError."""
     found = Backlog(folder.listing(), _dumps_read(folder, jobs))
     if overwrite:
         found.todo = mine
@@ -62,6 +64,10 @@ def find_backlog(
             found.leftovers.append(record)
             job = replace(job, tries=record.tries)
         found.todo.append(job)
+    # The shards of one folder must have one input. A sample of the others' events shows if they do not.
+    others = recorded.difference(job.source.number for job in mine)
+    sample = islice((job for job in jobs if job.source.number in others), OTHERS_CHECKED)
+    check_same_inputs(folder, config_hash, list(sample) if others else [])
     _warn_of_damage(folder, found.todo)
     # An event that takes its process down each time must not keep the others from their turn.
     found.todo.sort(key=lambda job: max(job.tries, 1))
@@ -82,10 +88,20 @@ def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -
         raise ConfigError(f"{folder.config_path} is not from a run recorded here, and would be replaced; {_REMEDY}")
 
 
+def check_same_inputs(folder: OutputFolder, config_hash: str, jobs: list[Job]) -> None:
+    """Raises ConfigError if the folder holds results of one of these events that were made from another input."""
+    recorded = folder.recorded() if jobs else frozenset()
+    for job in jobs:
+        record = folder.record(job.source.number) if job.source.number in recorded else None
+        if record and record.is_done_for(config_hash) and not is_same_input(record.input, job):
+            _check_replaceable(folder, job, record)
+
+
 def has_foreign_config(folder: OutputFolder) -> bool:
     if not folder.config_path.exists():
         return False
-    return not (folder.identity_path.exists() and folder.config_path.read_bytes().startswith(CONFIG_HEADER.encode()))
+    start = folder.config_path.read_bytes()[: len(CONFIG_HEADER)]  # A run's own may have been cut short.
+    return not (folder.identity_path.exists() and CONFIG_HEADER.encode().startswith(start))
 
 
 def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
@@ -121,20 +137,28 @@ def _unfinished(
 
 def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
     """Returns None if the event is finished. One that only lacks a wanted file keeps the files that it has."""
-    is_same, wanted = is_same_input(record.input, job), job.files
-    present = folder.intact(record, record.files)
-    if is_same and wanted == present and not record.chosen_arrays:  # Nearly always.
+    if not is_same_input(record.input, job):
+        _check_replaceable(folder, job, record)
+        return job
+    wanted = job.files
+    # Dumps take a while to check, so those that this run does not ask for are left alone.
+    present = folder.intact(record, [name for name in record.files if name in wanted])
+    if wanted == present and not record.chosen_arrays:  # This is the usual case.
         return None
-    if is_same:
-        if record.tracks is None:
-            wanted = [*job.dumps, *(name for name, file in job.other_formats.items() if file.needs_graph)]
-        if record.chosen_arrays:
-            job, too_few = _with_earlier_arrays(job, record)
-            present = [name for name in present if name not in too_few]
-        return None if set(present).issuperset(wanted) else replace(job, existing=tuple(present), finished=record)
+    if record.tracks is None:
+        wanted = [*job.dumps, *(name for name, file in job.other_formats.items() if file.needs_graph)]
+    if record.chosen_arrays:
+        job, too_few = _with_earlier_arrays(job, record)
+        present = [name for name in present if name not in too_few]
+    return None if set(present).issuperset(wanted) else replace(job, existing=tuple(present), finished=record)
+
+
+def _check_replaceable(folder: OutputFolder, job: Job, record: Record) -> None:
+    """An event that was made from another input is made again only if its main result has been deleted."""
+    present = folder.intact(record, record.files)
     result = job.tracks if record.tracks is not None else (present or [job.tracks])[-1]
     if result not in present:
-        return job
+        return
     was = record.input.path if record.input else "another input"
     change = "which has changed since" if was == str(job.source.path) else f"which differs from {job.source.path}"
     if not job.source.is_graph:
@@ -148,8 +172,15 @@ def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
 
 
 def _warn_of_damage(folder: OutputFolder, todo: list[Job]) -> None:
-    lost = (name for job in todo if job.finished for name in job.finished.sizes if name not in job.existing)
-    if damaged := list(filter(folder.holds, lost)):
+    lost = (
+        name
+        for job in todo
+        if job.finished
+        for name in job.files
+        if name in job.finished.files and name not in job.existing and folder.holds(name)
+        if not folder.intact(job.finished, [name])
+    )
+    if damaged := list(lost):
         message = "%s holds results that are cut short or changed (%d in all, such as %s); a run makes them again"
         log.warning(message, folder.path, len(damaged), damaged[0])
 

@@ -15,7 +15,7 @@ def status(folder: OutputFolder) -> dict[str, Any]:
     plan, recorded = folder.plan(), folder.recorded()
     if plan is None:
         remedy = "run its command again" if folder.identity_path.exists() else "pass the --output of run or submit"
-        raise ConfigError(f"{folder.path} does not say which events it is to hold; {remedy}")
+        raise ConfigError(f"{folder.path} does not list a run's events; {remedy}")
     tally, started = Tally(), []
     for record in folder.records_of(sorted(recorded)):
         if record.status == "started" and record.tries:

@@ -72,6 +72,7 @@ class Tally:
             "events": len(self.done),
             "seconds_per_event": _median(seconds[warm]),
             "tracks": sum(tracks or 0 for _, _, tracks in self.done.values()),
+            "events_without_tracks": sum(tracks == 0 for _, _, tracks in self.done.values()),
             "failed": [{"event": event_name(event), "cause": cause} for event, cause in sorted(self.failed.items())],
             "stages": [{"position": at, **stage, **self._stage(at, warm)} for at, stage in enumerate(plan.stages)],
             "fallbacks": sorted(key.removeprefix(FALLBACK) for key in noted if key.startswith(FALLBACK)),

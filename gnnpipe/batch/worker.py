@@ -9,11 +9,13 @@ from contextlib import contextmanager
 from functools import partial
 from time import time
 
+import torch
+
 from gnnpipe.batch.clerk import BackgroundClerk, Clerk
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.machine import peak_memory
 from gnnpipe.batch.streams import RetryAlone, in_streams
-from gnnpipe.errors import EventError, GnnpipeError
+from gnnpipe.errors import EventError, GnnpipeError, MisfitError
 from gnnpipe.io.run.dump import write_dump
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
@@ -25,6 +27,10 @@ from gnnpipe.pipeline.memory import is_out_of_memory
 from gnnpipe.tensor import ExecutionContext
 
 log = logging.getLogger("gnnpipe")
+
+
+class DeviceLostError(GnnpipeError):
+    """An illegal address or a device assert has poisoned the CUDA context, which only a new process can replace."""
 
 
 class Worker:
@@ -75,7 +81,13 @@ class Worker:
                 if is_out_of_memory(error) and not last_try:
                     return RetryAlone()
                 log.debug("%s failed here:", job.source.name, exc_info=error)
-                record, result = claim.model_copy(update={"status": "failed", "cause": _cause(error, context)}), None
+                if problem := _device_problem(context):
+                    raise DeviceLostError(
+                        f"{job.source.name} left {context.device} unusable for this process ({problem}); "
+                        "the same command goes on from here, and --workers 1 would get past such an event"
+                    ) from error
+                failure = {"cause": _cause(error, context), "is_misfit": isinstance(error, MisfitError) or None}
+                record, result = claim.model_copy(update={"status": "failed", **failure}), None
         self._clerk.write(partial(self._commit, job, record, result))
         return None
 
@@ -152,7 +164,15 @@ class Worker:
             if position in dumps:
                 name, dump = dumps[position]
                 path, number = self.folder.path / name, job.source.number
-                write_dump(path, snapshot, event=number, stage=position, stage_type=dump.stage_type, arrays=dump.arrays)
+                write_dump(
+                    path,
+                    snapshot,
+                    event=number,
+                    stage=position,
+                    stage_type=dump.stage_type,
+                    stage_name=stages[position].name,
+                    arrays=dump.arrays,
+                )
             if at_end_of_pass and position in ends:
                 at_end_of_pass(snapshot)
 
@@ -161,13 +181,25 @@ class Worker:
 
 @contextmanager
 def writing(job: Job, folder: OutputFolder) -> Iterator[None]:
+    """Write an event's files under the folder's lease. A failure stops the run."""
     try:
-        yield
+        with folder.under_lease():
+            yield
     except OSError as error:
         raise GnnpipeError(
             f"cannot write {job.source.name} to {folder.path}: {error.strerror or error}; "
-            "put that right, and the same command goes on from here"
+            "fix that, and repeat the command to resume"
         ) from error
+
+
+def _device_problem(context: ExecutionContext) -> str | None:
+    """An error that poisons a CUDA context is raised again by every later call, unlike any other."""
+    try:
+        if context.device.is_cuda:
+            torch.cuda.synchronize(context.device.index)
+    except RuntimeError as error:
+        return str(error).partition("\n")[0]
+    return None
 
 
 def _cause(error: Exception, context: ExecutionContext) -> str:
@@ -176,4 +208,4 @@ def _cause(error: Exception, context: ExecutionContext) -> str:
     if not is_out_of_memory(error):
         return f"unexpected {type(error).__name__}: {error}"
     where = " ".join(["out of memory on", str(context.device), *getattr(error, "__notes__", ())])
-    return f"{where}, even with no other event in flight; cut harder, add an edge_limit, or use a larger device"
+    return f"{where}, even with no other event in flight; raise the cuts, add an edge_limit or use a larger device"

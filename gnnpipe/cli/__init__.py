@@ -6,11 +6,12 @@ from typing import Any
 import click
 
 from gnnpipe import __version__
+from gnnpipe.cli.escaping import escaping_output
 from gnnpipe.errors import GnnpipeError
 
 COMMANDS = (
     "run", "init", "check", "stages", "schema", "evaluate", "inspect", "diff", "explain", "scan", "report", "submit",
-    "status", "simulate", "train", "export", "benchmark", "doctor",
+    "status", "simulate", "train", "export", "benchmark", "compile", "doctor",
 )  # fmt: skip
 INTERRUPTED = 130
 _DEBUG = "gnnpipe.debug"
@@ -32,6 +33,10 @@ def _debug_option() -> click.Option:
 
 
 class _Commands(click.Group):
+    def main(self, *args: Any, **kwargs: Any) -> Any:
+        with escaping_output():
+            return super().main(*args, **kwargs)
+
     def list_commands(self, ctx: click.Context) -> list[str]:
         return list(COMMANDS)
 

@@ -14,7 +14,7 @@ from gnnpipe.cli.run_options import parse_path
 @click.option("--input", metavar="PATH", callback=parse_path, help="A folder of events, a file, or a glob.")
 @click.option("--events", metavar="N", type=click.IntRange(min=1), default=5, help="How many events to time.  [5]")
 @click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
-@click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
+@click.option("--threads", metavar="N", type=click.IntRange(min=1), help="The most threads that the run may use.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1")
 @click.option("--no-warm-up", is_flag=True, help="Do not run one event first to compile the kernels.")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON rather than tables.")
@@ -37,7 +37,7 @@ def command(
 
 
 def _print_report(report: dict[str, Any]) -> None:
-    from gnnpipe.cli.terminal import print_stages
+    from gnnpipe.cli.summary_text import print_stages
 
     print_stages(report["stages"], {"M edges/s": lambda stage: f"{stage['edges_per_second'] / 1e6:.2f}"})
 

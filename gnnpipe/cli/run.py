@@ -13,6 +13,7 @@ from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.batch.stopping import Stopped, stopping_on_signals
 from gnnpipe.cli import terminal
 from gnnpipe.cli.run_options import configured, run_options, wants_json
+from gnnpipe.cli.summary_text import all_stages_option, holdings, print_passes, print_stages
 from gnnpipe.errors import GnnpipeError
 
 if TYPE_CHECKING:
@@ -28,6 +29,7 @@ _INTERRUPTED = "Interrupted. Finished events are kept, and the same command goes
 )
 @click.option("--scheduler", metavar="ADDRESS", help="Use the workers of this Dask scheduler, or scheduler file.")
 @click.option("--cluster", is_flag=True, help="Start workers as batch jobs, as the config's `cluster` says.")
+@all_stages_option
 def command(**flags: Any) -> None:
     """Reconstruct tracks. CONFIG is a YAML file, or the name of a shipped config such as demo or trackml.
 
@@ -50,7 +52,11 @@ def command(**flags: Any) -> None:
             raise
         click.echo(terminal.json_line("error", str(error)), err=True)
         leave(error.exit_status)
-    (_print_json if as_json else _print_outcome)(outcome)
+    if as_json:
+        _print_json(outcome)
+    else:
+        (print_stages if flags["all_stages"] else print_passes)(outcome.summary["stages"])
+        _print_outcome(outcome)
     if outcome.failed:
         leave(1)
 
@@ -60,8 +66,8 @@ def _run(flags: dict[str, Any], as_json: bool) -> "Outcome":
 
     is_first_import = "torch" not in sys.modules
     with collecting_no_garbage():
-        from gnnpipe.batch.prepare import check_auto_shard, output_folder
         from gnnpipe.batch.run import run_batch
+        from gnnpipe.batch.setup import check_auto_shard, output_folder
         from gnnpipe.tensor.heap import keep_freed_memory
 
         if is_first_import:  # These objects stay for good, and no collection need look at them again.
@@ -92,9 +98,8 @@ def _print_json(outcome: "Outcome") -> None:
 
 
 def _print_outcome(outcome: "Outcome") -> None:
-    terminal.print_stages(outcome.summary["stages"])
     counts = {"done": outcome.done, "skipped (finished before)": outcome.skipped, "failed": outcome.failed}
     click.echo("Events: " + (", ".join(f"{count:,} {what}" for what, count in counts.items() if count) or "none") + ".")
     if outcome.summary["events"]:
         holder = f"This shard of {outcome.output}" if outcome.is_partial else outcome.output
-        click.echo(f"{holder} holds {terminal.holdings(outcome.summary)}.")
+        click.echo(f"{holder} holds {holdings(outcome.summary)}.")

@@ -37,7 +37,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     _list("--events", metavar="0-7,12", help="Only the events of these numbers."),
     _list("--format", "--formats", "formats", metavar="NAME,...", help="Also write these: parquet, root, ..."),
     click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]"),
-    click.option("--threads", metavar="N", type=_COUNT, help="Bound every thread pool, in each worker."),
+    click.option("--threads", metavar="N", type=_COUNT, help="The most threads that each process may use."),
     click.option("--workers", metavar="N", type=_COUNT, help="Processes that share the machine's cores and GPUs."),
     click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1"),
     click.option("--dump", is_flag=True, default=None, help="Save the graph as it leaves each stage."),

@@ -9,7 +9,7 @@ import click
 
 from gnnpipe.batch.garbage import collecting_no_garbage
 from gnnpipe.cli.run_options import parse_path
-from gnnpipe.cli.terminal import holdings, print_stages
+from gnnpipe.cli.summary_text import all_stages_option, holdings, print_passes, print_stages
 
 SHOWN = 20
 COUNTS = "Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {total:,}."
@@ -18,7 +18,8 @@ COUNTS = "Events: {done:,} done, {failed:,} failed, {missing:,} missing, of {tot
 @click.command("status", short_help="Say how far a run has got.")
 @click.argument("output", metavar="OUT", callback=parse_path, default="out")
 @click.option("--json", "as_json", is_flag=True, help="Print JSON, with every event and the merged summary.")
-def command(output: Path, as_json: bool) -> None:
+@all_stages_option
+def command(output: Path, as_json: bool, all_stages: bool) -> None:
     """Count the events in the output folder OUT that are done, failed and missing, over all shards.
 
     It changes nothing, and may be called while jobs are running.
@@ -31,15 +32,15 @@ def command(output: Path, as_json: bool) -> None:
     with collecting_no_garbage():
         report = status(OutputFolder(output.expanduser()))
     if as_json:
-        click.echo(to_json(report, indent=2))
+        click.echo(to_json(report, indent=2).decode())
     else:
+        (print_stages if all_stages else print_passes)(report["summary"]["stages"])
         _print_report(report)
 
 
 def _print_report(report: dict[str, Any]) -> None:
     from gnnpipe.event import EventRanges
 
-    print_stages(report["summary"]["stages"])
     click.echo(COUNTS.format(**report))
     if report["done"]:
         click.echo(f"{report['output']} holds {holdings(report['summary'])}.")

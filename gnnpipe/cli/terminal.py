@@ -1,9 +1,9 @@
-"""What commands print: progress and warnings on stderr, as text or JSON, and the table of a run's stages."""
+"""What commands print: progress and warnings on stderr, as text or as JSON."""
 
 import json
 import logging
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from datetime import UTC, datetime
 from functools import cache
@@ -11,19 +11,31 @@ from time import monotonic
 from typing import Any, cast
 
 import click
-from rich import box
-from rich.console import Console
-from rich.table import Column, Table
+from rich.console import Console, ConsoleOptions, RenderableType
+from rich.segment import Segment
+from rich.text import Text
 
 from gnnpipe.cli import debugging
+from gnnpipe.cli.escaping import escaped
 
 SECONDS_BETWEEN_LINES = 30
-COMPILING = "Compiling kernels, which can take minutes. They are cached for later runs."
+
+
+class _EscapingConsole(Console):
+    """Escapes control characters in what it prints, while its own styles and cursor movements get through."""
+
+    def render_str(self, text: str, **options: Any) -> Text:
+        return super().render_str(escaped(text), **options)
+
+    def render(self, renderable: RenderableType, options: ConsoleOptions | None = None) -> Iterable[Segment]:
+        for segment in super().render(renderable, options):
+            yield segment if segment.control else segment._replace(text=escaped(segment.text))
 
 
 def plain_console(stderr: bool = False) -> Console:
-    """A console that never takes users' text for markup."""
-    console = Console(stderr=stderr, markup=False, highlight=False, emoji=False)
+    """The console for all that is printed through rich. It never takes users' text for markup or control codes."""
+    stream = sys.stderr if stderr else sys.stdout
+    console = _EscapingConsole(file=getattr(stream, "unescaped", stream), markup=False, highlight=False, emoji=False)
     if not console.is_terminal:
         console.width = 160
     return console
@@ -43,7 +55,9 @@ def _compile_notice(log: logging.Logger) -> AbstractContextManager[object]:
     """Say once that kernels are being compiled. Without that, the first run after installing seems to hang."""
     if not (events := sys.modules.get("numba.core.event")):  # This command compiles nothing.
         return nullcontext()
-    say = cache(lambda: log.info(COMPILING))
+    from gnnpipe.kernels.runtime.cache import compiling_message
+
+    say = cache(lambda: log.info(compiling_message()))
     listener = type("Notice", (events.Listener,), {"on_start": lambda *_: say(), "on_end": lambda *_: None})
     return cast(AbstractContextManager[object], events.install_listener("numba:compile", listener()))
 
@@ -138,31 +152,3 @@ def json_progress() -> Iterator[Callable[[int, int], None]]:
         click.echo(json_line("info", f"{finished}/{total} events", finished=finished, total=total), err=True)
 
     yield _now_and_then(say)
-
-
-def print_stages(stages: list[dict[str, Any]], more: Mapping[str, Callable[[dict[str, Any]], str]] = {}) -> None:
-    """Print a row for each stage that ran. `more` gives further columns, by their titles."""
-    stages = [stage for stage in stages if stage["seconds"] is not None]
-    figures = {"edges": "{0[edges]:,}".format, "seconds": "{0[seconds]:.3f}".format, **more}
-    columns = [Column("", justify="right"), Column("stage", overflow="fold")]
-    table = Table(*columns, box=box.SIMPLE_HEAD, show_edge=False)
-    for title in figures:
-        table.add_column(title, justify="right", no_wrap=True)
-    if any(stage.get("notes") for stage in stages):
-        table.add_column("notes (all events)", overflow="fold")
-    for stage in stages:
-        name = f"{stage['name']} ({stage['type']})" if stage["name"] else stage["type"]
-        notes = ", ".join(f"{key} {count:,}" for key, count in stage.get("notes", {}).items())
-        table.add_row(
-            str(stage["position"]), name, *(spell(stage) for spell in figures.values()), *filter(None, [notes])
-        )
-    if stages:
-        plain_console().print(table)
-
-
-def holdings(summary: dict[str, Any]) -> str:
-    """Say what a folder holds, from a summary of at least one event."""
-    has_tracks = any(event["tracks"] is not None for event in summary["per_event"])
-    results = f"{summary['tracks']:,} tracks" if has_tracks else "graphs (no stage makes tracks)"
-    events = f"{summary['events']:,} event{'s' if summary['events'] > 1 else ''}"
-    return f"{results} of {events}; {summary['seconds_per_event']:.3g} s an event on {summary['device']}"

@@ -11,11 +11,27 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from contextvars import ContextVar
 from functools import cache
 from pathlib import Path
 
 PARTIAL = ".partial-"
 ABANDONED_AFTER_SECONDS = 3600
+
+_staging: ContextVar[tuple[Path, Path] | None] = ContextVar("staging", default=None)
+
+
+@contextmanager
+def staging_in(staging: Path, root: Path) -> Iterator[None]:
+    """On this thread, prepare everything that goes below `root` in the folder `staging`, and not beside its target.
+
+    Whoever deletes `staging` thus stops these writes at any point: they raise OSError and change nothing.
+    """
+    token = _staging.set((staging, root))
+    try:
+        yield
+    finally:
+        _staging.reset(token)
 
 
 @contextmanager
@@ -25,8 +41,7 @@ def atomic_file(path: Path | str, *, lasting: bool = True) -> Iterator[Path]:
     Unless it is `lasting`, a crash of the machine soon after may bring the earlier file back.
     """
     path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
-    temporary = _hidden_sibling(path)
+    temporary = _temporary_for(path)
     try:
         yield temporary
         _flush(temporary)
@@ -42,8 +57,8 @@ def atomic_file(path: Path | str, *, lasting: bool = True) -> Iterator[Path]:
 def atomic_folder(path: Path | str) -> Iterator[Path]:
     """Yield an empty hidden folder to fill. It replaces `path`, and all that was in it, if the block succeeds."""
     path = Path(path)
-    temporary, previous = _hidden_sibling(path), _hidden_sibling(path)
-    temporary.mkdir(parents=True)
+    temporary, previous = _temporary_for(path), _temporary_for(path)
+    temporary.mkdir()
     try:
         yield temporary
         for file in temporary.rglob("*"):
@@ -64,19 +79,49 @@ def atomic_folder(path: Path | str) -> Iterator[Path]:
         shutil.rmtree(previous, ignore_errors=True)
 
 
-def is_abandoned(partial: Path) -> bool:
-    """Whether no process can still be writing this hidden path. Only this machine's processes can be asked."""
-    if match := re.match(rf"{re.escape(PARTIAL)}{_machine()}-([0-9]{{1,9}})-", partial.name):
+def remove(path: Path) -> None:
+    """Delete a file or a folder, if it is there. It disappears at once, so that no part of a folder is left."""
+    if os.path.lexists(path):
+        doomed = _temporary_for(path)
         try:
+            path.rename(doomed)
+        except FileNotFoundError:
+            if os.path.lexists(path):  # It is the staging folder that has gone.
+                raise
+        if doomed.is_dir() and not doomed.is_symlink():
+            shutil.rmtree(doomed)
+        else:
+            doomed.unlink(missing_ok=True)
+
+
+def is_writer_alive(partial: Path) -> bool | None:
+    """Whether the process that made this hidden path still exists, or None if it ran on another machine."""
+    if not (match := re.match(rf"{re.escape(PARTIAL)}{_machine()}-([0-9]{{1,9}})-", partial.name)):
+        return None
+    try:
+        with suppress(PermissionError):
             os.kill(int(match[1]), 0)
-        except ProcessLookupError:
-            return True
-        except PermissionError:
-            pass
-    return time.time() - partial.stat().st_mtime > ABANDONED_AFTER_SECONDS
+    except ProcessLookupError:
+        return False
+    return True
 
 
-def _hidden_sibling(path: Path) -> Path:
+def is_abandoned(partial: Path) -> bool:
+    """Whether no process can still be writing this hidden path."""
+    return is_writer_alive(partial) is False or time.time() - partial.stat().st_mtime > ABANDONED_AFTER_SECONDS
+
+
+def _temporary_for(path: Path) -> Path:
+    """A hidden path that can be renamed to `path`, whose folder is made."""
+    staging, root = _staging.get() or (None, path)
+    device = staging.stat().st_dev if staging and path.is_relative_to(root) else None
+    path.parent.mkdir(parents=True, exist_ok=True)
+    # A subfolder may be a link to another file system, which a rename cannot reach.
+    return hidden_sibling(staging / path.name if staging and device == path.parent.stat().st_dev else path)
+
+
+def hidden_sibling(path: Path) -> Path:
+    """A new hidden name beside `path`, with the same last suffix, which says which process made it."""
     # Random, because jobs on different hosts can share a process id and a folder.
     return path.with_name(f"{PARTIAL}{_machine()}-{os.getpid()}-{uuid.uuid4().hex}{path.suffix}")
 

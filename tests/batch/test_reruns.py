@@ -8,7 +8,7 @@ from gnnpipe.batch import worker
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.trackml import write_event
 from tests.support.hazards import status_of
-from tests.toy import TRACKS, toy_event
+from tests.toy import TRACKS, Level, toy_event, toy_stages
 
 LOOSE = ("--set", "stages.the_cut.cut=0.001")
 ONE_TRACK = {frozenset().union(*TRACKS)}
@@ -29,6 +29,7 @@ def test_other_settings_or_weights_are_refused_and_nothing_changes(project):
     project.run()
     before = project.stamps()
     assert "stages.3.cut was 0.5, not 0.001" in project.run(*LOOSE, status=2).stderr
+    assert "mask_modules were [], not" in project.run("--set", "mask_modules=[[8,1,2]]", status=2).stderr
     (project.folder / "bias.txt").write_text("5")
     assert "stages.1.model was a file with other contents" in project.run(status=2).stderr
     assert project.stamps() == before
@@ -176,3 +177,42 @@ def test_an_input_that_changes_while_it_is_read_fails_and_is_done_by_the_rerun(p
         patch.setattr(Source, "read", read_then_grow)
         assert "changed while it was read" in project.run("--events", "2", status=1).stderr
     assert "3 done" in project.run().stdout
+
+
+@pytest.mark.parametrize("harm", [Path.unlink, lambda path: os.truncate(path, 30)], ids=["deleted", "cut short"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "submission.csv",
+        "config.yaml",
+        "summary.json",
+        "dump/event000000002/03-score_cut/scores.npy",
+        "dump/event000000002/03-score_cut/meta.json",
+    ],
+)
+def test_a_damaged_file_of_any_kind_is_made_again(project, name, harm):
+    options = "--dump-stages", "the_cut", "--format", "submission"
+    project.run(*options)
+    whole, tracks = (project.out / name).read_bytes(), project.stamps("*-tracks.csv")
+    harm(project.out / name)
+    project.run(*options)
+    assert ((project.out / name).read_bytes(), project.stamps("*-tracks.csv")) == (whole, tracks)
+    everything = project.stamps()
+    assert ("3 skipped" in project.run(*options).stdout, project.stamps()) == (True, everything)
+
+
+def test_a_graph_that_is_the_only_result_is_missing_if_an_array_lacks_its_end(project):
+    project.write_config(toy_stages()[:4])
+    project.run()
+    path = project.out / "dump/event000000002/03-score_cut/edge_index.npy"
+    os.truncate(path, path.stat().st_size - 1)
+    assert status_of(project.out)["missing_ranges"] == "2"
+    assert "cut short" in project.run().stderr
+    assert status_of(project.out)["complete"]
+
+
+def test_a_model_that_changes_between_loading_and_hashing_is_refused(project, monkeypatch):
+    load = Level.load
+    monkeypatch.setattr(Level, "load", lambda self, context: (load(self, context), self.model.write_text("40")))
+    assert "bias.txt changed while it was loaded" in project.run(status=2).stderr
+    assert not project.out.exists()

@@ -1,6 +1,8 @@
 import errno
+import json
 import shutil
 from hashlib import sha256
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,18 +11,20 @@ from gnnpipe.batch import worker
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.batch.prepare import new_plan
 from gnnpipe.batch.summary import Tally
-from gnnpipe.cli.terminal import COMPILING
 from gnnpipe.config import load_config
+from gnnpipe.errors import MisfitError
 from gnnpipe.event import Event
 from gnnpipe.io.readers.trackml import write_event
 from gnnpipe.io.run.finished import RunFolder
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
+from gnnpipe.kernels.runtime.cache import compiling_message
+from gnnpipe.tensor import Device
 from tests.toy import TRACKS, toy_event, toy_stages
 
 
 def test_a_run_writes_tracks_a_summary_and_a_table(project):
-    result = project.run("--device", "cpu")
+    result = project.run("--device", "cpu", "--all-stages")
     assert [project.tracks(number) for number in (1, 2, 3)] == [TRACKS] * 3
     summary = project.summary()
     assert [(stage["nodes"], stage["edges"]) for stage in summary["stages"]] == [(8, 8)] * 3 + [(8, 4)] * 2
@@ -29,7 +33,7 @@ def test_a_run_writes_tracks_a_summary_and_a_table(project):
     assert summary["peak_memory_bytes"]["host"] > 10**7
     assert {"gnnpipe", "torch", "numba"} <= summary["versions"].keys()
     assert "the_cut (score_cut)" in result.stdout
-    assert result.stderr.removeprefix(f"{COMPILING}\n") == "3/3 events\n"
+    assert result.stderr.removeprefix(f"{compiling_message()}\n") == "3/3 events\n"
     assert not (project.out / "dump").exists()
 
 
@@ -95,7 +99,7 @@ def test_a_bug_in_a_stage_fails_one_event_and_only_debug_shows_the_traceback(pro
 def test_notes_are_added_up_in_the_summary(project):
     stages = toy_stages()
     project.write_config([stages[0], {"type": "edge_limit", "name": "[red]limit", "max_edges": 6}, *stages[1:]])
-    result = project.run()
+    result = project.run("--all-stages")
     assert project.summary()["stages"][1]["notes"] == {"dropped_edges": 6}
     assert "event000000001, stage 1 ([red]limit): dropped 2" in result.stderr
     assert "[red]limit (edge_limit)" in result.stdout
@@ -173,3 +177,54 @@ def test_roles_are_recorded_but_a_folder_without_them_is_the_same_run(project):
     folder.identity_path.write_text(folder.identity().model_dump_json(exclude={"roles"}))
     assert [stage.role.kind for stage in RunFolder(project.out).stages][:3] == ["other", "other", "sigmoid"]
     assert "3 skipped" in project.run().stdout
+
+
+def test_a_run_ends_with_a_row_for_each_pass(project):
+    stages = toy_stages()
+    project.write_config([*stages, *(stage | {"name": None} for stage in stages)])
+    rows = [line.split() for line in project.run().stdout.splitlines()[2:-2]]
+    assert [row[:-1] for row in rows] == [
+        ["1", "0-4:", "pairs", "to", "connected_components", "8", "4"],
+        ["2", "5-9:", "pairs", "to", "connected_components", "8", "4"],
+    ]
+
+
+def test_the_summary_counts_events_without_tracks(project):
+    write_event(project.events, Event(10, {name: column[:1] for name, column in toy_event().hits.items()}))
+    assert "of 4 events (1 without any track)" in project.run().stdout
+    assert project.summary()["events_without_tracks"] == 1
+
+
+def test_events_that_do_not_fit_the_model_fail_with_one_message(project, monkeypatch):
+    def misfit(graph, context):
+        raise MisfitError("most hits do not fit")
+
+    project.with_hook(monkeypatch, misfit)
+    stderr = project.run(status=1).stderr
+    assert (stderr.count("most hits do not fit"), "2 more of the events failed" in stderr) == (1, True)
+    assert len(project.summary()["failed"]) == 3
+
+
+def test_a_dump_names_its_stage_and_every_column(project):
+    project.run("--dump-stages", "the_cut")
+    folder = project.out / "dump/event000000001/03-score_cut"
+    meta = json.loads((folder / "meta.json").read_text())
+    assert (meta["stage_name"], meta["columns"]["scores"]) == ("the_cut", ["probability"])
+    assert meta["columns"].keys() == {path.stem for path in folder.glob("*.npy")}
+    assert len(meta["columns"]["node_features"]) == np.load(folder / "node_features.npy").shape[1]
+
+
+@pytest.mark.parametrize("is_poisoned", [False, True])
+def test_an_error_that_poisons_the_gpu_stops_the_run_and_any_other_fails_its_event(project, monkeypatch, is_poisoned):
+    """Only the probe sees a pretended GPU."""
+
+    def synchronize(index):
+        if is_poisoned:
+            raise RuntimeError("CUDA error: an illegal memory access was encountered\nmore")
+
+    gpu, probe = SimpleNamespace(device=Device("cuda:0")), worker._device_problem
+    monkeypatch.setattr(worker, "_device_problem", lambda context: probe(gpu))
+    monkeypatch.setattr(worker.torch.cuda, "synchronize", synchronize)
+    project.with_hook(monkeypatch, lambda graph, _: 1 / (graph.num_nodes - 8))
+    assert ("event000000002 left cpu unusable" in project.run(status=1).stderr) == is_poisoned
+    assert (project.summary()["events"], len(project.summary()["failed"])) == ((1, 0) if is_poisoned else (2, 1))

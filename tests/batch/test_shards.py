@@ -7,7 +7,7 @@ import signal
 
 import pytest
 
-from gnnpipe.batch import closing, identity, placement
+from gnnpipe.batch import closing, identity, placement, resume
 from gnnpipe.batch.cluster.shards import parse_shard
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.readers.trackml import write_event
@@ -72,11 +72,12 @@ def test_in_a_large_folder_only_the_last_shard_reads_the_others_records(project,
     read, record = [], OutputFolder.record
     monkeypatch.setattr(OutputFolder, "record", lambda self, event: read.append(event) or record(self, event))
     monkeypatch.setattr(closing, "FEW_RECORDS", 0)
+    monkeypatch.setattr(resume, "OTHERS_CHECKED", 0)
 
     def records_read(shard):
         read.clear()
         project.run("--shard", f"{shard}/4", "--format", "submission")
-        return sorted(read)
+        return sorted(set(read))
 
     assert [records_read(shard) for shard in (3, 0, 1)] == [[4, 8, 12], [1, 5, 9], [2, 6, 10]]
     assert not (project.out / "summary.json").exists()

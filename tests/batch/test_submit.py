@@ -78,7 +78,9 @@ def test_htcondor_jobs_ask_for_what_the_block_says(project):
     assert {"request_gpus = 2", "MY.DaskWorkerCores = 8", memory, '+JobFlavour = "tomorrow"'} <= set(lines)
     assert f"LogDirectory = {project.folder}/$(DOLLAR)(out)/jobs" in lines
     assert any("true; " in line and "--nworkers 2" in line for line in lines)
-    assert "--cluster" in script(project, status=2).stderr
+    asked = {"request_gpus = 2", "request_cpus = 8", "request_memory = 1536M", "MY.MaxRuntime = 7200"}
+    assert asked | {'+JobFlavour = "tomorrow"', "queue task in (0 1 2)"} <= set(script(project).stdout.splitlines())
+    assert "KEY = VALUE" in script(project, "--option", "queue 5", status=2).stderr
 
 
 def test_the_example_job_script_runs_its_shard(project):

@@ -68,7 +68,7 @@ def test_an_older_record_does_not_pass_for_a_dead_workers_work(project):
     project.run()
     (project.out / "event000000002-tracks.csv").unlink()
     config, folder = load_config(project.config), OutputFolder(project.out)
-    jobs, assignment = find_jobs(config)[:2], SimpleNamespace(output=project.out, config_hash=folder.plan().config_hash)
+    jobs, assignment = find_jobs(config)[:2], SimpleNamespace(folder=folder, config_hash=folder.plan().config_hash)
     dispatcher = dispatch._Dispatcher(pools.Pool(None, 1, 1), assignment, [], 1)
     dispatcher._seats["dead"] = seat = dispatch._Seat("dead", jobs=jobs)
     assert [record.event for record in dispatcher._handle_death(seat)] == [1]

@@ -193,3 +193,24 @@ def test_events_in_memory_are_converted():
 def test_events_in_memory_are_checked(z, cause):
     with pytest.raises(EventError, match=cause):
         checked_event(Event(0, {"x": [1, 2], "y": [3, 4], **z}))
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "shape", "cause"),
+    [
+        ("node_features", "<f4", (0, 10**12), "at most 10,000 columns"),
+        ("node_features", "<f4", (10**12, 0), "max_hits"),
+        ("node_features", "|S0", (3, 2), "hold numbers"),
+        ("edge_features", "<f4", (0, 10**12), "at most 10,000 columns"),
+        ("edge_index", "<i8", (10**12, 0), "max_edges"),
+        ("edge_index", "<i8", (0, 10**8), "at most 10,000 columns"),
+        ("charge", "<f4", (0, 10**6, 10**6), "at most 10,000 columns"),
+    ],
+)
+def test_a_header_with_no_data_behind_it_sizes_nothing(tmp_path, name, dtype, shape, cause):
+    np.save(tmp_path / "node_features", np.zeros((3, 2), np.float32))
+    np.save(tmp_path / "edge_index", [[0], [1]])
+    with (tmp_path / f"{name}.npy").open("wb") as file:
+        np.lib.format.write_array_header_1_0(file, {"descr": dtype, "fortran_order": False, "shape": shape})
+    with pytest.raises(EventError, match=f"{name}.npy.*{cause}"):
+        read_dump(tmp_path)

@@ -18,7 +18,7 @@ from tests.toy import Project, toy_event
 
 EVENTS = 6
 OPTIONS = ("--threads=1", "--dump-stages=the_cut", "--format=parquet,submission")
-KILLABLE = ("atomic.py", "folder.py", "records.py", "worker.py", "prepare.py", "closing.py", "dump.py")
+KILLABLE = ("atomic.py", "folder.py", "records.py", "worker.py", "prepare.py", "closing.py", "dump.py", "lease.py")
 
 
 def run_until(project, moment, *arguments):
@@ -65,7 +65,7 @@ def main(folder, seed, kills):
         out, finished, shards = folder / f"after-{killed}", {}, ["0/2", "1/2"]
         while shards:
             shard = chance.choice(shards)
-            if not run_until(project, chance.randrange(600), "--output", out, "--shard", shard):
+            if not run_until(project, chance.randrange(800), "--output", out, "--shard", shard):
                 shards.remove(shard)
                 continue
             killed += 1
@@ -74,7 +74,7 @@ def main(folder, seed, kills):
             if OutputFolder(out).plan():
                 report = status(OutputFolder(out))
                 assert (report["done"] + report["missing"], report["failed"]) == (EVENTS, 0)
-                states.add((report["done"], any(out.rglob(".partial-*"))))
+                states.add((report["done"], any(out.glob("records/leases/*/.partial-*"))))
         assert finished.items() <= finished_files(out).items(), "an event was done twice"
         assert (results(out), (out / "submission.csv").read_bytes()) == (expected, submission)
         assert (project.summary(out)["events"], list(out.rglob(".partial-*"))) == (EVENTS, [])

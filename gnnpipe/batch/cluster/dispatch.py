@@ -23,10 +23,9 @@ from gnnpipe.batch.cluster.pools import Pool, open_pool
 from gnnpipe.batch.cluster.tasks import Assignment, whereabouts, work
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.placement import Placement
-from gnnpipe.batch.prepare import Batch
+from gnnpipe.batch.setup import Batch
 from gnnpipe.batch.worker import writing
 from gnnpipe.errors import ConfigError, GnnpipeError
-from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
 from gnnpipe.pipeline.notices import SHOWN_OF_A_KIND
 
@@ -46,13 +45,9 @@ def work_through(jobs: list[Job], batch: Batch, placement: Placement) -> Generat
     config, folder, token = batch.config, batch.folder, uuid.uuid4().hex
     overrides = f"streams={config.streams}", f"limits={config.limits.model_dump_json()}"
     with ExitStack() as undo:
-        if placement.is_on_this_machine:
-            undo.callback(lambda: folder.sweep(folder.listing(), (job.source.number for job in jobs)))
         pool = open_pool(placement, batch, token, len(jobs), undo)
         own, level = placement.scheduler is None, log.getEffectiveLevel()
-        assignment = Assignment(
-            token, folder.path, batch.config_hash, overrides, config.device, pool.threads, own, level
-        )
+        assignment = Assignment(token, folder, batch.config_hash, overrides, config.device, pool.threads, own, level)
         yield from _Dispatcher(pool, assignment, jobs, config.streams).run()
 
 
@@ -155,7 +150,7 @@ class _Dispatcher:
         del self._seats[seat.address]
         if seat.reply:
             seat.reply.cancel()
-        how, again, folder = self._pool.cause_of_death(seat.address), [], OutputFolder(self._assignment.output)
+        how, again, folder = self._pool.cause_of_death(seat.address), [], self._assignment.folder
         for job in seat.jobs:
             record = folder.record(number := job.source.number)
             if job.finished or not (record and folder.is_finished(record, self._assignment.config_hash)):

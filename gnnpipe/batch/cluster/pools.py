@@ -15,9 +15,10 @@ from typing import Any
 import dask
 from distributed import Client, LocalCluster, Security
 
-from gnnpipe.batch.cluster import slurm, tasks
+from gnnpipe.batch.cluster import batch_system, htcondor, slurm, tasks
+from gnnpipe.batch.cluster.request import call, cpus_of_job, python_command, workers_in_job
 from gnnpipe.batch.placement import Placement, gpu_environment, granted_threads
-from gnnpipe.batch.prepare import Batch
+from gnnpipe.batch.setup import Batch
 from gnnpipe.batch.stopping import before_forced_exit
 from gnnpipe.config.blocks import Cluster
 from gnnpipe.errors import ConfigError, GnnpipeError, install_remedy
@@ -103,6 +104,7 @@ class _LocalPool(Pool):
         while process and process.exitcode is None and monotonic() < deadline:
             sleep(0.01)
         causes = {-number: f"it was killed by {number.name}" for number in signal.Signals}
+        causes[tasks.DEVICE_LOST] = "its GPU became unusable"
         status = process and process.exitcode
         how = (
             super().cause_of_death(address) if status is None else causes.get(status, f"it ended with status {status}")
@@ -128,7 +130,7 @@ class _JobPool(Pool):
         kind = SLURMCluster if block.type == "slurm" else HTCondorCluster
         if shutil.which(program := kind.job_cls.submit_command) is None:
             raise ConfigError(f"--cluster: {program} was not found; run this on a login node, or leave --cluster out")
-        self._block, self._logs, self._next_query = block, batch.folder.jobs_path, 0.0
+        self._system, self._logs, self._next_query = batch_system(block.type), batch.folder.jobs_path, 0.0
         self._logs.mkdir(exist_ok=True)
         # Whoever can connect to a scheduler can run code as its owner, and this one is open to the compute nodes.
         if not (is_secure := find_spec("cryptography") is not None):
@@ -136,6 +138,8 @@ class _JobPool(Pool):
         where = {"interface": block.interface} if block.interface else {"host": socket.gethostname()}
         keys = {"security": Security.temporary(), "shared_temp_directory": str(self._logs)} if is_secure else {}
         options = job_options(block, batch.config.threads, self._logs)
+        if block.type == "slurm":  # dask-jobqueue would take a banner's first number for the job, on this cluster.
+            options["job_cls"] = type("Job", (kind.job_cls,), {"job_id_regexp": slurm.JOB_ID})
         try:
             self._cluster = kind(scheduler_options=_NO_DASHBOARD | where, silence_logs=False, **keys, **options)
         except RuntimeError as error:
@@ -154,7 +158,7 @@ class _JobPool(Pool):
             return
         jobs, cluster = self._jobs(), self._cluster
         with suppress(ConfigError):  # The batch system may not answer just now.
-            for job in sorted(jobs.keys() - slurm.queued(jobs, self._block.type)):
+            for job in sorted(jobs.keys() - self._system.queued(jobs).keys()):
                 cluster.worker_spec.pop(jobs[job]), cluster.workers.pop(jobs[job], None)
                 self._count_false_start(f"see the log of job {job} in {self._logs}")
         while len(cluster.worker_spec) < min(self.size, events_left):
@@ -176,19 +180,20 @@ class _JobPool(Pool):
     def _cancel(self) -> None:
         """Closing the cluster would first wait for busy workers."""
         if jobs := self._jobs():
-            slurm.call([self._cluster.job_cls.cancel_command, *jobs])
+            for command in self._system.cancel_commands(jobs):
+                _quietly(call, *command)
 
 
 def job_options(block: Cluster, threads: int | None, logs: Path) -> dict[str, Any]:
     """The arguments of dask-jobqueue's jobs. It puts them into the script as they are, so they are quoted here."""
-    workers = slurm.workers_in_job(block)
-    cpus = slurm.cpus_of_job(block, threads, workers)
+    workers = workers_in_job(block)
+    cpus = cpus_of_job(block, threads, workers)
     arguments = ["--memory-limit", "0", "--no-dashboard", "--dashboard-address", f"{_LOOPBACK}:0"]
     common = {
         "cores": max(cpus, workers),
         "processes": workers,
         "memory": f"{block.memory or '1G'}iB",
-        "python": slurm.python_command(block),
+        "python": python_command(block),
         "death_timeout": SECONDS_TO_FIND_THE_SCHEDULER,
         "worker_extra_args": arguments + (["--interface", shlex.quote(block.interface)] if block.interface else []),
         "job_script_prologue": list(block.setup),
@@ -198,17 +203,11 @@ def job_options(block: Cluster, threads: int | None, logs: Path) -> dict[str, An
         return common | {"job_directives_skip": ["#SBATCH"], "job_extra_directives": header}
     if not str(logs).isprintable():
         raise ConfigError(f"HTCondor cannot write its logs to {str(logs)!r}; choose another --output")
-    keys = {
-        "LogDirectory": str(logs).replace("$", "$(DOLLAR)"),
-        "request_gpus": block.gpu_count,
-        "accounting_group": block.account,
-        **{key.strip(): value.strip() for key, _, value in (option.partition("=") for option in block.options)},
-    }
     return common | {
         "disk": f"{block.disk}iB",
         "log_directory": str(logs),
         "job_directives_skip": [] if block.memory else ["RequestMemory"],
-        "job_extra_directives": {key: value for key, value in keys.items() if value},
+        "job_extra_directives": {"LogDirectory": str(logs).replace("$", "$(DOLLAR)"), **htcondor.block_keys(block)},
     }
 
 

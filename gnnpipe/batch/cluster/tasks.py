@@ -10,7 +10,6 @@ import sys
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from logging.handlers import BufferingHandler
-from pathlib import Path
 from time import perf_counter
 from typing import TYPE_CHECKING
 
@@ -18,8 +17,11 @@ from gnnpipe.errors import ConfigError
 
 if TYPE_CHECKING:
     from gnnpipe.batch.worker import Worker
+    from gnnpipe.io.run.folder import OutputFolder
     from gnnpipe.io.run.records import Record
 
+DEVICE_LOST = 86
+"""The exit status of a worker whose GPU has become unusable."""
 _PR_SET_PDEATHSIG = 1
 
 
@@ -35,7 +37,7 @@ class Assignment:
     """
 
     token: str
-    output: Path
+    folder: "OutputFolder"
     config_hash: str
     overrides: tuple[str, ...]
     device: str
@@ -63,6 +65,8 @@ def work(assignment: Assignment, rank: int, pickled_jobs: bytes) -> tuple[list["
     """Return the jobs' records, the log's lines with their levels, and the seconds taken. No event's data travels."""
     from distributed import get_worker
 
+    from gnnpipe.batch.worker import DeviceLostError
+
     host, log, kept, records = get_worker(), logging.getLogger("gnnpipe"), BufferingHandler(sys.maxsize), []
     with ExitStack() as undo:
         undo.callback(log.setLevel, log.level)
@@ -72,10 +76,15 @@ def work(assignment: Assignment, rank: int, pickled_jobs: bytes) -> tuple[list["
         if (key := (assignment.token, host.address)) not in _loaded:
             _loaded[key] = _load(assignment, rank, assignment.threads or host.state.nthreads)
         began = perf_counter()
-        for record in undo.enter_context(closing(_loaded[key].work_through(pickle.loads(pickled_jobs)))):
-            records.append(record)
-            if key not in _loaded:
-                break
+        try:
+            for record in undo.enter_context(closing(_loaded[key].work_through(pickle.loads(pickled_jobs)))):
+                records.append(record)
+                if key not in _loaded:
+                    break
+        except DeviceLostError:
+            if assignment.owns_process:  # It is replaced like any dead worker, and its events are tried again.
+                os._exit(DEVICE_LOST)
+            raise
     return records, [(line.levelno, kept.format(line)) for line in kept.buffer], perf_counter() - began
 
 
@@ -86,23 +95,24 @@ def release(token: str) -> None:
 
 
 def _load(assignment: Assignment, rank: int, threads: int) -> "Worker":
-    from gnnpipe.batch.identity import run_identity
+    from gnnpipe.batch.identity import check_models_unchanged, model_states, run_identity
     from gnnpipe.batch.placement import device_for, warn_of_idle_gpus
     from gnnpipe.batch.worker import Worker
     from gnnpipe.config import load_config
-    from gnnpipe.io.run.folder import OutputFolder
     from gnnpipe.pipeline import Pipeline
     from gnnpipe.tensor.heap import keep_freed_memory
 
     if assignment.owns_process:
         keep_freed_memory()
-    folder = OutputFolder(assignment.output)
+    folder = assignment.folder
     if not folder.config_path.exists():
         raise ConfigError(f"it cannot see {folder.path}; put the input, output and models on a shared file system")
     config = load_config(folder.config_path, assignment.overrides)
+    models = model_states(config)
     pipeline = Pipeline(config.model_copy(update={"device": device_for(assignment.device, rank), "threads": threads}))
     if run_identity(config).config_hash != assignment.config_hash:
-        raise ConfigError(f"its stages or model files are not those of the run in {folder.path}; install the same")
+        raise ConfigError(f"it differs from the run in {folder.path}; give the workers the same gnnpipe and models")
+    check_models_unchanged(config, models)
     if assignment.device == "auto":
         warn_of_idle_gpus(pipeline)
     return Worker(pipeline, folder, assignment.config_hash)

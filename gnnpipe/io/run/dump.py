@@ -2,6 +2,7 @@
 
 import json
 import logging
+import math
 import re
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import asdict, replace
@@ -20,6 +21,7 @@ from gnnpipe.io.atomic import atomic_folder
 from gnnpipe.io.checks import NODE_DTYPES, as_floats, blaming, checked_snapshot, require_shape
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.limits import check_edges, check_file_bytes, check_hits
+from gnnpipe.tracks import PARAMETER_COLUMNS
 
 VERSION = 1
 STAGE_FOLDER = re.compile(r"(?P<stage>\d{2,4})-(?P<type>.+)")
@@ -32,6 +34,8 @@ DUMP_ARRAYS = (*GRAPH_ARRAYS, *NODE_DTYPES, *SHAPE_COLUMNS)
 TOPOLOGY = ("edge_index", "hit_id", "track_id")
 # Without its ids or its earlier tracks, a restart would succeed with wrong results.
 _FOR_A_RESTART = ("node_features", *TOPOLOGY)
+MOST_COLUMNS = 10_000
+"""No table of features is this wide. Without a bound, a header with no rows could promise any number."""
 _PLAIN_NAME = r"^[^./\\:\x00][^/\\:\x00]*$"
 _Count = Annotated[int, Field(ge=0, strict=True)]
 
@@ -43,6 +47,7 @@ class DumpMeta:
     """The contents of meta.json, in which every key is optional.
 
     `arrays` lists the .npy files, so that a lost one is noticed. `omitted` lists the arrays that were not asked for.
+    `columns` gives each array's column names, and for `edge_index` the names of its two rows.
     """
 
     version: _Count = VERSION
@@ -56,6 +61,8 @@ class DumpMeta:
     omitted: tuple[str, ...] = ()
     nodes: _Count | None = None
     edges: _Count | None = None
+    stage_name: str | None = None
+    columns: dict[str, tuple[str, ...]] | None = None
 
 
 _META = TypeAdapter(DumpMeta)
@@ -101,6 +108,7 @@ def write_dump(
     event: int,
     stage: int,
     stage_type: str,
+    stage_name: str | None = None,
     arrays: Collection[str] | None = None,
 ) -> None:
     """Write a dump atomically, replacing any that is there.
@@ -124,11 +132,35 @@ def write_dump(
         omitted=tuple(name for name in available if name not in asked),
         nodes=len(available["node_features"]),
         edges=snapshot.edge_index.shape[1],
+        stage_name=stage_name,
+        columns={name: _column_names(name, array, snapshot) for name, array in available.items() if name in asked},
     )
     with atomic_folder(folder) as temporary:
         for name in meta.arrays:
             np.save(temporary / f"{name}.npy", np.ascontiguousarray(available[name]), allow_pickle=False)
         (temporary / "meta.json").write_text(json.dumps(asdict(meta), indent=2) + "\n")
+
+
+def _column_names(name: str, array: Array, snapshot: Snapshot) -> tuple[str, ...]:
+    known = {
+        "node_features": snapshot.feature_names,
+        "edge_index": ("source", "target"),
+        "edge_features": snapshot.edge_feature_names,
+        "scores": ({"logits": "logit", "probabilities": "probability", None: "score"}[snapshot.score_kind],),
+        "track_parameters": PARAMETER_COLUMNS,
+    }
+    return known.get(name) or ((name,) if array.ndim == 1 else tuple(f"{name}_{i}" for i in range(array.shape[1])))
+
+
+def is_whole_dump(folder: Path) -> bool:
+    """Whether a dump that a run wrote still has its meta.json, and every array at the length that its header gives."""
+    try:
+        meta = read_meta(folder)
+        for name in meta.arrays:
+            _mapped(folder / f"{name}.npy")
+    except EventError:
+        return False
+    return meta.stage is not None
 
 
 def read_meta(folder: Path) -> DumpMeta:
@@ -154,8 +186,30 @@ def as_vector(array: Array) -> Array:
 
 
 def map_array(path: Path) -> Array:
-    """A read-only view of a .npy file, which costs no memory until it is read. Raises EventError."""
+    """A read-only view of a .npy file, which costs no memory until it is read. Raises EventError.
+
+    The header is checked here, before anything is sized by it.
+    """
+    array, name = _mapped(path), path.stem
+    if name == "edge_index":
+        check_edges(max(array.shape, default=0), path)
+    elif name in ("node_features", "hit_id", "track_id") and array.ndim:
+        check_hits(len(array), path)
+    # The size of the file bounds the shape of an array that holds something, but not that of an empty one.
+    width = math.prod(filter(None, array.shape[1:]))
+    is_table = name in ("node_features", "edge_features", "track_parameters")
+    if not array.itemsize or (width > MOST_COLUMNS and (is_table or not array.size)):
+        raise EventError(
+            f"{path}: its header gives the shape {array.shape} of {array.dtype}, "
+            f"but a graph's arrays hold numbers in at most {MOST_COLUMNS:,} columns"
+        )
+    return array
+
+
+def _mapped(path: Path) -> Array:
     with blaming(path):
+        if path.is_fifo():  # Opening one would wait for ever.
+            raise EventError("is a pipe, not a .npy file")
         try:
             # Mapping never unpickles, and refuses a header that promises more than the file holds.
             return np.asarray(np.lib.format.open_memmap(path, mode="r"))
@@ -240,6 +294,7 @@ class Dump(Mapping[str, Array]):
     def hit_id(self) -> Array | None:
         """In a folder that never had ids, the row numbers stand for them."""
         if "hit_id" not in self and "hit_id" not in self.meta.omitted and self.nodes is not None:
+            check_hits(self.nodes, self.path)
             return np.arange(self.nodes)
         return self._vector("hit_id", self.nodes, "iu")
 
@@ -257,7 +312,6 @@ class Dump(Mapping[str, Array]):
             return None
         edges, what = self["edge_index"], str(self.path / "edge_index.npy")
         require_shape(edges, (2, "E"), what)
-        check_edges(edges.shape[1], what)
         if edges.size and edges.dtype.kind not in "iu":
             raise EventError(f"{what} holds {edges.dtype}, but node numbers are integers")
         if self._points_outside:
@@ -332,10 +386,9 @@ def read_dump(folder: Path | str, *, topology_suffices: bool = False) -> Snapsho
 
 
 def _load(path: Path) -> Array:
-    mapped = map_array(path)
-    check_file_bytes(mapped.nbytes, path)
-    if path.stem == "node_features" and mapped.ndim:
-        check_hits(len(mapped), path)
-    elif path.stem == "edge_index" and mapped.ndim:
-        check_edges(mapped.shape[-1], path)
-    return np.array(mapped)
+    check_file_bytes(map_array(path).nbytes, path)
+    with blaming(path):
+        try:  # Copying from the mapping would crash the process if the file were cut short meanwhile.
+            return np.asarray(np.load(path, allow_pickle=False))
+        except (ValueError, EOFError) as error:
+            raise EventError("changed while it was read") from error

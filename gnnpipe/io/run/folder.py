@@ -4,18 +4,25 @@ import errno
 import fcntl
 import os
 import re
-import shutil
+import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
+from typing import BinaryIO
 
+from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
-from gnnpipe.io.atomic import PARTIAL, is_abandoned
-from gnnpipe.io.run.dump import dump_folder
+from gnnpipe.io.atomic import PARTIAL, is_abandoned, remove, staging_in
+from gnnpipe.io.run.dump import dump_folder, is_whole_dump
 from gnnpipe.io.run.records import Identity, Plan, Record, read_stored, write_text
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
+SECONDS_TO_WAIT_FOR_A_LOCK = 30.0
+
+
+class FolderTakenError(GnnpipeError):
+    """The run has lost its lease on the output folder, and can write no more."""
 
 
 def tracks_file(event: int) -> str:
@@ -35,6 +42,18 @@ def names_in(folder: Path) -> list[str]:
         return os.listdir(folder)  # noqa: PTH208 (a Path for each of a million names is slow)
     except (FileNotFoundError, NotADirectoryError):
         return []
+
+
+def _is_held_by_another(lock: BinaryIO) -> bool:
+    """Take the lock if it is free."""
+    try:
+        fcntl.flock(lock, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return True
+    except OSError as error:
+        if error.errno not in _NO_LOCKS:
+            raise
+    return False
 
 
 def _events_of(records: list[str]) -> frozenset[int]:
@@ -61,32 +80,45 @@ class Listing:
 
 
 class OutputFolder:
-    """Results are named by their paths inside the folder, so that it can be moved."""
+    """Results are named by their paths inside the folder, so that it can be moved. A run that writes has a `lease`."""
 
-    def __init__(self, path: Path) -> None:
-        self.path = path
+    def __init__(self, path: Path, lease: Path | None = None) -> None:
+        self.path, self.lease = path, lease
         self.config_path = path / "config.yaml"
         self.summary_path = path / "summary.json"
         self.records_path = path / "records"
         self.identity_path = self.records_path / "run.json"
         self.plan_path = self.records_path / "plan.json"
         self.shards_path = self.records_path / "shards"
+        self.leases_path = self.records_path / "leases"
         self.jobs_path = path / "jobs"
         self._before_names = f"{path}/"
+
+    @contextmanager
+    def under_lease(self) -> Iterator[None]:
+        """This thread's changes to the folder succeed only while the lease lasts. Raises FolderTakenError."""
+        assert self.lease
+        try:
+            with staging_in(self.lease, self.path):
+                yield
+        except (OSError, GnnpipeError) as error:
+            if self.lease.exists():
+                raise
+            raise FolderTakenError(
+                f"{self.path} was deleted, moved or taken over by another run, so this run has stopped writing to it"
+            ) from error
 
     @contextmanager
     def locked(self, purpose: str = "run") -> Iterator[None]:
         """Keep other shards out while the files that all of them share are changed.
 
-        This uses the system's lock, which ends if its holder is killed. A file system without locks goes unguarded.
+        The lock only spares shards from repeating each other's work; leases keep the results right. So this goes on
+        without it if the file system has no locks, or if its holder seems to be suspended.
         """
-        self.records_path.mkdir(parents=True, exist_ok=True)
         with (self.records_path / f"{purpose}.lock").open("ab") as file:
-            try:
-                fcntl.flock(file, fcntl.LOCK_EX)
-            except OSError as error:
-                if error.errno not in _NO_LOCKS:
-                    raise
+            deadline = time.monotonic() + SECONDS_TO_WAIT_FOR_A_LOCK
+            while _is_held_by_another(file) and time.monotonic() < deadline:
+                time.sleep(0.05)
             yield
 
     def identity(self) -> Identity | None:
@@ -139,12 +171,13 @@ class OutputFolder:
             return None
 
     def intact(self, record: Record, names: list[str]) -> list[str]:
-        """The files among `names` that are there, and still have the size that they were written with."""
-        found, sizes = [], record.sizes
-        for name in names:
-            if (size := self.size(name)) is not None and sizes.get(name, size) == size:
-                found.append(name)
-        return found
+        """The results among `names` that are there and whole: a file by its recorded size, a dump by its headers."""
+        return [
+            name
+            for name in names
+            if (size := self.size(name)) is not None
+            and (is_whole_dump(self.path / name) if name.startswith("dump/") else record.sizes.get(name, size) == size)
+        ]
 
     def is_finished(self, record: Record, config_hash: str) -> bool:
         """Whether the event is done and still has its results. Dumps count only if there is nothing else."""
@@ -160,7 +193,7 @@ class OutputFolder:
         if kept:
             self.write_record(Record(event=record.event, status="started", files=kept))
         else:
-            Path(self._record_path(record.event)).unlink(missing_ok=True)
+            remove(Path(self._record_path(record.event)))
 
     def sweep(self, listing: Listing, events: Iterable[int] = ()) -> None:
         """Delete what killed runs left half written, but nothing of a run that may still be going."""
@@ -173,13 +206,10 @@ class OutputFolder:
                     self.delete(name)
 
     def delete(self, name: str) -> None:
-        path = self.path / name
-        if path.is_dir() and not path.is_symlink():
-            shutil.rmtree(path)
-            with suppress(OSError):  # It may hold other dumps, or a user's files.
+        remove(path := self.path / name)
+        if name.startswith("dump/"):
+            with suppress(OSError):  # The event's folder may hold other dumps, or a user's files.
                 path.parent.rmdir()
-        else:
-            path.unlink(missing_ok=True)
 
     def _record_path(self, event: int) -> str:
         return f"{self._before_names}records/{event_name(event)}.json"

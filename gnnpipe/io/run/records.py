@@ -28,11 +28,12 @@ class Identity(BaseModel):
     stages: list[dict[str, Any]]
     formats: list[str]
     table: dict[str, Any] | None = None
+    mask_modules: list[tuple[int, int, int]] | None = None
     roles: list[Role] | None = None
 
     @property
     def config_hash(self) -> str:
-        content = self.model_dump(exclude={"roles"} if self.table else {"roles", "table"})
+        content = {key: value for key, value in self.model_dump(exclude={"roles"}).items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -40,7 +41,7 @@ class Plan(BaseModel):
     """plan.json: the events that the folder is meant to hold, and the facts that a summary needs from the config.
 
     Attributes:
-        stages: Each one's `type` and `name`.
+        stages: Each stage's `type`, `name` and, unless the folder is older, the `kind` of its role.
         inputs: The events that were asked for, as ranges, by the input that they come from.
         events: Those that the latest run shared out between its `shards`.
     """
@@ -84,6 +85,7 @@ class Record(BaseModel):
     Attributes:
         sizes: The size of each file that is not a dump, in bytes. A file of another size is damaged.
         chosen_arrays: For each dump that is not whole, the arrays that were asked for.
+        is_misfit: Whether it failed because its hits do not fit the model.
         tries: How often the event has been started since it was last done or failed.
         began: The start, in seconds since 1970, like `ended`.
         stage_seconds: One value for each stage that ran, like the other `stage_` lists. Lists parse much faster
@@ -100,6 +102,7 @@ class Record(BaseModel):
     input: InputRecord | None = None
     config_hash: str | None = None
     cause: str | None = None
+    is_misfit: bool | None = None
     tries: int = 0
     run: str | None = None
     host: str | None = None
