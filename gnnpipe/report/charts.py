@@ -9,7 +9,11 @@ from typing import Literal, Self
 # Okabe and Ito's colours, which stay apart under the common kinds of colour blindness.
 BLUE, SKY, GREEN, YELLOW = "#0072b2", "#56b4e9", "#009e73", "#f0e442"
 ORANGE, VERMILION, PURPLE, GREY = "#e69f00", "#d55e00", "#cc79a7", "#a9b1bc"
+SERIES_COLOURS = (BLUE, VERMILION, GREEN, PURPLE, ORANGE, SKY, "#000000", GREY)
 INK, GRID = "#1f2933", "#e4e7eb"
+
+MOST_MARKED_POINTS = 40
+"""A line through no more points than this has a dot at each."""
 
 _MOST_TICKS = 6
 _MOST_LABEL_LETTERS = 34
@@ -41,6 +45,18 @@ class Axis:
         first, last = math.ceil(math.log10(min(positive))) - 1, math.floor(math.log10(max(positive))) + 1
         ticks = [10.0**power for power in range(max(first, 0), last + 1)]
         return cls(label, max(10.0**first, 0.5), 10.0**last, ticks, log=True)
+
+    @classmethod
+    def decades(cls, label: str, low: float, high: float) -> Self:
+        """A logarithmic axis over the whole decades that hold a range of positive values."""
+        powers = range(math.floor(math.log10(low)), math.floor(math.log10(high)) + 2)
+        ticks = [10.0**power for power in powers]
+        return cls(label, ticks[0], ticks[-1], ticks[:: math.ceil(len(ticks) / _MOST_TICKS)], log=True)
+
+    def overflows(self, interval: tuple[float, float] | None) -> list[float]:
+        """The ends of the axis that an error bar goes beyond. An arrowhead marks each."""
+        least, most = interval or (self.low, self.high)
+        return [end for end, excess in ((self.low, self.low - least), (self.high, most - self.high)) if excess > 1e-9]
 
     def share(self, value: float) -> float:
         """How far along the axis a value lies, from 0 to 1. Values outside the range are put at its ends."""
@@ -83,7 +99,7 @@ class Plot:
     x: Axis
     y: Axis
     series: Sequence[Series]
-    style: Literal["points", "steps"]
+    style: Literal["points", "steps", "lines"]
     cut: float | None = None
 
     @property

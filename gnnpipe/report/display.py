@@ -7,14 +7,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.evaluation.particles import SeenParticles
+from gnnpipe.evaluation.criteria import Selection
+from gnnpipe.evaluation.results import Evaluation
 from gnnpipe.evaluation.steps import StepReader
 from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
-from gnnpipe.inspection.run_input import find_source
+from gnnpipe.frame import Frame
 from gnnpipe.io.checks import rows_of
 from gnnpipe.io.run.dump import Dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
+from gnnpipe.io.run.inputs import find_source
 from gnnpipe.report.layers import Layer, LayerMaker
+from gnnpipe.report.verdicts import Verdict, particle_verdicts
+from gnnpipe.report.views import Views
 from gnnpipe.truth import Truth
 
 THEME = {"background": "#0d1420", "hits": "#55637a", "text": "#b7c2d0", "frame": "#34445c"}
@@ -26,36 +30,44 @@ _TRACKS_THAT_CAN_BE_TOLD_APART = 2000
 
 
 @dataclass(frozen=True)
-class Frame:
+class Scene:
+    """What the display shows after one stage."""
+
     title: str
     layers: list[Layer]
 
 
 @dataclass(frozen=True)
+class Particles:
+    """The particles with hits, each a path through `nodes` as in a Layer. `verdict` is a place among the `verdicts`."""
+
+    id: Array
+    pt: Array
+    eta: Array
+    nodes: Array
+    starts: Array | None
+    verdict: Array
+    verdicts: list[Verdict]
+    of_hit: Array
+
+
+@dataclass(frozen=True)
 class Display:
     event: Event
-    truth: Truth | None
-    particles: SeenParticles | None
-    frames: list[Frame]
+    views: Views
+    particles: Particles | None
+    scenes: list[Scene]
     notes: list[str]
 
     @property
-    def extent(self) -> tuple[float, float, float]:
-        """The greatest r, and the least and greatest z, with some room around the hits."""
-        x, y, z = (self.event.hits[name] for name in POSITION_COLUMNS)
-        low, high = float(z.min(initial=0)), float(z.max(initial=0))
-        room = 0.03 * (high - low) or 1
-        return 1.04 * float(np.hypot(x, y).max(initial=0)) or 1, low - room, high + room
-
-    @property
     def knows_pt(self) -> bool:
-        layers = (layer for frame in self.frames for layer in frame.layers)
+        layers = (layer for scene in self.scenes for layer in scene.layers)
         return any(layer.pt is not None and np.isfinite(layer.pt).any() for layer in layers)
 
     @property
     def min_pt(self) -> float:
         """The pT cut that the display opens with, since a full event's soft tracks would hide everything else."""
-        pts = [layer.pt for layer in self.frames[-1].layers if layer.pt is not None and layer.starts is not None]
+        pts = [layer.pt for layer in self.scenes[-1].layers if layer.pt is not None and layer.starts is not None]
         clear = (cut for cut in PT_CHOICES if sum((pt >= cut).sum() for pt in pts) <= _TRACKS_THAT_CAN_BE_TOLD_APART)
         return next(clear, PT_CHOICES[-1])
 
@@ -65,33 +77,49 @@ def stage_title(stage: StageInfo) -> str:
 
 
 def make_display(
-    run: RunFolder, number: int, labelled: tuple[Event, Truth] | None, max_edges: int, field: float | None
+    run: RunFolder,
+    number: int,
+    labelled: tuple[Event, Truth] | None,
+    max_edges: int,
+    field: float | None,
+    scored: Evaluation | None,
 ) -> Display:
-    """Raises GnnpipeError if the hits' positions or the tracks cannot be read."""
+    """`scored` is this event's evaluation, with tables. Raises GnnpipeError if the hits or tracks cannot be read."""
     event, truth = labelled or (_read_event(run, number), None)
-    maker = LayerMaker(event, truth, max_edges, field)
+    selection = scored.selection if scored else Selection(frame=Frame.of_hits(event.hits))
+    maker = LayerMaker(event, truth, max_edges, field, selection)
     last = run.stages[-1].position if run.stages else None
-    frames, notes = {}, []
+    scenes, notes = {}, []
     try:
-        for position, frame in _dump_frames(run, event, maker, last):
-            frames[position] = frame
+        for position, scene in _dump_scenes(run, event, maker, last):
+            scenes[position] = scene
     except EventError as error:
         notes.append(f"The event display stops at a damaged dump: {error}")
-    shown = [Frame("hits", []), *frames.values()]
-    ends_in_tracks = last in frames and any(layer.starts is not None for layer in shown[-1].layers)
+    shown = [Scene("hits", []), *scenes.values()]
+    ends_in_tracks = last in scenes and any(layer.starts is not None for layer in shown[-1].layers)
     if not ends_in_tracks and (tracks := run.tracks(number)) is not None:
-        shown.append(Frame("result", maker.track_layers(tracks, is_final=True)))
-    return Display(event, truth, maker.particles, shown, notes)
+        shown.append(Scene("result", maker.track_layers(tracks, is_final=True)))
+    particles = None
+    if truth and (seen := maker.particles):
+        paths, ids = (
+            maker.particle_layer("", "", np.ones(len(seen.ids), bool)),
+            seen.ids.astype(np.int64) - truth.id_shift,
+        )
+        verdicts = particle_verdicts(run, number, ids, scored.tables.particles if scored and scored.tables else None)
+        particles = Particles(
+            ids, seen.pt, seen.eta, paths.nodes, paths.starts, *verdicts, seen.of_hit.astype(np.int32)
+        )
+    return Display(event, Views.of(event.hits, selection.frame), particles, shown, notes)
 
 
-def _dump_frames(run: RunFolder, event: Event, maker: LayerMaker, last: int | None) -> Iterator[tuple[int, Frame]]:
+def _dump_scenes(run: RunFolder, event: Event, maker: LayerMaker, last: int | None) -> Iterator[tuple[int, Scene]]:
     dumps = run.dumps(event.number)
     true_before = None
     for step in StepReader(run.path, None).steps(event.number, None):
         assert step.stage is not None
         title = stage_title(run.stage_at(step.stage, step.type))
         if step.edges is None:
-            yield step.stage, Frame(title, maker.track_layers(step.tracks, is_final=step.stage == last))
+            yield step.stage, Scene(title, maker.track_layers(step.tracks, is_final=step.stage == last))
             true_before = None
             continue
         edges = rows_of(step.hit_id, event.hits["hit_id"])[step.edges]
@@ -104,7 +132,7 @@ def _dump_frames(run: RunFolder, event: Event, maker: LayerMaker, last: int | No
             dropped = true_before[:, ~np.isin(maker.edge_keys(true_before), maker.edge_keys(true))]
             layers += [maker.edge_layer("dropped", "true edges just dropped", dropped)] if dropped.size else []
         true_before = true
-        yield step.stage, Frame(title, layers)
+        yield step.stage, Scene(title, layers)
 
 
 def _passing(dump: Dump) -> Array | None:

@@ -1,6 +1,7 @@
 """The contents of a report, gathered from a run's folder and from its truth, if it has any."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -30,6 +31,7 @@ class Request:
     events: EventRanges | None = None
     event: str | None = None
     replay: Replay | None = None
+    output: Path | None = None
 
 
 @dataclass
@@ -38,7 +40,7 @@ class Findings:
 
     run: RunFolder
     events: list[int]
-    given_truth: str | None = None
+    request: Request
     stages: list[FunnelRow] = field(default_factory=list)
     evaluation: Evaluation | None = None
     tracks: dict[str, Array] = field(default_factory=dict)
@@ -48,6 +50,16 @@ class Findings:
     @property
     def has_dumps(self) -> bool:
         return any(row.dumps for row in self.stages)
+
+    @property
+    def is_planar(self) -> bool:
+        if self.evaluation:
+            return self.evaluation.selection.frame.is_planar
+        return self.display is not None and self.display.views.is_planar
+
+    @cached_property
+    def has_unused_truth(self) -> bool:
+        return self.request.without_truth and bool(find_truth(self.run))
 
     @property
     def budget(self) -> Budget | None:
@@ -64,12 +76,12 @@ def gather(path: Path, request: Request) -> Findings:
         fault = "holds no run" if path.is_dir() else "is not a folder"
         raise ConfigError(f"{path} {fault}; pass the output folder of gnnpipe run")
     run = RunFolder(path)
-    findings = Findings(run, _chosen_events(run, request.events), request.truth)
+    findings = Findings(run, _chosen_events(run, request.events), request)
     if request.event is not None:
         shown: int | None = run.find_event(request.event)
     else:
         shown = next(filter(run.dump_folders, findings.events), findings.events[0] if findings.events else None)
-    truth = {} if request.without_truth else _evaluate(findings, request)
+    truth = Labels() if request.without_truth else _evaluate(findings, request)
     findings.stages = stage_rows(run, truth, findings.events, problems=findings.notes)
     findings.tracks = _track_columns(findings)
     if shown is not None:
@@ -78,7 +90,8 @@ def gather(path: Path, request: Request) -> Findings:
             if labelled and (record := run.records.get(shown)) and record.hits not in (None, len(labelled[0])):
                 counts = f"{record.hits:,} hits in the run, but {len(labelled[0]):,} in {truth[shown].path}"
                 findings.notes.append(f"{event_name(shown)} has {counts}; is that its truth?")
-            findings.display = make_display(run, shown, labelled, request.max_edges, _field_in_tesla(findings))
+            scored = _scored_alone(findings, truth, shown) if labelled else None
+            findings.display = make_display(run, shown, labelled, request.max_edges, _field_in_tesla(findings), scored)
             findings.notes += findings.display.notes
         except GnnpipeError as error:
             findings.notes.append(f"There is no event display: {error}")
@@ -103,33 +116,45 @@ def _evaluate(findings: Findings, request: Request) -> Labels:
         if request.truth is not None and findings.events:
             wanted, given = EventRanges.of(findings.events), EventRanges.of(truth)
             raise ConfigError(f"--truth {request.truth} has the events {given}, but the run has {wanted}")
-        return {}
+        return Labels()
     try:
-        findings.evaluation = _scored([truth[number] for number in numbers], run, request.replay)
+        findings.evaluation = _scored([truth[number] for number in numbers], run, Options(replay=request.replay))
     except GnnpipeError as error:
         if request.truth is not None:
             raise
         findings.notes.append(f"The run could not be compared with the truth of its input: {error}")
-        return {}
+        return Labels()
     failed = findings.evaluation.failed
+    findings.notes += findings.evaluation.warnings
     findings.notes += [f"{name} could not be scored: {cause}" for name, cause in failed.items()]
     if lacking := set(findings.events) - set(numbers):
         findings.notes.append(f"There is no truth for the events {EventRanges.of(lacking)}.")
-    return {number: source for number, source in truth.items() if event_name(number) not in failed}
+    return Labels((number, source) for number, source in truth.items() if event_name(number) not in failed)
 
 
-def _scored(sources: list[LabelledSource], run: RunFolder, replay: Replay | None) -> Evaluation:
+def _scored(sources: list[LabelledSource], run: RunFolder, options: Options) -> Evaluation:
     try:
-        return score_run(sources, run.path, Options(replay=replay))
+        return score_run(sources, run.path, options)
     except EventError:  # If only dumps are damaged, the tracks can still be scored.
         if not any(run.tracks_path(source.number) for source in sources):
             raise
-        return score_run(sources, run.path, Options(dumps=False))
+        return score_run(sources, run.path, replace(options, dumps=False))
+
+
+def _scored_alone(findings: Findings, truth: Labels, number: int) -> Evaluation | None:
+    """Scores one event, with tables. All the events that were read choose its targets, as they did for the charts."""
+    options = Options(replay=findings.request.replay, events=EventRanges.of([number]), tables=True)
+    sources = [truth[each] for each in dict.fromkeys([*findings.events, number]) if each in truth]
+    try:
+        return _scored(sources, findings.run, options)
+    except GnnpipeError as error:
+        findings.notes.append(f"The displayed event could not be scored: {error}")
+        return None
 
 
 def _track_columns(findings: Findings) -> dict[str, Array]:
-    """The number of `hits` on every track of every event, and the `pt` and `eta` of the fitted tracks."""
-    parts: dict[str, list[Array]] = {"hits": [], "pt": [], "eta": []}
+    """The number of `hits` on every track of every event, and the fitted values of `p`, `pt` and `eta`."""
+    parts: dict[str, list[Array]] = {"hits": [], "p": [], "pt": [], "eta": []}
     for number in findings.events:
         try:
             tracks = findings.run.tracks(number)
@@ -138,8 +163,9 @@ def _track_columns(findings: Findings) -> dict[str, Array]:
             continue
         if tracks is not None:
             parts["hits"].append(np.unique(tracks.track_id[tracks.track_id > 0], return_counts=True)[1])
-            for name in ("pt", "eta") if tracks.parameters else ():
-                parts[name].append((tracks.parameters or {})[name])
+            for name, values in (tracks.parameters or {}).items():
+                if name in parts and name != "hits":
+                    parts[name].append(values[np.isfinite(values)])
     return {name: np.concatenate(each) for name, each in parts.items() if sum(map(len, each))}
 
 

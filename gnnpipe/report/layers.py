@@ -10,8 +10,10 @@ from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.kinematics import bending_radius_and_eta
 from gnnpipe.evaluation.matching import Match, Members, picked, track_members
 from gnnpipe.evaluation.particles import seen_particles
-from gnnpipe.event import POSITION_COLUMNS, Array, Event
+from gnnpipe.event import Array, Event
+from gnnpipe.frame import positions
 from gnnpipe.report.charts import GREY, SKY, VERMILION, YELLOW
+from gnnpipe.report.paths import along_paths
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import UNLABELLED, Truth
 
@@ -21,13 +23,17 @@ _SCATTER = np.uint64(0x9E3779B97F4A7C15)
 
 @dataclass(frozen=True)
 class Style:
-    """How lines look on the dark background. The important styles differ in brightness or pattern as well as hue."""
+    """How lines look on the dark background. The important styles differ in brightness or pattern as well as hue.
+
+    A click picks an `urgent` line before a slightly nearer one that is not.
+    """
 
     colour: str
     width: float = 1.0
     opacity: float = 1.0
     dashed: bool = False
     hidden: bool = False
+    urgent: bool = False
 
 
 STYLES = {
@@ -35,11 +41,11 @@ STYLES = {
     "faint": Style("#7e8ba0", opacity=0.6),
     "partial": Style(GREY),
     "found": Style(SKY),
-    "lost": Style(YELLOW, dashed=True),
-    "fake": Style(VERMILION, 1.8),
-    "mistaken": Style(VERMILION),
-    "doubted": Style(YELLOW),
-    "dropped": Style(YELLOW, 1.2, dashed=True),
+    "lost": Style(YELLOW, dashed=True, urgent=True),
+    "fake": Style(VERMILION, 1.8, urgent=True),
+    "mistaken": Style(VERMILION, urgent=True),
+    "doubted": Style(YELLOW, urgent=True),
+    "dropped": Style(YELLOW, 1.2, dashed=True, urgent=True),
 }
 
 
@@ -47,7 +53,8 @@ STYLES = {
 class Layer:
     """Lines through hits. `nodes` are rows of the event, cut into paths at `starts`, or into pairs without it.
 
-    `role` is a key of STYLES. `total` counts the lines before sampling. `pt` and `track_id` have one value a line.
+    `role` is a key of STYLES. `total` counts the lines before sampling. `pt`, `track_id` and `particle` have one value
+    for each line. `particle` is the row of the particle that a path stands for, or -1.
     """
 
     role: str
@@ -57,16 +64,20 @@ class Layer:
     starts: NDArray[np.int32] | None = None
     pt: NDArray[np.float32] | None = None
     track_id: NDArray[np.int64] | None = None
+    particle: NDArray[np.int32] | None = None
 
 
 class LayerMaker:
     """Makes one event's layers, with at most `max_edges` edges each. `field`, in tesla, gives tracks their pT."""
 
-    def __init__(self, event: Event, truth: Truth | None, max_edges: int, field: float | None) -> None:
-        self.particles = None if truth is None else seen_particles(event, truth)
+    def __init__(
+        self, event: Event, truth: Truth | None, max_edges: int, field: float | None, selection: Selection
+    ) -> None:
+        self._selection = selection
+        self.particles = None if truth is None else seen_particles(event, truth, selection.frame)
         self._unlabelled = np.zeros(len(event), bool) if truth is None else truth.particle_id == UNLABELLED
         self._event, self._truth, self._max_edges, self._field = event, truth, max_edges, field
-        self._distance = np.linalg.norm([event.hits[name] for name in POSITION_COLUMNS], axis=0)
+        self._points = positions(event.hits)
 
     def are_true(self, edges: Array) -> NDArray[np.bool_]:
         return np.zeros(edges.shape[1], bool) if self.particles is None else self.particles.are_true(edges)
@@ -102,7 +113,8 @@ class LayerMaker:
         if self.particles is not None and total and self.are_true(edges).all():
             pt = self.particles.pt[self.particles.of_hit[edges[0]]].astype(np.float32)
         if total > self._max_edges:
-            rank = self.edge_keys(edges).astype(np.uint64) * _SCATTER if pt is None else -pt
+            by_hash = pt is None or np.isnan(pt).all()
+            rank = self.edge_keys(edges).astype(np.uint64) * _SCATTER if pt is None or by_hash else -pt
             kept = np.sort(np.argpartition(rank, self._max_edges)[: self._max_edges])
             edges, pt = edges[:, kept], None if pt is None else pt[kept]
         return Layer(role, label, total, edges.T.astype(np.int32).ravel(), pt=pt)
@@ -112,34 +124,48 @@ class LayerMaker:
         return keys
 
     def track_layers(self, tracks: Tracks, is_final: bool) -> list[Layer]:
-        """Groups the tracks by the default matching rule and targets of `gnnpipe evaluate`."""
-        match = None if self._truth is None else Match(self._event, self._truth, tracks, Matching())
+        """Groups the tracks by the default matching rule of `gnnpipe evaluate`."""
+        match = (
+            None if self._truth is None else Match(self._event, self._truth, tracks, Matching(), self._selection.frame)
+        )
         members = match.members if match else track_members(self._event, tracks, 1)
         pt = np.full(len(members.ids), np.nan)
-        if self._field and len(pt):
+        if self._field and len(pt) and not self._selection.frame.is_planar:
             pt = GEV_PER_TESLA_MM * abs(self._field) * bending_radius_and_eta(self._event, members)[0]
 
         def layer(role: str, label: str, chosen: Array) -> Layer:
-            return replace(self._paths(role, label, members, chosen, pt), track_id=members.ids[chosen])
+            owners = None if match is None else _owners(match)[chosen].astype(np.int32)
+            return replace(self._paths(role, label, members, chosen, pt), track_id=members.ids[chosen], particle=owners)
 
         if match is None:
             return [layer("found", "tracks", np.ones(len(pt), bool))]
         particles, verdicts = match.particles, match.verdicts
         pt = np.where(match.particle_of_track >= 0, picked(particles.pt, match.particle_of_track, np.nan), pt)
-        lost = particles.are_targets(Selection()) & match.known & ~match.found
-        rows, unjudged = np.flatnonzero(particles.of_hit >= 0), verdicts == "unlabelled"
+        lost = particles.are_targets(self._selection) & match.known & ~match.found
+        unjudged = verdicts == "unlabelled"
         lost_label = "lost particles" if is_final else "particles not found yet"
         return [
             *([layer("faint", "tracks with unlabelled hits", unjudged)] if unjudged.any() else []),
             layer("found", "found tracks", verdicts == "matched"),
             layer("partial", "fragments", verdicts == "fragment"),
-            self._paths("lost", lost_label, Members(rows, particles.of_hit[rows]), lost, particles.pt),
+            self.particle_layer("lost", lost_label, lost),
             layer("fake", "fake tracks", verdicts == "fake"),
         ]
 
+    def particle_layer(self, role: str, label: str, chosen: Array) -> Layer:
+        assert self.particles is not None
+        layer = self._paths(role, label, Members(*self.particles.hits_of()), chosen, self.particles.pt)
+        return replace(layer, particle=np.flatnonzero(chosen).astype(np.int32))
+
     def _paths(self, role: str, label: str, members: Members, chosen: Array, pt: Array) -> Layer:
-        """Each chosen group's hits, from the origin outwards."""
         rows, group = members.row[chosen[members.track]], members.track[chosen[members.track]]
-        nodes = rows[np.lexsort((self._distance[rows], group))].astype(np.int32)
+        nodes = rows[along_paths(self._points[rows], group)].astype(np.int32)
         starts = np.append(0, np.cumsum(members.sizes[chosen])).astype(np.int32)
         return Layer(role, label, len(starts) - 1, nodes, starts, pt[chosen].astype(np.float32))
+
+
+def _owners(match: Match) -> Array:
+    """Each track's majority particle, or -1."""
+    pairs = match.pairs
+    is_majority = Matching().is_majority(pairs.shared, pairs.track_hits)
+    return picked(pairs.particle, pairs.best(pairs.track, len(match.members.ids), is_majority), -1)

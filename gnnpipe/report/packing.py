@@ -8,11 +8,12 @@ from typing import Any
 
 import numpy as np
 
-from gnnpipe.event import POSITION_COLUMNS, event_name
+from gnnpipe.event import event_name
 from gnnpipe.report.display import CROWD, PT_CHOICES, THEME, Display
 from gnnpipe.report.layers import STYLES
 
-VERSION = 1
+VERSION = 2
+_ETA_CHOICES = (2.5, 1, 0.5, 0.1)
 
 
 def packed(display: Display, explain: str) -> str:
@@ -33,20 +34,14 @@ def packed(display: Display, explain: str) -> str:
 
 
 def _contents(display: Display) -> dict[str, Any]:
-    hits, particles = display.event.hits, None
-    if (seen := display.particles) and (truth := display.truth):
-        ids = seen.ids.astype(np.int64) - truth.id_shift
-        particles = {"of_hit": seen.of_hit.astype(np.int32), "id": ids, "pt": seen.pt, "eta": seen.eta}
     return {
         "name": event_name(display.event.number),
-        "hits": {
-            "id": hits["hit_id"].astype(np.int64),
-            **{name: hits[name].astype(float) for name in POSITION_COLUMNS},
-        },
-        "particles": particles,
-        "frames": display.frames,
-        "extent": display.extent,
+        "hit_id": display.event.hits["hit_id"].astype(np.int64),
+        **vars(display.views),
+        "particles": display.particles,
+        "scenes": display.scenes,
         "pt_choices": PT_CHOICES if display.knows_pt else PT_CHOICES[:1],
+        "eta_choices": () if display.views.is_planar else _ETA_CHOICES,
         "min_pt": display.min_pt,
         "styles": STYLES,
         "theme": {**THEME, "crowd": CROWD},

@@ -12,20 +12,23 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure, SubFigure
 from matplotlib.lines import Line2D
+from matplotlib.markers import CARETDOWNBASE, CARETUPBASE
 from matplotlib.patches import Patch
 from PIL import Image
 
 from gnnpipe.errors import ConfigError
+from gnnpipe.evaluation.compare import Comparison
 from gnnpipe.evaluation.results import Evaluation
 from gnnpipe.evaluation.text import definitions
-from gnnpipe.event import POSITION_COLUMNS, Array
+from gnnpipe.event import Array, event_name
 from gnnpipe.report import written
-from gnnpipe.report.charts import GRID, INK, Axis, Bars, Chart, Plot, outline, shortened, tick_text
+from gnnpipe.report.charts import GRID, INK, MOST_MARKED_POINTS, Axis, Bars, Chart, Plot, outline, shortened, tick_text
 from gnnpipe.report.display import CROWD, THEME, Display
 from gnnpipe.report.layers import STYLES, Layer
-from gnnpipe.report.track_charts import ERROR_BARS, rate_charts
+from gnnpipe.report.track_charts import ERROR_BARS, comparison_charts, rate_charts
 
 _DOTS_AN_INCH = 130
+_LEGEND_LETTERS = 45  # About as many as fit in one row.
 # A "$" in a stage's name must not start a formula. Type 42 fonts are the ones that journals accept.
 _PLAIN: dict[Any, Any] = {"text.parse_math": False, "text.usetex": False, "pdf.fonttype": 42, "axes.axisbelow": True}
 
@@ -41,11 +44,11 @@ def write_pictures(charts: Iterable[Chart], display: Display | None, folder: Pat
 
 
 @rc_context(_PLAIN)
-def write_plots(evaluation: Evaluation, folder: Path) -> Path:
+def write_plots(result: Evaluation | Comparison, folder: Path) -> Path:
     """Saves the charts of efficiency and fakes together in one picture, for `gnnpipe evaluate --plots`."""
-    if not evaluation.regions:
+    if isinstance(result, Evaluation) and not result.regions:
         raise ConfigError("--plots: the run has no tracks to plot; end its config with a stage that builds tracks")
-    return _save(draw_rates(evaluation), folder / "efficiency.png", "--plots")
+    return _save(draw_rates(result), folder / "efficiency.png", "--plots")
 
 
 def _save(figure: Figure, path: Path, flag: str) -> Path:
@@ -64,10 +67,13 @@ def _encoded(figure: Figure, kind: str) -> bytes:
     return small.getvalue()
 
 
-def draw_rates(evaluation: Evaluation) -> Figure:
-    sheet = Figure(figsize=(14, 8), layout="constrained")
-    *panels, key = np.ravel(np.array(sheet.subfigures(2, 3)))
-    for panel, chart in zip(panels, rate_charts(evaluation), strict=False):
+def draw_rates(result: Evaluation | Comparison) -> Figure:
+    evaluation = result if isinstance(result, Evaluation) else result.runs[0].evaluation
+    charts = list(rate_charts(result) if isinstance(result, Evaluation) else comparison_charts(result))
+    rows = len(charts) // 3 + 1
+    sheet = Figure(figsize=(14, 4 * rows), layout="constrained")
+    *panels, key = np.ravel(np.array(sheet.subfigures(rows, 3)))
+    for panel, chart in zip(panels, charts, strict=False):
         _draw(panel, chart)
     text = "\n".join(textwrap.fill(line, 60) for line in (*definitions(evaluation), ERROR_BARS))
     key.text(0.08, 0.85, text, va="top", fontsize=9, linespacing=1.5)
@@ -91,7 +97,8 @@ def _draw(figure: Figure | SubFigure, chart: Chart) -> None:
     _set_axis(axes, "x", chart.x)
     axes.spines[["top", "right"]].set_visible(False)
     if handles := [Patch(color=colour, label=label) for label, colour in chart.legend.items()]:
-        axes.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=5, frameon=False, fontsize=9)
+        columns = 5 if sum(map(len, chart.legend)) < _LEGEND_LETTERS else 1
+        axes.legend(handles=handles, loc="lower left", bbox_to_anchor=(0, 1), ncols=columns, frameon=False, fontsize=9)
 
 
 def _set_axis(axes: Axes, name: str, axis: Axis) -> None:
@@ -110,11 +117,18 @@ def _draw_plot(axes: Axes, chart: Plot) -> None:
             axes.fill_between(x, chart.y.low, y.clip(chart.y.low), color=series.colour, alpha=0.16, linewidth=0)
             axes.plot(x, y.clip(chart.y.low), color=series.colour, linewidth=1.3)
             continue
+        if chart.style == "lines":
+            x, y = np.array([(point.middle, point.value) for point in series.points]).T
+            marker = "o" if len(x) <= MOST_MARKED_POINTS else ""
+            axes.plot(x, y, color=series.colour, linewidth=1.3, marker=marker, markersize=3.5, clip_on=False)
+            continue
         for point in series.points:
             least, most = np.clip(point.interval or (point.value,) * 2, chart.y.low, chart.y.high)
             marks: dict[str, Any] = {"color": series.colour, "linewidth": 1.1, "clip_on": False}
             axes.plot([point.left, point.right], [point.value] * 2, [point.middle] * 2, [least, most], **marks)
-            axes.plot(point.middle, point.value, "o", markersize=4.5, mfc="white" if index else None, **marks)
+            axes.plot(point.middle, point.value, "o", markersize=4.5, mfc="white" if index % 2 else None, **marks)
+            for end in chart.y.overflows(point.interval):
+                axes.plot(point.middle, end, marker=CARETDOWNBASE if end == chart.y.low else CARETUPBASE, **marks)
     if chart.cut is not None:
         axes.axvline(chart.cut, color=INK, linestyle="--", linewidth=1)
         axes.text(chart.cut, 0.98, f" cut {chart.cut:.3g}", transform=axes.get_xaxis_transform(), va="top", fontsize=9)
@@ -134,14 +148,15 @@ def _draw_bars(axes: Axes, chart: Bars) -> None:
 def draw_event(display: Display) -> Figure:
     """Draws the last stage, as the page shows it when it opens."""
     background, text, frame, dots = (THEME[key] for key in ("background", "text", "frame", "hits"))
-    figure = Figure(figsize=(11, 4.6), layout="constrained", facecolor=background)
-    across, along = figure.subplots(1, 2, width_ratios=(2, 3))
-    x, y, z = (display.event.hits[name] for name in POSITION_COLUMNS)
-    r_max, z_min, z_max = display.extent
-    across.set(xlim=(-r_max, r_max), ylim=(-r_max, r_max), xlabel="x [mm]", ylabel="y [mm]", aspect="equal")
-    along.set(xlim=(z_min, z_max), ylim=(0, r_max), xlabel="z [mm]", ylabel="r [mm]")
-    layers = [layer for layer in display.frames[-1].layers if not STYLES[layer.role].hidden]
-    for axes, points in ((across, np.column_stack([x, y])), (along, np.column_stack([z, np.hypot(x, y)]))):
+    figure = Figure(figsize=(11, 4.9), layout="constrained", facecolor=background)
+    figure.suptitle(f"{event_name(display.event.number)}, stage: {display.scenes[-1].title}", color=text, fontsize=11)
+    views, coordinates = display.views.views, display.views.coordinates
+    panels = figure.subplot_mosaic([["0", str(side)] for side in range(1, len(views))], width_ratios=(2, 3))
+    layers = [layer for layer in display.scenes[-1].layers if not STYLES[layer.role].hidden]
+    for place, view in enumerate(views):
+        axes, points = panels[str(place)], np.column_stack([coordinates[view.across], coordinates[view.up]])
+        axes.set(xlim=view.bounds[:2], ylim=view.bounds[2:], xlabel=f"{view.across} [mm]", ylabel=f"{view.up} [mm]")
+        axes.set_aspect("equal" if view.square else "auto")
         axes.plot(*points.T, ".", color=dots, markersize=1.8, markeredgewidth=0, rasterized=True, zorder=1)
         for layer in layers:
             style, lines = STYLES[layer.role], [points[line] for line in _lines(layer, display.min_pt)]

@@ -3,11 +3,28 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from gnnpipe.evaluation.budget import KINDS, Loss
+from gnnpipe.evaluation.budget import KINDS, Loss, Losses
 from gnnpipe.evaluation.criteria import HARD_PT
-from gnnpipe.report.charts import BLUE, GREEN, GREY, ORANGE, PURPLE, SKY, VERMILION, Axis, Bar, Bars, Plot, Series
+from gnnpipe.evaluation.fates import UNJUDGED
+from gnnpipe.event import EventRanges
+from gnnpipe.report.charts import (
+    BLUE,
+    GREEN,
+    GREY,
+    ORANGE,
+    PURPLE,
+    SKY,
+    VERMILION,
+    Axis,
+    Bar,
+    Bars,
+    Plot,
+    Series,
+    shortened,
+)
 from gnnpipe.report.display import stage_title
 from gnnpipe.report.findings import Findings
+from gnnpipe.report.verdicts import place_name
 
 _KIND_COLOURS = dict(zip(KINDS, (BLUE, ORANGE, GREEN, PURPLE, GREY), strict=True))
 _EDGE_COLOURS = {"true": BLUE, "false": VERMILION, "not labelled": GREY, "edges": SKY}
@@ -85,26 +102,34 @@ def score_charts(findings: Findings) -> Iterator[Plot]:
         yield Plot(f"scores-{row.stage.position:02d}", f"Scores of {title}", x, y, series, "steps", cut)
 
 
-def budget_charts(findings: Findings) -> Iterator[Bars]:
+def _loss_budgets(findings: Findings) -> Iterator[tuple[str, str, Losses]]:
+    """Yields the name, the title and the losses of each region and pT threshold that has targets."""
     for region in findings.regions or ([findings.evaluation.whole] if findings.evaluation else []):
         for cut in (0, HARD_PT):
             losses = region.budget.losses.get(cut) if region.budget else None
-            if not losses or not (targets := losses.targets["all"]):
-                continue
-            bars = [_loss_bar(findings, loss, targets) for loss in losses.places] or [Bar("nowhere", [], "0")]
-            which = f"{targets:,} targets" + (f" above {cut} GeV" if cut else "")
-            title = f"Loss budget: {losses.lost['all']:,} of {which} lost" + (
-                f", in {region.name}" if region.volumes else ""
-            )
-            most = max((loss.lost["all"] for loss in losses.places), default=1)
-            name = f"losses-{cut}gev" + ("-labelled-volumes" if region.volumes else "")
-            yield Bars(name, title, Axis.linear("lost targets", 0, most, whole=True), bars, _KIND_COLOURS)
+            if losses and (targets := losses.targets["all"]):
+                which = f"{targets:,} targets" + (f" above {cut} GeV" if cut else "")
+                title = f"{losses.lost['all']:,} of {which} lost" + (f", in {region.name}" if region.volumes else "")
+                yield f"losses-{cut}gev" + ("-labelled-volumes" if region.volumes else ""), title, losses
+
+
+def budget_charts(findings: Findings) -> Iterator[Bars]:
+    """Each budget has a chart of the stages' totals, in their order, and one of the causes, the largest first."""
+    events = EventRanges.of(findings.budget.events if findings.budget else [])
+    label = f"lost targets in events {shortened(str(events))}"
+    for name, title, losses in _loss_budgets(findings):
+        for suffix, kind, places in (("-stages", "stage", losses.stages), ("", "cause", losses.places)):
+            bars = [_loss_bar(findings, loss, losses.targets["all"]) for loss in places] or [Bar("nowhere", [], "0")]
+            x = Axis.linear(label, 0, max((loss.lost["all"] for loss in places), default=1), whole=True)
+            yield Bars(name + suffix, f"By {kind}: {title}", x, bars, _KIND_COLOURS)
 
 
 def _loss_bar(findings: Findings, loss: Loss, targets: int) -> Bar:
-    if loss.stage is None:
-        where = "result" if loss.type == "tracks" else "every pass"
-    else:
-        where = stage_title(findings.run.stage_at(loss.stage))
+    is_stage = loss.stage is not None and loss.stage >= 0
+    label = stage_title(findings.run.stage_at(loss.stage or 0)) if is_stage else place_name(findings.run, loss.stage)
+    if loss.type == UNJUDGED[0].type:
+        label = UNJUDGED[1]
+    elif loss.cause != "all":
+        label = f"{loss.cause}, at {label}"
     spans = _stacked(dict(zip(KINDS, accumulate(loss.lost[kind] for kind in KINDS), strict=True)))
-    return Bar(f"{loss.cause}, at {where}", spans, f"{loss.lost['all']:,} ({loss.lost['all'] / targets:.2%})")
+    return Bar(label, spans, f"{loss.lost['all']:,} ({loss.lost['all'] / targets:.2%})")

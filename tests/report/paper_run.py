@@ -10,7 +10,9 @@ from click.testing import CliRunner
 from gnnpipe import Event
 from gnnpipe.cli import main
 from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.io.tracks.tables import write_tracks
 from gnnpipe.truth import NOISE, Particles, Truth
+from tests.evaluation.toy import tracks_of
 from tests.toy import BIG, Project, toy_stages
 
 HOSTILE = "</script><!--<img src onerror>$\\bad{$&amp;"
@@ -52,3 +54,19 @@ class PaperRun(Project):
 
     def page(self):
         return (self.out / "report.html").read_text(encoding="utf-8")
+
+
+def drawn_run(folder, paths, labels, tracks):
+    """A folder of tracks that no pipeline made, and its events. Each path is the [N,3] hits of one label."""
+    points, label = np.float32(np.concatenate(paths)), np.repeat(labels, [len(path) for path in paths])
+    layer = np.int32(np.concatenate([np.arange(len(path)) for path in paths]))
+    hits = {"hit_id": np.arange(len(points)), **dict(zip("xyz", points.T.copy(), strict=True)), "layer_id": layer}
+    ids = np.unique(label[label > NOISE])
+    count = len(ids)
+    particles = Particles(ids, np.zeros((count, 3)), np.ones((count, 3)), np.ones(count), np.full(count, 211))
+    write_event(folder / "events", Event(0, hits | {"volume_id": np.zeros_like(layer)}))
+    write_truth(folder / "events", 0, Truth(hits["hit_id"], label, particles))
+    write_tracks(folder / "out/event000000000-tracks.csv", tracks_of(*tracks))
+    result = CliRunner().invoke(main, ["report", str(folder / "out"), "--truth", str(folder / "events")])
+    assert result.exit_code == 0, result.output
+    return folder / "out/report.html"

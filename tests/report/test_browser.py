@@ -1,5 +1,6 @@
 """The page in headless Chromium. All tests share one browser."""
 
+import numpy as np
 import pytest
 from PIL import Image
 from selenium.webdriver import ActionChains
@@ -7,7 +8,9 @@ from selenium.webdriver.common.actions.wheel_input import ScrollOrigin
 from selenium.webdriver.support.select import Select
 
 from gnnpipe.report.charts import SKY, VERMILION, YELLOW
-from tests.report.paper_run import HOSTILE
+from gnnpipe.truth import NOISE
+from tests.report.browsing import click, legend, offset, picked, pointer_at, view
+from tests.report.paper_run import HOSTILE, drawn_run
 from tests.support.browser import chromium, wait_for, wait_until_drawn
 from tests.toy import BIG
 
@@ -29,6 +32,11 @@ return colours.map((colour) => {
   }
   return count;
 });
+"""
+RECORD_TEXT = """
+const pen = CanvasRenderingContext2D.prototype, fillText = pen.fillText;
+window.texts = [];
+pen.fillText = function (text, ...place) { texts.push(text); fillText.call(this, text, ...place); };
 """
 
 
@@ -60,20 +68,10 @@ def page(browser, pages, request):
     assert browser.execute_script("return performance.getEntriesByType('resource').length") == 0
 
 
-def legend(page):
-    wait_until_drawn(page)
-    return [entry.text for entry in page.find_elements("css selector", "#legend label")]
-
-
 def colours(page, canvas="xy"):
     wait_until_drawn(page)
     counts = page.execute_script(COUNT_PIXELS, canvas, VERDICTS)
     return {colour for colour, count in zip(VERDICTS, counts, strict=True) if count > 20}
-
-
-def view(page):
-    """The zoom, and the centre in mm."""
-    return [float(word) for word in page.find_element("id", "xy").get_attribute("data-view").split()]
 
 
 def test_it_opens_on_the_result_and_layers_can_be_hidden(page):
@@ -106,20 +104,94 @@ def test_it_zooms_about_the_pointer_pans_and_resets(page):
     assert view(page) == [1, 0, 0]
 
 
-def test_a_click_names_the_particle_with_its_exact_id(page):
-    canvas = page.find_element("id", "xy")
-    # The plot area lies inside the margins, and reaches 4% beyond the outermost hit.
-    half = min(canvas.size["width"] - 64, canvas.size["height"] - 48) / 2
-    ActionChains(page).move_to_element_with_offset(canvas, round(22 + half / 1.04), -14).click().perform()
-    text = page.find_element("id", "picked").text
+def test_the_plus_button_heads_for_the_beam_and_zooming_out_returns_home(page):
+    home, beam = view(page, "zr"), offset(page, (0, 0), "zr")
+    for _ in range(3):
+        page.find_element("id", "zoom-in").click()
+    assert (view(page), view(page, "zr")[0], offset(page, (0, 0), "zr")) == ([8, 0, 0], 8, beam)
+    ActionChains(page).drag_and_drop_by_offset(page.find_element("id", "xy"), 150, 150).perform()
+    assert (view(page) != [8, 0, 0], "Hit" in picked(page)) == (True, False)
+    for _ in range(3):
+        page.find_element("id", "zoom-out").click()
+    assert (view(page), view(page, "zr")) == ([1, 0, 0], pytest.approx(home))
+
+
+def test_a_click_names_the_particle_with_its_exact_id(page, dumped):
+    text = click(page, (90, 0))
     assert text.startswith(f"Hit {BIG + 20}: r 90.0 mm")
     assert f"Particle {BIG}: pT 2.00 GeV" in text
-    assert text.endswith(f"--event 1 --particle {BIG}")
+    assert "\nFound" in text
+    assert text.endswith(f"gnnpipe explain {dumped.out.resolve()} --event 1 --particle {BIG}")
     assert "3 hits (found tracks)" in text
     page.find_element("id", "previous").click()
-    assert "on no track" in page.find_element("id", "picked").text
+    assert "on no track" in picked(page)
     page.find_element("id", "home").click()
-    assert "Particle" not in page.find_element("id", "picked").text
+    assert "Particle" not in picked(page)
+
+
+def test_a_lost_particles_line_says_on_the_first_screen_where_it_was_lost(page):
+    assert "Lost at stage 3 (the_cut): scored below a cut." in click(page, (0, 45))
+    bottom = "return scrollY + document.querySelector('#picked code').getBoundingClientRect().bottom"
+    assert page.execute_script(bottom) < 650
+
+
+def test_a_fakes_line_says_what_it_is_made_of(page):
+    text = click(page, (0, -45))
+    assert "Track 1 is a fake. Its hits: 3 noise or unlabelled." in text
+    assert text.endswith("--track 1")
+
+
+def test_the_list_of_failures_picks_them_and_follows_the_pick(page):
+    failures = Select(page.find_element("id", "failures"))
+    assert [each.text for each in failures.options] == [
+        "0.60 GeV, cut at stage 3 (the_cut), particle 2",
+        "track 1, 3 hits",
+    ]
+    failures.select_by_index(0)
+    assert picked(page).startswith("Particle 2:")
+    click(page, (0, -45))
+    assert failures.first_selected_option.text.startswith("track 1")
+
+
+def test_a_double_click_or_a_right_click_leaves_the_pick(page):
+    text = click(page, (0, 45))
+    pointer_at(page, (45, 0)).context_click().perform()
+    assert picked(page) == text
+    page.find_element("id", "zoom-in").click()
+    pointer_at(page, (-35, 0)).double_click().perform()
+    assert (picked(page), view(page)) == (text, [1, 0, 0])
+
+
+def test_in_a_crowd_a_click_prefers_lost_and_fake_lines(browser, tmp_path):
+    """Twenty lines lie about 2 pixels apart. The first two clicks are on a neighbour of the line that is meant."""
+    paths = [[(x + 7 * y % 20, y, x + 13 * y % 30) for x in (20, 60, 100)] for y in range(20)]
+    labels = [NOISE if y == 15 else y + 1 for y in range(20)]
+    tracks = [range(3 * y, 3 * y + 3) for y in range(20) if y != 4]
+    browser.get(drawn_run(tmp_path, paths, labels, tracks).as_uri())
+    assert legend(browser)[1:] == ["found tracks 18", "fragments 0", "lost particles 1", "fake tracks 1"]
+    assert "Particle 5:" in click(browser, (50, 5))
+    assert "is a fake" in click(browser, (90, 14))
+    assert "\nFound" in click(browser, (50, 10))
+
+
+def test_tilted_planes_are_shown_in_their_own_coordinates(browser, tmp_path):
+    paths = [[(x + y, y, x) for x in (20, 60, 100)] for y in range(20)]
+    browser.get(drawn_run(tmp_path, paths, range(1, 21), np.arange(60).reshape(20, 3)).as_uri())
+    assert colours(browser, "wu") == {SKY}
+
+
+def test_planes_are_seen_from_the_front_and_two_sides_and_tracks_may_share_a_hit(browser, tmp_path):
+    """A telescope along x. The second track ends on the last hit of the first."""
+    paths = [[(100 * plane, 5 * line, line * (2 + plane / 4)) for plane in range(1, 6)] for line in range(6)]
+    tracks = [range(5), [5, 6, 7, 8, 4], *np.arange(10, 25).reshape(3, 5)]
+    browser.get(drawn_run(tmp_path, paths, range(1, 7), tracks).as_uri())
+    assert legend(browser)[1:4] == ["found tracks 5", "fragments 0", "lost particles 1"]
+    assert [each.get_attribute("id") for each in browser.find_elements("tag name", "canvas")] == ["yz", "xy", "xz"]
+    assert colours(browser, "xz") == {SKY, YELLOW}
+    assert not browser.find_element("id", "max-eta").is_displayed()
+    text = click(browser, (230, 0))
+    assert text.startswith("Hit 1: x 200.0 mm, y 0.0 mm, z 0.0 mm.")
+    assert "5 on track 1, which has 5 hits (found tracks); 1 on track 2," in text
 
 
 def test_names_stay_text(page):
@@ -131,8 +203,12 @@ def test_names_stay_text(page):
 def test_figures_can_be_saved(page, downloads):
     page.find_element("css selector", "[data-name=funnel] button[value=png]").click()
     wait_for(page, (downloads / "funnel.png").exists)
+    page.execute_script(RECORD_TEXT)
     page.find_element("id", "save-view").click()
     wait_for(page, (downloads / "event000000001.png").exists)
+    assert {"event000000001, stage: 4 connected_components", "lost particles: 1"} <= {
+        *page.execute_script("return texts")
+    }
     for name in ("funnel", "event000000001"):
         assert len(Image.open(downloads / f"{name}.png").getcolors(10**6)) > 10
 

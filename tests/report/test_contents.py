@@ -1,8 +1,5 @@
 """What the charts and the event display hold."""
 
-import base64
-import json
-import zlib
 from dataclasses import replace
 
 import numpy as np
@@ -10,14 +7,17 @@ import pytest
 
 from gnnpipe.evaluation.criteria import Matching, Selection
 from gnnpipe.evaluation.outcomes import match_event
-from gnnpipe.report.charts import Axis
+from gnnpipe.report.charts import BLUE, Axis, Plot, Point, Series
+from gnnpipe.report.display import make_display
 from gnnpipe.report.findings import Request, gather
 from gnnpipe.report.layers import LayerMaker
-from gnnpipe.report.packing import packed
-from gnnpipe.report.sections import all_charts
+from gnnpipe.report.paths import along_paths
+from gnnpipe.report.pictures import draw_chart
+from gnnpipe.report.run_page import run_page
+from gnnpipe.report.svg import as_svg
 from gnnpipe.tracks import Tracks
 from tests.evaluation.toy import toy_event, tracks_of
-from tests.report.paper_run import HOSTILE
+from tests.report.paper_run import HOSTILE, paper_event
 
 
 @pytest.fixture(scope="module")
@@ -27,7 +27,7 @@ def findings(dumped):
 
 @pytest.fixture(scope="module")
 def charts(findings):
-    return {chart.name: chart for chart in all_charts(findings)}
+    return {chart.name: chart for chart in run_page(findings).charts}
 
 
 def totals(layers):
@@ -60,15 +60,16 @@ def test_efficiencies_have_wilson_intervals_in_their_bins(charts):
 
 def test_the_budget_names_the_stage_that_lost_the_particle(charts):
     assert [(bar.label, bar.spans) for bar in charts["losses-0gev"].bars] == [("cut, at 3 the_cut", [(0, 3, "short")])]
+    assert [(bar.label, bar.text) for bar in charts["losses-0gev-stages"].bars] == [("3 the_cut", "3 (33.33%)")]
+    assert charts["losses-0gev"].x.label == "lost targets in events 1-3"
     assert "3 of 9 targets" in charts["losses-0gev"].title
     assert "0 of 3 targets" in charts["losses-1gev"].title
 
 
 def test_the_display_names_particles_by_the_inputs_own_ids(findings):
-    shifted = replace(findings.display, truth=replace(findings.display.truth, id_shift=2))
-    data = json.loads(packed(shifted, ""))
-    ids = zlib.decompress(base64.b64decode(data["arrays"][data["event"]["particles"]["id"]["array"]]["bytes"]))
-    assert np.frombuffer(ids, np.int64).tolist()[:2] == [0, 1]
+    event, truth = paper_event(1)
+    display = make_display(findings.run, 1, (event, replace(truth, id_shift=2)), 1, None, None)
+    assert display.particles.id.tolist()[:2] == [0, 1]
 
 
 def test_the_display_follows_the_edges_to_the_tracks(findings):
@@ -76,7 +77,7 @@ def test_the_display_follows_the_edges_to_the_tracks(findings):
         labels = ["false, score < 0.5", "true, score ≥ 0.5", "false, score ≥ 0.5", "true, score < 0.5"]
         return dict(zip(labels, counts, strict=True))
 
-    assert [totals(frame.layers) for frame in findings.display.frames] == [
+    assert [totals(scene.layers) for scene in findings.display.scenes] == [
         {},
         {"false edges": 26, "true edges": 6},
         scored(24, 4, 2, 2),
@@ -84,7 +85,7 @@ def test_the_display_follows_the_edges_to_the_tracks(findings):
         scored(0, 4, 2, 0) | {"true edges just dropped": 2},
         {"found tracks": 2, "fragments": 0, "lost particles": 1, "fake tracks": 1},
     ]
-    paths = {layer.role: layer.nodes.tolist() for layer in findings.display.frames[-1].layers}
+    paths = {layer.role: layer.nodes.tolist() for layer in findings.display.scenes[-1].layers}
     assert (paths["lost"], paths["fake"]) == ([3, 4, 5], [9, 10, 11])
 
 
@@ -95,7 +96,7 @@ def test_found_lost_and_fake_are_those_of_evaluate(seed):
     event, truth = toy_event(labels)
     track_id = np.where(random.random(len(labels)) < 0.4, random.integers(0, 45, len(labels)), labels)
     tracks = Tracks(event.hits["hit_id"], track_id, np.zeros_like(track_id))
-    counts = totals(LayerMaker(event, truth, 1, 2.0).track_layers(tracks, is_final=True))
+    counts = totals(LayerMaker(event, truth, 1, 2.0, Selection()).track_layers(tracks, is_final=True))
     outcomes = match_event(event, truth, tracks, Selection(), Matching())
     assert counts["found tracks"] == (~outcomes.track_unmatched).sum() > 0
     assert counts["lost particles"] == (~outcomes.target_found).sum() > 0
@@ -106,7 +107,7 @@ def test_found_lost_and_fake_are_those_of_evaluate(seed):
 def test_unlabelled_hits_make_no_fake_and_no_soft_particle_lost():
     event, truth = toy_event([1, 1, 1, 2, 2, 2, -1, -1, -1, -1, 0, 0, 0, 3, 3, 3], pt=[2, 0.3, 2])
     tracks = tracks_of([0, 1, 2], [3, 6, 7, 8], [9, 10, 11, 12])
-    assert totals(LayerMaker(event, truth, 1, None).track_layers(tracks, is_final=True)) == {
+    assert totals(LayerMaker(event, truth, 1, None, Selection()).track_layers(tracks, is_final=True)) == {
         "tracks with unlabelled hits": 1,
         "found tracks": 1,
         "fragments": 0,
@@ -117,7 +118,7 @@ def test_unlabelled_hits_make_no_fake_and_no_soft_particle_lost():
 
 def test_a_sample_is_bounded_counted_and_keeps_its_survivors():
     event, truth = toy_event(np.repeat(np.arange(1, 41), 5), pt=np.arange(1, 41))
-    edges, maker = np.array(np.triu_indices(200, 1)), LayerMaker(event, truth, 100, None)
+    edges, maker = np.array(np.triu_indices(200, 1)), LayerMaker(event, truth, 100, None, Selection())
     false, true = maker.edge_layers(edges, None)
     assert (false.total, true.total, len(false.nodes), len(true.nodes)) == (19_500, 400, 200, 200)
     assert true.pt.min() == 31
@@ -136,3 +137,28 @@ def test_an_axis_holds_its_range_between_a_few_ticks(low, high):
     assert axis.low <= low <= high <= axis.high
     assert 3 <= len(axis.ticks) <= 8
     assert (axis.share(axis.low - 1), axis.share(axis.high)) == (0, 1)
+
+
+def test_an_error_bar_that_leaves_the_axis_ends_in_an_arrowhead():
+    intervals = [(0.2, 0.97), (0.9, 1), (0.95, 1.2)]
+    points = [Point(at, at, at, 0.96, interval) for at, interval in enumerate(intervals)]
+    chart = Plot("", "", Axis.linear("", 0, 2), Axis.linear("", 0.9, 1), [Series("", BLUE, points)], "points")
+    assert [each[0].text[-16:] for each in as_svg(chart).findall(".//*[@class='overflow']")] == [
+        "0.2000 to 0.9700",
+        "0.9500 to 1.2000",
+    ]
+    heads = [line for line in draw_chart(chart).axes[0].lines if line.get_marker() not in ("o", "None")]
+    assert [line.get_xydata().tolist() for line in heads] == [[[0, 0.9]], [[2, 1]]]
+
+
+def test_lines_follow_particles_that_fly_inwards_or_loop():
+    step = np.linspace(0, 1, 12)
+    outwards = np.outer(30 + 500 * step, [1, 0.3, 2])
+    past_the_beam = np.linspace([400, 400, 50], [-300, -400, -40], 12)
+    turn = 9 * step
+    looper = np.column_stack([100 * np.sin(turn), 100 - 100 * np.cos(turn), 400 * step - 150])
+    points, group = np.concatenate([outwards, past_the_beam, looper]), np.repeat([7, 8, 20], 12)
+    shuffled = np.random.default_rng(0).permutation(36)
+    order = shuffled[along_paths(points[shuffled], group[shuffled])].reshape(3, 12)
+    assert order[0].tolist() == list(range(12))
+    assert (abs(np.diff(order)) == 1).all()

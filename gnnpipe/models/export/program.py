@@ -40,7 +40,9 @@ class Program:
             with torch.no_grad():
                 expected = self.module(*inputs)
             if not torch.allclose(load_outside(temporary, context)(context, *inputs), expected, _TOLERANCE, _TOLERANCE):
-                raise GnnpipeError(f"{path} is not written: torch {torch.__version__} exported it with other scores")
+                raise GnnpipeError(
+                    f"{path} is not written: the file that torch {torch.__version__} exported gives other scores"
+                )
 
     @cached_property
     def _scripted(self) -> torch.jit.ScriptModule:

@@ -1,43 +1,40 @@
-// The event display's controls: the stage, the layers, the filters, and the hit that was picked.
+// The event display's controls: the stage, the layers, the filters, and the list of lost particles.
 
 const byId = (id) => document.getElementById(id);
 const counted = (count) => count.toLocaleString("en-US");
 
-function element(name, properties, ...children) {
-  const made = Object.assign(document.createElement(name), properties);
-  made.append(...children); // Strings are appended as text.
-  return made;
-}
-
-// A layer's lines are paths that begin at `starts`, or else pairs.
-const lineCount = (layer) => (layer.starts ? layer.starts.length - 1 : layer.nodes.length / 2);
-const lineStart = (layer, line) => (layer.starts ? layer.starts[line] : 2 * line);
-const lineHits = (layer, line) => layer.nodes.subarray(lineStart(layer, line), lineStart(layer, line + 1));
+const HELP = "Scroll to zoom, drag to pan, double-click to reset. Click a line or a hit to follow it through the stages.";
 
 class Display {
   constructor(event) {
     this.event = event;
-    const { x, y, z } = event.hits;
-    this.r = x.map((_, hit) => Math.hypot(x[hit], y[hit]));
-    this.eta = z.map((_, hit) => Math.asinh(z[hit] / this.r[hit]));
     this.hidden = new Set(Object.keys(event.styles).filter((role) => event.styles[role].hidden));
-    this.picked = -1;
+    this.picker = new Picker(event);
+    this.picked = this.pickedBefore = null;
 
-    const [rMax, zMin, zMax] = event.extent;
-    const projections = {
-      xy: { u: x, v: y, labels: ["x [mm]", "y [mm]"], bounds: [-rMax, rMax, -rMax, rMax], square: true },
-      zr: { u: z, v: this.r, labels: ["z [mm]", "r [mm]"], bounds: [zMin, zMax, 0, rMax], square: false },
+    const listeners = {
+      onPick: (clicked) => {
+        this.pickedBefore = this.picked;
+        this.pick(clicked && this.picker.fromClick(clicked, this.at));
+      },
+      onUndoPick: () => this.pick(this.pickedBefore),
+      onProgress: () => this.showProgress(),
     };
-    const listeners = { onPick: (hit) => this.pick(hit), onProgress: () => this.showProgress() };
-    this.views = Object.entries(projections).map(([id, each]) => new View(byId(id), each, event.theme, listeners));
+    this.views = event.views.map(({ across, up, ...projection }) => {
+      const canvas = element("canvas", { id: across + up, role: "img", ariaLabel: `The event in ${across} and ${up}` });
+      byId("views").append(canvas);
+      const axes = { u: event.coordinates[across], v: event.coordinates[up], labels: [`${across} [mm]`, `${up} [mm]`] };
+      return new View(canvas, { ...projection, ...axes }, event.theme, listeners);
+    });
     this.wireControls();
-    this.goTo(event.frames.length - 1);
+    this.listFailures();
+    this.goTo(event.scenes.length - 1);
   }
 
   wireControls() {
     const { event, views } = this;
-    byId("stage").append(...event.frames.map((frame) => element("option", {}, frame.title)));
-    byId("stage-slider").max = event.frames.length - 1;
+    byId("stage").append(...event.scenes.map((scene) => element("option", {}, scene.title)));
+    byId("stage-slider").max = event.scenes.length - 1;
     byId("stage").onchange = ({ target }) => this.goTo(target.selectedIndex);
     byId("stage-slider").oninput = ({ target }) => this.goTo(target.valueAsNumber);
     byId("previous").onclick = () => this.goTo(this.at - 1);
@@ -45,14 +42,44 @@ class Display {
     byId("min-pt").append(...event.pt_choices.map((pt) => element("option", { value: pt }, pt ? `above ${pt} GeV` : "all")));
     byId("min-pt").value = event.min_pt;
     byId("min-pt").parentElement.hidden = event.pt_choices.length < 2;
+    byId("max-eta").append(element("option", { value: Infinity }, "all"));
+    byId("max-eta").append(...event.eta_choices.map((eta) => element("option", { value: eta }, `below ${eta}`)));
+    byId("max-eta").parentElement.hidden = !event.eta_choices.length;
     byId("min-pt").onchange = byId("max-eta").onchange = () => this.goTo(this.at);
-    byId("zoom-in").onclick = () => views.forEach((view) => view.zoomBy(2));
+    byId("zoom-in").onclick = () => views.forEach((view) => view.zoomIn());
     byId("zoom-out").onclick = () => views.forEach((view) => view.zoomBy(0.5));
     byId("home").onclick = () => {
       views.forEach((view) => view.home());
-      this.pick(-1);
+      this.pick(null);
     };
-    byId("save-view").onclick = () => saveCanvases(views.map((view) => view.canvas), event.name);
+    byId("save-view").onclick = () => {
+      const title = `${event.name}, stage: ${event.scenes[this.at].title}${this.cutsText()}`;
+      saveDisplay(byId("views"), title, this.entries.filter((entry) => !this.hidden.has(entry.role)), event.theme, event.name);
+    };
+  }
+
+  cutsText() {
+    const cuts = [["pT", byId("min-pt")], ["|η|", byId("max-eta")]].filter(([, list]) => list.selectedIndex > 0);
+    return cuts.map(([name, list]) => `; ${name} ${list.selectedOptions[0].text}`).join("");
+  }
+
+  listFailures() {
+    const list = byId("failures");
+    this.failures = [];
+    for (const [title, entries] of Object.entries(this.picker.failures())) {
+      if (!entries.length) continue;
+      const group = element("optgroup", { label: `${title} (${counted(entries.length)})` });
+      for (const [text, pick] of entries) {
+        group.append(element("option", { title: text }, text));
+        this.failures.push(pick);
+      }
+      list.append(group);
+    }
+    list.hidden = !this.failures.length;
+    list.onchange = () => {
+      this.pick(this.failures[list.selectedIndex]);
+      for (const view of this.views) view.bringIntoView(this.picker.hitsOf(this.picked));
+    };
   }
 
   showProgress() {
@@ -60,44 +87,56 @@ class Display {
   }
 
   goTo(at) {
-    const { frames, styles } = this.event;
+    const { scenes } = this.event;
     this.at = byId("stage").selectedIndex = byId("stage-slider").value = at;
     byId("previous").disabled = at === 0;
-    byId("next").disabled = at === frames.length - 1;
+    byId("next").disabled = at === scenes.length - 1;
 
     const [minPt, maxEta] = [Number(byId("min-pt").value), Number(byId("max-eta").value)];
-    const inEta = (hit) => !(Math.abs(this.eta[hit]) > maxEta);
-    const hits = Int32Array.from(this.r.keys()).filter(inEta);
-    const entries = [this.legendEntry("hits", "hits", this.r.length, hits.length)];
+    const { r, z } = this.event.coordinates;
+    const inEta = (hit) => maxEta === Infinity || !(Math.abs(Math.asinh(z[hit] / r[hit])) > maxEta);
+    const hits = Int32Array.from(this.event.hit_id.keys()).filter(inEta);
+    this.entries = [this.entry("hits", "hits", this.event.hit_id.length, hits.length)];
     const lines = [];
-    for (const layer of frames[at].layers) {
+    for (const layer of scenes[at].layers) {
+      const outerEnd = (line) => {
+        const [first, last] = [layer.nodes[lineStart(layer, line)], layer.nodes[lineStart(layer, line + 1) - 1]];
+        return r?.[first] > r?.[last] ? first : last;
+      };
       // A line whose pT is not known passes.
-      const wanted = (line) => !(layer.pt?.[line] < minPt) && inEta(layer.nodes[lineStart(layer, line + 1) - 1]);
-      const { segments, count } = this.segmentsOf(layer, wanted);
-      entries.push(this.legendEntry(layer.role, layer.label, layer.total, count, lineCount(layer)));
-      if (!this.hidden.has(layer.role)) lines.push({ style: styles[layer.role], segments });
+      const drawn = this.segmentsOf(layer, (line) => !(layer.pt?.[line] < minPt) && inEta(outerEnd(line)));
+      this.entries.push(this.entry(layer.role, layer.label, layer.total, drawn.count, lineCount(layer)));
+      if (!this.hidden.has(layer.role)) lines.push(drawn);
     }
-    byId("legend").replaceChildren(...entries);
+    byId("legend").replaceChildren(...this.entries.map((entry) => this.legendLabel(entry)));
     for (const view of this.views) view.show({ hits: this.hidden.has("hits") ? [] : hits, lines });
     this.pick(this.picked);
   }
 
+  // The wanted lines of a layer as pairs of hits. `owners` has the line of each pair.
   segmentsOf(layer, wanted) {
-    const segments = new Int32Array(2 * layer.nodes.length);
+    const [segments, owners] = [new Int32Array(2 * layer.nodes.length), new Int32Array(layer.nodes.length)];
     let [filled, count] = [0, 0];
     for (let line = 0; line < lineCount(layer); line++) {
       if (!wanted(line)) continue;
       count++;
       for (let at = lineStart(layer, line) + 1; at < lineStart(layer, line + 1); at++) {
+        owners[filled / 2] = line;
         segments[filled++] = layer.nodes[at - 1];
         segments[filled++] = layer.nodes[at];
       }
     }
-    return { segments: segments.subarray(0, filled), count };
+    return { layer, style: this.event.styles[layer.role], segments: segments.subarray(0, filled), owners, count };
   }
 
-  legendEntry(role, label, total, shown, stored = total) {
-    const style = this.event.styles[role] ?? { colour: this.event.theme.hits };
+  entry(role, label, total, shown, stored = total) {
+    const { colour, dashed } = this.event.styles[role] ?? { colour: this.event.theme.hits };
+    const remarks = [stored < total && `a sample of ${counted(stored)}`, shown < stored && `${counted(shown)} shown`];
+    const pattern = role === "hits" ? "dotted" : dashed ? "dashed" : "solid";
+    return { role, label, colour, pattern, total: counted(total), remark: remarks.filter(Boolean).join(", ") };
+  }
+
+  legendLabel({ role, label, colour, pattern, total, remark }) {
     const box = element("input", { type: "checkbox", checked: !this.hidden.has(role) });
     box.onchange = () => {
       this.hidden[box.checked ? "delete" : "add"](role);
@@ -105,56 +144,27 @@ class Display {
       document.querySelector(`#legend [data-role="${role}"] input`).focus();
     };
     const swatch = element("span", { className: "swatch" });
-    swatch.style.borderTop = `3px ${role === "hits" ? "dotted" : style.dashed ? "dashed" : "solid"} ${style.colour}`;
-    const remarks = [stored < total && `a sample of ${counted(stored)}`, shown < stored && `${counted(shown)} shown`];
-    const remark = element("small", {}, remarks.filter(Boolean).join(", "));
-    const entry = element("label", {}, box, swatch, `${label} `, element("b", {}, counted(total)), " ", remark);
-    entry.dataset.role = role;
-    return entry;
+    swatch.style.borderTop = `3px ${pattern} ${colour}`;
+    const made = element("label", {}, box, swatch, `${label} `, element("b", {}, total), " ", element("small", {}, remark));
+    made.dataset.role = role;
+    return made;
   }
 
-  // Marks the hit's particle, or with no truth its track, and all of this stage's lines that touch those hits.
-  pick(hit) {
-    this.picked = hit;
-    const { event } = this;
-    if (hit < 0) {
-      byId("picked").replaceChildren("Scroll to zoom, drag to pan, double-click to reset. Click a hit to follow it through the stages.");
+  // Marks the pick's hits, and all of this stage's lines that touch them.
+  pick(picked) {
+    this.picked = picked;
+    const isListed = ({ particle, track }) =>
+      particle === picked?.particle && (particle >= 0 || (picked.track?.isFinal && track.id === picked.track.id));
+    byId("failures").selectedIndex = this.failures.findIndex(isListed);
+    if (!picked) {
+      byId("picked").replaceChildren(HELP);
       return this.views.forEach((view) => view.select(null));
     }
-    const particle = event.particles?.of_hit[hit] ?? -1;
-    const track = this.trackOf(hit, this.at);
-    const isParticles = (other) => event.particles.of_hit[other] === particle;
-    const relatives = particle >= 0 ? [...this.r.keys()].filter(isParticles) : this.trackOf(hit, Infinity)?.hits;
-    const hits = new Set(relatives ?? [hit]);
-    const lines = event.frames[this.at].layers.map((layer) => ({
-      style: event.styles[layer.role],
-      ...this.segmentsOf(layer, (line) => lineHits(layer, line).some((other) => hits.has(other))),
-    }));
+    const hits = this.picker.hitsOf(picked);
+    const touches = (layer) => (line) => lineHits(layer, line).some((hit) => hits.has(hit));
+    const lines = this.event.scenes[this.at].layers.map((layer) => this.segmentsOf(layer, touches(layer)));
     for (const view of this.views) view.select({ hits, lines });
-
-    const facts = [`Hit ${event.hits.id[hit]}: r ${this.r[hit].toFixed(1)} mm, z ${event.hits.z[hit].toFixed(1)} mm.`];
-    if (particle >= 0) {
-      const { id, pt, eta } = event.particles;
-      const motion = Number.isNaN(pt[particle]) ? "" : `pT ${pt[particle].toPrecision(3)} GeV, η ${eta[particle].toFixed(2)}, `;
-      facts.push(`Particle ${id[particle]}: ${motion}${hits.size} hits.`);
-    } else if (event.particles) {
-      facts.push("It is noise, or unlabelled.");
-    }
-    facts.push(track ? `Track ${track.id}: ${track.hits.length} hits (${track.label}).` : "It is on no track at this stage.");
-    const subject = particle >= 0 ? `--particle ${event.particles.id[particle]}` : `--hit ${event.hits.id[hit]}`;
-    byId("picked").replaceChildren(`${facts.join(" ")} `, element("code", {}, `${event.explain} ${subject}`));
-  }
-
-  // While a later pass works on edges, the tracks are those of the last stage that made any.
-  trackOf(hit, stage) {
-    const tracks = this.event.frames.slice(0, stage + 1).map((frame) => frame.layers.filter((each) => each.track_id));
-    for (const layer of tracks.findLast((layers) => layers.length) ?? []) {
-      const at = layer.nodes.indexOf(hit);
-      if (at < 0) continue;
-      const line = layer.starts.findIndex((start) => start > at) - 1;
-      return { id: layer.track_id[line], hits: lineHits(layer, line), label: layer.label };
-    }
-    return null;
+    byId("picked").replaceChildren(...this.picker.describe(picked, this.at));
   }
 }
 

@@ -8,6 +8,9 @@ const SEGMENTS_A_FRAME = 12000;
 const SEGMENTS_A_STROKE = 250; // One long path that crosses itself is far slower than many short ones.
 const SETTLE_MILLISECONDS = 120;
 const MOST_ZOOM = 5000;
+// In pixels. A click takes the nearest line or hit within reach, and all but the urgent lines count as further away.
+const REACH = 14;
+const HANDICAP = { line: 4, hit: 5 };
 
 function roundTicks(low, high, pixels) {
   const least = ((high - low) * 70) / pixels;
@@ -19,15 +22,16 @@ function roundTicks(low, high, pixels) {
 }
 
 class View {
-  // `projection` has the hits' coordinates `u` and `v`, their `labels`, and the `bounds` that hold them all.
-  constructor(canvas, projection, theme, { onPick, onProgress }) {
+  // `projection` has the hits' coordinates `u` and `v`, their `labels`, the `bounds` that hold them all, and the
+  // `focus` that the zoom button heads for.
+  constructor(canvas, projection, theme, { onPick, onUndoPick, onProgress }) {
     Object.assign(this, { canvas, theme, onProgress }, projection);
     this.scene = null;
     this.picture = null;
     this.job = null;
     this.selection = null;
     this.home();
-    this.listen(onPick);
+    this.listen(onPick, onUndoPick);
     new ResizeObserver(() => this.moved()).observe(canvas);
   }
 
@@ -55,17 +59,47 @@ class View {
     const shift = 1 - this.zoom / zoom;
     this.centre = [this.centre[0] + (shift * at[0]) / su, this.centre[1] - (shift * at[1]) / sv];
     this.zoom = zoom;
+    if (factor < 1) this.keepInBounds();
     this.moved();
   }
 
-  listen(onPick) {
+  // The focus stays where it is, unless the user has moved away from it.
+  zoomIn() {
+    const [[x, y], { width, height }] = [this.pixels(...this.focus), this.mapping()];
+    this.zoomBy(2, this.isInView(x, y) ? [x - width / 2, y - height / 2] : [0, 0]);
+  }
+
+  // At a zoom of 1, this leaves only the view that the page opened with.
+  keepInBounds() {
+    this.centre = this.centre.map((value, axis) => {
+      const [low, high] = this.bounds.slice(2 * axis);
+      const slack = ((high - low) / 2) * (1 - 1 / this.zoom);
+      return Math.min(Math.max(value, (low + high) / 2 - slack), (low + high) / 2 + slack);
+    });
+  }
+
+  bringIntoView(hits) {
+    if (![...hits].some((hit) => this.isInView(...this.pixels(this.u[hit], this.v[hit])))) this.home();
+  }
+
+  pixels(u, v) {
+    const { su, sv, left, top } = this.mapping();
+    return [left + u * su, top - v * sv];
+  }
+
+  isInView(x, y) {
+    const { width, height } = this.mapping();
+    return x > -1 && x < width + 1 && y > -1 && y < height + 1;
+  }
+
+  listen(onPick, onUndoPick) {
     const { canvas } = this;
     const place = (pointer) => [pointer.offsetX - MARGIN.left, pointer.offsetY - MARGIN.top];
     const zoomAt = (pointer, factor) => {
       const [[x, y], { width, height }] = [place(pointer), this.mapping()];
       this.zoomBy(factor, [x - width / 2, y - height / 2]);
     };
-    let drag = null;
+    let [drag, dragged] = [null, false];
     canvas.addEventListener("wheel", (wheel) => {
       if (this.zoom === 1 && wheel.deltaY > 0) return; // Or scrolling down the page would get stuck here.
       wheel.preventDefault();
@@ -73,35 +107,46 @@ class View {
     });
     canvas.addEventListener("dblclick", () => this.home());
     canvas.addEventListener("pointerdown", (pointer) => {
-      drag = { from: place(pointer), centre: this.centre, began: false };
+      if (pointer.button !== 0) return;
+      [drag, dragged] = [{ from: place(pointer), centre: this.centre }, false];
       canvas.setPointerCapture(pointer.pointerId);
     });
     canvas.addEventListener("pointermove", (pointer) => {
       if (!drag) return;
       const [dx, dy] = place(pointer).map((value, axis) => value - drag.from[axis]);
-      drag.began ||= Math.hypot(dx, dy) > 3;
-      if (!drag.began) return;
+      dragged ||= Math.hypot(dx, dy) > 3;
+      if (!dragged) return;
       const { su, sv } = this.mapping();
       this.centre = [drag.centre[0] - dx / su, drag.centre[1] + dy / sv];
       this.moved();
     });
-    canvas.addEventListener("pointerup", (pointer) => {
-      if (drag && !drag.began) onPick(this.nearestHit(...place(pointer)));
-      drag = null;
+    canvas.addEventListener("lostpointercapture", () => (drag = null));
+    // The first click of a double-click cannot be told from a single one, so the second takes it back.
+    canvas.addEventListener("click", (click) => {
+      if (click.detail === 2) onUndoPick();
+      else if (click.detail < 2 && !dragged) onPick(this.nearest(...place(click)));
     });
-    canvas.addEventListener("pointercancel", () => (drag = null));
   }
 
-  // A hit on a line that is shown comes before a slightly closer one that is not.
-  nearestHit(x, y) {
+  // What a click means: a `hit` and, if it was on a line, that `line` of a `layer`. Null if nothing is within reach.
+  nearest(x, y) {
+    if (!this.isInView(x, y)) return null;
     const { su, sv, left, top } = this.mapping();
-    let [nearest, least] = [-1, 14];
-    const consider = (hit, handicap) => {
-      const distance = Math.hypot(left + this.u[hit] * su - x, top - this.v[hit] * sv - y) + handicap;
-      if (distance < least) [nearest, least] = [hit, distance];
-    };
-    for (const { segments } of this.scene.lines) for (const hit of segments) consider(hit, 0);
-    for (const hit of this.scene.hits) consider(hit, 5);
+    const [dx, dy] = [this.u.map((u) => left + u * su - x), this.v.map((v) => top - v * sv - y)];
+    let [nearest, least] = [null, REACH];
+    for (const { layer, style, segments, owners } of [...(this.selection?.lines ?? []), ...this.scene.lines]) {
+      for (let at = 0; at < segments.length; at += 2) {
+        const [a, b] = [segments[at], segments[at + 1]];
+        const [alongX, alongY] = [dx[b] - dx[a], dy[b] - dy[a]];
+        const share = Math.min(Math.max(-(dx[a] * alongX + dy[a] * alongY) / (alongX ** 2 + alongY ** 2) || 0, 0), 1);
+        const distance = Math.hypot(dx[a] + share * alongX, dy[a] + share * alongY) + (style.urgent ? 0 : HANDICAP.line);
+        if (distance < least) [nearest, least] = [{ hit: share < 0.5 ? a : b, layer, line: owners[at / 2] }, distance];
+      }
+    }
+    for (const hit of this.scene.hits) {
+      const distance = Math.hypot(dx[hit], dy[hit]) + HANDICAP.hit;
+      if (distance < least) [nearest, least] = [{ hit }, distance];
+    }
     return nearest;
   }
 
