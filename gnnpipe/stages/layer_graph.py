@@ -9,6 +9,7 @@ from gnnpipe.kernels.edges.gated import gated_doublets
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
 from gnnpipe.kernels.edges.shapes import has_shapes, packed_shapes
 from gnnpipe.kernels.edges.triplets import Gate
+from gnnpipe.kernels.edges.work import whole_census
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.stages.misfit import note_misplaced_hits, note_unknown_layers
@@ -77,7 +78,7 @@ class LayerGraph(Stage):
         if self.gate:
             edge_index = gated_doublets(context, search, hits, self._gate)
         else:
-            edge_index = search.edges(search.count(search.whole))
+            edge_index = search.edges(whole_census(search))
         columns = graph.hits
         if frame.is_planar:
             flight = hits.points[:, 2 if frame.flight == "forward" else 3]

@@ -12,6 +12,7 @@ import torch
 from gnnpipe.errors import ConfigError
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.triplets import Gate, Links
+from gnnpipe.kernels.edges.work import check_graph_triplets
 from gnnpipe.kernels.network.attention import mean_messages
 from gnnpipe.models.line_graph.fused import WIDEST_TWIN, FusedNetwork, fused_logits
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork, Round, Side
@@ -135,6 +136,7 @@ def graph_logits(
     network: LineGraphNetwork, gate: Gate, max_triplets: int, graph: Graph, fused: bool, context: ExecutionContext
 ) -> Tensor:
     """[E,1] float32."""
+    check_graph_triplets(context, graph.edge_index, graph.num_nodes)
     if fused and (pieces := piece_count(graph.num_edges, context)) > 1:
         return PiecewiseRun(FusedNetwork(network, context), gate, graph, context).logits(pieces, max_triplets)
     run = fused_logits if fused else batched_logits
