@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from gnnpipe.config import Config, load_config, save_config
     from gnnpipe.event import Event
     from gnnpipe.graph import Graph
+    from gnnpipe.inspection.scoring import evaluate
     from gnnpipe.inspection.target import load_dump
     from gnnpipe.pipeline import Pipeline, read_events
     from gnnpipe.stages.base import Gives, Needs, Stage
@@ -35,6 +36,7 @@ __all__ = [
     "Pipeline",
     "Stage",
     "Tracks",
+    "evaluate",
     "load_config",
     "load_dump",
     "note",
@@ -47,6 +49,7 @@ _NAMES_IN = {
     "config": ("Config", "load_config", "save_config"),
     "event": ("Event",),
     "graph": ("Graph",),
+    "inspection.scoring": ("evaluate",),
     "inspection.target": ("load_dump",),
     "pipeline": ("Pipeline", "read_events"),
     "stages.base": ("Gives", "Needs", "Stage"),

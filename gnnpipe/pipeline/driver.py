@@ -14,7 +14,7 @@ from gnnpipe.errors import ConfigError, collect_notes
 from gnnpipe.event import Event, event_name
 from gnnpipe.graph import Graph
 from gnnpipe.graph.hits import with_cluster_features
-from gnnpipe.io.checks import checked_event, checked_snapshot
+from gnnpipe.io.checks import checked_event, checked_snapshot, without_idle_modules
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.snapshot import Snapshot
@@ -105,6 +105,7 @@ class Pipeline:
             if isinstance(event, Event):
                 check_hits(len(event), name)
                 event = with_mask(event, self.config.mask_modules)
+                event = event if "module_id" in self._columns_read else without_idle_modules(event)
                 with collect_notes() as notes:
                     note_hot_modules(event)
                 input_counts = self._notices.report(name, "its hits", notes)
