@@ -21,7 +21,7 @@ from gnnpipe.config.save import config_text
 from gnnpipe.event import EventRanges
 from gnnpipe.io.run.folder import parameters_file, tracks_file
 from gnnpipe.io.run.records import Identity, Plan, Record, update_text
-from gnnpipe.io.tracks.formats import run_files
+from gnnpipe.io.tracks.formats import event_files, run_files
 from gnnpipe.stages.base import role_of
 
 log = logging.getLogger("gnnpipe")
@@ -71,15 +71,15 @@ def _prepare(batch: Batch, shards: int | None) -> Plan:
 def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
     """Delete the recorded results, except for the dumps that the run reads, which are returned by event."""
     folder, old, listing = batch.folder, batch.folder.identity(), batch.folder.listing()
-    stale, kept = set(listing.recorded), {}
+    stale, kept, old_formats = set(listing.recorded), {}, old.formats if old else []
     if old and old.config_hash == batch.config_hash:
         # Other shards of this same run clear their own events, and may already have made them again.
         stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
-    for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old.formats if old else ())):
+    for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old_formats)):
         folder.delete(name)
     for event in sorted(stale):
-        usual = [tracks_file(event), parameters_file(event)]
-        record = folder.record(event) or Record(event=event, status="started", files=usual)  # Its own may be damaged.
+        usual = [tracks_file(event), parameters_file(event), *event_files(old_formats, event, parameters=True)]
+        record = folder.record(event) or Record(event=event, status="started", files=usual)  # It may be damaged.
         kept[record.event] = tuple(batch.found.inputs.intersection(record.files))
         folder.clear(record, kept[record.event])
     if has_foreign_config(folder):  # Unlike results, a config that somebody wrote cannot be made again.

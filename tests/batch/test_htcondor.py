@@ -69,3 +69,10 @@ def test_only_waiting_jobs_count_as_queued(project, pool):
     assert htcondor.queued([job, "999"]) == {job: {0, 2}}
     assert "shards 1 of 3" in gnnpipe("submit", project.config, *arguments).stdout
     assert "Shards 0-2 are still in the queue" in gnnpipe("submit", project.config, *arguments).stdout
+
+
+def test_dask_workers_run_in_jobs(hazardous, pool):
+    hazardous.configure(cluster={"type": "htcondor", "jobs": 1, "memory": "2G", "disk": "1M", "interface": "lo"})
+    hazardous.run("--cluster")
+    assert hazardous.tracks_bytes() == hazardous.serial
+    wait_until(lambda: not pool.queue(), "the worker's job to be removed")

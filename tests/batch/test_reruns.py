@@ -216,3 +216,10 @@ def test_a_model_that_changes_between_loading_and_hashing_is_refused(project, mo
     monkeypatch.setattr(Level, "load", lambda self, context: (load(self, context), self.model.write_text("40")))
     assert "bias.txt changed while it was loaded" in project.run(status=2).stderr
     assert not project.out.exists()
+
+
+def test_overwrite_clears_the_other_formats_of_an_event_whose_record_is_damaged(project):
+    project.run("--format", "parquet")
+    (project.out / "records/event000000001.json").write_text("{")
+    project.run("--overwrite", "--events", "2")
+    assert [path.name for path in project.out.glob("event*")] == ["event000000002-tracks.csv"]

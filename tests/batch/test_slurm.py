@@ -9,6 +9,9 @@ import psutil
 import pytest
 
 from gnnpipe.batch.cluster import pools
+from gnnpipe.batch.cluster.request import Request
+from gnnpipe.batch.cluster.slurm import send
+from gnnpipe.config.blocks import Cluster
 from tests.support.hazards import gnnpipe, listening, status_of
 from tests.support.slurm import running_slurm
 from tests.support.waiting import wait_until
@@ -66,6 +69,14 @@ def test_slurms_refusal_is_passed_on(hazardous, slurm):
     assert "invalid partition" in gnnpipe("submit", hazardous.config, "--partition", "none", status=2).stderr
     hazardous.configure(cluster={"partition": "none", "interface": "lo"})
     assert "invalid partition" in hazardous.run("--cluster", status=2).stderr
+
+
+def test_tasks_past_the_largest_array_go_in_another(slurm, tmp_path):
+    request = Request(Cluster(), 1, tmp_path, "shard", lambda task: f"echo {task}")
+    assert [offset for _, offset in send(request, [2, 1500, 1502])] == [0, 1500]
+    wait_until(lambda: not slurm.queue(), "the tasks to end")
+    logs = {path.name: path.read_text() for path in tmp_path.glob("*.log")}
+    assert logs == {"shard-2.log": "2\n", "shard-1500+0.log": "1500\n", "shard-1500+2.log": "1502\n"}
 
 
 def test_shards_are_read_from_what_slurm_really_sets(slurm, tmp_path):

@@ -4,6 +4,7 @@ import multiprocessing.spawn
 import os
 import pickle
 import signal
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 from unittest.mock import Mock
@@ -16,6 +17,7 @@ from distributed import LocalCluster
 from gnnpipe.batch import placement
 from gnnpipe.batch.cluster import dispatch, pools, tasks
 from gnnpipe.batch.jobs import find_jobs
+from gnnpipe.batch.worker import DeviceLostError
 from gnnpipe.config import load_config
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.readers.trackml import write_event
@@ -176,3 +178,13 @@ def test_processes_that_see_the_same_gpus_take_them_in_turn(monkeypatch):
     assert [placement.device_for("auto", rank) for rank in range(3)] == ["auto", "cuda:1", "cuda:0"]
     assert [placement.gpu_environment("cuda", 3, rank)["CUDA_VISIBLE_DEVICES"] for rank in range(3)] == ["0", "1", "0"]
     assert (placement.device_for("cuda:1", 2), placement.gpu_environment("cuda:1", 3, 2)) == ("cuda:1", {})
+
+
+@pytest.mark.parametrize(("owns_process", "ending"), [(True, SystemExit), (False, DeviceLostError)])
+def test_a_worker_whose_gpu_is_poisoned_ends_unless_it_is_somebody_elses(monkeypatch, owns_process, ending):
+    poisoned = SimpleNamespace(work_through=Mock(side_effect=DeviceLostError))
+    monkeypatch.setattr("distributed.get_worker", lambda: SimpleNamespace(address="here"))
+    monkeypatch.setattr(tasks, "_loaded", {("run", "here"): poisoned})
+    monkeypatch.setattr(os, "_exit", sys.exit)
+    with pytest.raises(ending):
+        tasks.work(SimpleNamespace(token="run", log_level=20, owns_process=owns_process), 0, pickle.dumps([]))
