@@ -13,17 +13,28 @@ from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH
 from gnnpipe.kernels.fit.candidates import SUMMARY_WIDTH
 from gnnpipe.kernels.fit.mlp import HIDDEN, weight_rows
 from gnnpipe.kernels.fit.parameters import Conditions
-from gnnpipe.kernels.fit.propagation import BEND, KINK, LAYER_WIDTH, LENGTH, LOSS, PHYSICS_WIDTH
+from gnnpipe.kernels.fit.propagation import (
+    BEAM_X,
+    BEAM_Y,
+    BEND,
+    FULL_WIDTH,
+    KINK,
+    LAYER_WIDTH,
+    LENGTH,
+    LOSS,
+    PHYSICS_WIDTH,
+)
 from gnnpipe.kernels.fit.refinement import Tracker
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.tensor import ExecutionContext
 
 VERSION = 1
+Beam = tuple[float, float]
 
 
-def upload_conditions(layers: Array, physics: Array, field: float, context: ExecutionContext) -> Conditions:
-    physics = physics.copy()
-    physics[BEND] = GEV_PER_TESLA_MM * abs(field)
+def upload_conditions(layers: Array, physics: Array, field: float, beam: Beam, context: ExecutionContext) -> Conditions:
+    physics = np.pad(physics, (0, FULL_WIDTH - PHYSICS_WIDTH))
+    physics[[BEND, BEAM_X, BEAM_Y]] = GEV_PER_TESLA_MM * abs(field), *beam
     return Conditions(context.upload(layers), context.upload(physics))
 
 
@@ -39,8 +50,9 @@ class DetectorModel:
     layers: Array
     physics: Array
 
-    def upload(self, field: float, context: ExecutionContext) -> Tracker:
-        conditions = (upload_conditions(*each, field, context) for each in zip(self.layers, self.physics, strict=True))
+    def upload(self, field: float, context: ExecutionContext, beam: Beam = (0.0, 0.0)) -> Tracker:
+        tables = zip(self.layers, self.physics, strict=True)
+        conditions = (upload_conditions(*each, field, beam, context) for each in tables)
         return Tracker(context.upload(self.keys), context.upload(self.response), tuple(conditions))
 
 

@@ -17,10 +17,11 @@ from gnnpipe.kernels.fit import propagation
 from gnnpipe.kernels.fit.kalman import CORE, MOST_HITS
 from gnnpipe.kernels.fit.parameters import deviances, innovations, track_hits
 from gnnpipe.kernels.fit.propagation import BEAM, IS_BARREL, KINK, LENGTH, LOSS, OVERLAP, PIPE, R_LOW, SHAPE, SLANT
-from gnnpipe.models.track_model import DetectorModel, upload_conditions
+from gnnpipe.models.track_model import Beam, DetectorModel, upload_conditions
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.gate import known_extents, known_layers
+from gnnpipe.training.likelihood import Likelihood
 from gnnpipe.training.shapes import fit_response
 from gnnpipe.truth import NOISE
 
@@ -36,13 +37,10 @@ _WIDTH_START = {SLANT: 0.5, OVERLAP: 0.3, BEAM: 0.03, PIPE: 0.02}
 _LOSS_UNIT = 1e-3
 _PRIOR_WIDTH = 2.0
 _KEPT = 0.9
-_DAMPING = 1.0
-_NUDGE = 1e-3
-_STEP_SIZES = (1.0, 1.7, 0.5, 0.2)
 _GAIN = 0.1  # An event's field counts as uniform unless a shaped one lowers the deviance by this much a track.
 
 # Every stage that fits tracks in one pipeline asks for the same fit.
-_LAST_FIT: dict[tuple[bytes, float], tuple[Array, Array]] = {}
+_LAST_FIT: dict[tuple[bytes, float, Beam], tuple[Array, Array]] = {}
 
 
 @dataclass(frozen=True)
@@ -62,11 +60,11 @@ class _Sample:
         return _Sample(self.points[hits], self.layer[hits], track_id, self.event[tracks])
 
 
-class _Likelihood:
-    """The likelihood of a sample, as a function of one vector: each layer's log widths, then `physics` up to LENGTH."""
+class _Likelihood(Likelihood):
+    """The vector holds each layer's log widths, and then `physics` up to LENGTH."""
 
-    def __init__(self, sample: _Sample, extents: Array, field: float, context: ExecutionContext) -> None:
-        self._extents, self._field, self._context = extents, field, context
+    def __init__(self, sample: _Sample, extents: Array, field: float, beam: Beam, context: ExecutionContext) -> None:
+        self._extents, self._field, self._beam, self._context = extents, field, beam, context
         self._hits = LocatedHits(*map(context.upload, (sample.points, sample.layer, np.zeros(1, np.int32))))
         self._tracks = track_hits(context, self._hits, context.upload(sample.track_id), len(sample.event))
         self._sizes = np.bincount(sample.track_id)[1:]
@@ -74,12 +72,20 @@ class _Likelihood:
         self._crossing = np.zeros((len(extents), len(self._sizes)), bool)
         self._crossing[sample.layer, sample.track_id - 1] = True
 
+    def innovations(self, values: Array) -> Array:
+        return self._innovations(values, self._all)
+
     def deviances(self, values: Array) -> Array:
-        return deviances(self._innovations(values, self._all), self._sizes[self._all])
+        return deviances(self.innovations(values), self._sizes[self._all] + 1)
+
+    def moved_innovations(self, values: Array, place: int) -> tuple[Array, Array]:
+        tracks = self._all & self._crossing[place // _PER_LAYER] if place < len(values) - LENGTH else self._all
+        rows = np.flatnonzero(np.repeat(tracks[self._all], self._sizes[self._all] + 1))
+        return rows, self._innovations(values, tracks)
 
     def trim(self, values: Array) -> None:
         """Leave out the tracks that fit worst: slow heavy particles and electrons would widen every value."""
-        rows = self._innovations(values, self._all)
+        rows = self.innovations(values)
         chi2 = np.nan_to_num(rows[:, :2] ** 2 / rows[:, 2:], nan=np.inf).clip(max=4 * CORE).sum(axis=1)
         reduced = np.add.reduceat(chi2, np.cumsum(self._sizes + 1) - self._sizes - 1) / (2 * self._sizes - 4)
         self._all = reduced <= np.quantile(reduced, _KEPT)
@@ -87,47 +93,20 @@ class _Likelihood:
     def maximised(self, values: Array, steps: int, *, uniform: bool, kinks: bool = True) -> Array:
         """Improve the values by Fisher scoring. If `kinks` is false, the layers' scattering is held fixed."""
         start, free = _start(len(self._extents)), len(values) - (LENGTH - SHAPE if uniform else 0)
-
-        def cost(tried: Array) -> float:
-            return float(self.deviances(tried).sum() + np.square((tried - start) / _PRIOR_WIDTH).sum())
-
+        held = None if kinks else np.arange(KINK, len(values) - LENGTH, _PER_LAYER)
         for _ in range(steps):
-            slope, information = self._derivatives(values, free)
-            slope += (values - start)[:free] / _PRIOR_WIDTH**2
-            information += np.eye(free) / _PRIOR_WIDTH**2
-            if not kinks:
-                held = np.arange(KINK, len(values) - LENGTH, _PER_LAYER)
-                slope[held] = information[held] = information[:, held] = 0
-            step = np.pad(np.linalg.solve(information + _DAMPING * np.eye(free), -slope), (0, len(values) - free))
-            # The step is exact for a variance, so it is taken in that, and a width can shrink a long way at once.
-            widths = len(values) - LENGTH + LOSS
-            step[:widths] = np.log1p(2 * step[:widths].clip(min=-0.48)) / 2
-            values = min([values, *(values + size * step.clip(-2, 1) for size in _STEP_SIZES)], key=cost)
+            values = self.improved(values, start, _PRIOR_WIDTH, len(values) - LENGTH + LOSS, free, held)
         return values
 
-    def _derivatives(self, values: Array, free: int) -> tuple[Array, Array]:
-        """The gradient of -log likelihood, and its expected curvature, from how the residuals and widths move."""
-        here = self._innovations(values, self._all)
-        width = np.sqrt(here[:, 2:])
-        moves = np.zeros((free, len(here), 4), np.float32)
-        for place in range(free):
-            tracks = self._all & self._crossing[place // _PER_LAYER] if place < len(values) - LENGTH else self._all
-            rows = np.flatnonzero(np.repeat(tracks[self._all], self._sizes[self._all] + 1))
-            change = self._innovations(values + _NUDGE * (np.arange(len(values)) == place), tracks) - here[rows]
-            moves[place, rows] = np.nan_to_num(change / np.hstack([width[rows], np.sqrt(2) * here[rows, 2:]])) / _NUDGE
-        pull = np.nan_to_num(here[:, :2] / width)
-        weight = CORE / np.square(pull).clip(min=CORE)
-        score = np.hstack([weight * pull, (1 - weight * pull**2) / np.sqrt(2)]).astype(np.float32)
-        flat = moves.reshape(free, -1)
-        return (flat @ score.ravel()).astype(np.float64), (flat @ flat.T).astype(np.float64)
-
     def _innovations(self, values: Array, tracks: Array) -> Array:
-        conditions = upload_conditions(*_tables(values, self._extents), self._field, self._context)
+        conditions = upload_conditions(*_tables(values, self._extents), self._field, self._beam, self._context)
         chosen = np.flatnonzero(tracks) + 1
         return innovations(self._context, self._hits, self._tracks, chosen, self._sizes[tracks], conditions)
 
 
-def fit_detector(examples: Sequence[Example], field: float, label: str, context: ExecutionContext) -> DetectorModel:
+def fit_detector(
+    examples: Sequence[Example], field: float, beam: Beam, label: str, context: ExecutionContext
+) -> DetectorModel:
     keys = known_layers(examples, context)
     located = [locate_hits(context, example.graph.hits, context.upload(keys)) for example in examples]
     hits = [context.download_all([each.points, each.layer]) for each in located]
@@ -138,18 +117,22 @@ def fit_detector(examples: Sequence[Example], field: float, label: str, context:
             f"more, but {_FEWEST_TRACKS} are needed; train on more events"
         )
 
-    key = hashlib.sha256(b"".join(array.tobytes() for array in (*vars(sample).values(), extents))).digest(), abs(field)
+    key = (
+        hashlib.sha256(b"".join(array.tobytes() for array in (*vars(sample).values(), extents))).digest(),
+        abs(field),
+        beam,
+    )
     if key not in _LAST_FIT:
         _LAST_FIT.clear()
-        _LAST_FIT[key] = _fit_conditions(sample, extents, len(examples), field, context)
+        _LAST_FIT[key] = _fit_conditions(sample, extents, len(examples), field, beam, context)
     return DetectorModel(keys, fit_response(examples, keys, context), *_LAST_FIT[key])
 
 
 def _fit_conditions(
-    sample: _Sample, extents: Array, event_count: int, field: float, context: ExecutionContext
+    sample: _Sample, extents: Array, event_count: int, field: float, beam: Beam, context: ExecutionContext
 ) -> tuple[Array, Array]:
     def likelihood(events: Array, most: int = _TRACKS) -> _Likelihood:
-        return _Likelihood(sample.only(events, most), extents, field, context)
+        return _Likelihood(sample.only(events, most), extents, field, beam, context)
 
     everywhere = np.ones(event_count, bool)
     # A resolution that starts far too fine stays so, since its hits pass for outliers. So all start coarse.

@@ -1,6 +1,7 @@
 """Train `refine_tracks` and `fit_tracks` on the tracks that reach them."""
 
-from collections.abc import Iterator
+import math
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TypeVar
 
@@ -11,7 +12,8 @@ from gnnpipe.kernels.fit.candidates import SIZE
 from gnnpipe.kernels.fit.mlp import perceptron
 from gnnpipe.kernels.fit.refinement import CandidateHits, Refinement, Tracker
 from gnnpipe.models.track_model import DetectorModel, TrackModel
-from gnnpipe.stages.track_fit import FitTracks, RefineTracks, TrackStage, TrackTraining
+from gnnpipe.stages.fitter import TrackTraining
+from gnnpipe.stages.track_fit import FitTracks, RefineTracks, TrackStage
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.cuts import track_merit
 from gnnpipe.training.detector import fit_detector
@@ -24,6 +26,7 @@ _EASY_SHARE = 0.04  # This share of the hits that are already judged rightly is 
 _UNREFINED_WEIGHT = 0.1  # The rounds leave few bad tracks to learn from, so the tracks before them count a little.
 _FIRST_EVENTS = 6  # Enough for a first network, which only has to show which hits are hard to judge.
 _FIELD_DOUBT = 0.1  # The tracks measure the field along their paths, not at the origin.
+_BEAM_DOUBT = 0.2  # mm
 
 FittingStage = TypeVar("FittingStage", bound=TrackStage)
 
@@ -51,9 +54,9 @@ class _Majorities:
 def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
     """The hits' network is trained twice, the second time on the candidates that the first one's rounds lead to."""
     context, steps, random = job.context, (stage.train or TrackTraining()).steps, np.random.default_rng(job.seed)
-    stage = _in_true_field(stage, job)
+    stage = _about_true_beam(_in_true_field(stage, job), job)
     detector, (track_start, hit_start) = _detector(stage, job), _earlier_weights(job)
-    tracker = detector.upload(stage.field, context)
+    tracker = detector.upload(stage.field, context, stage.beam)
     cases = [
         _hit_cases(example, each, each.candidates(), None, random, context)
         for example, each in _begun(job.training[:_FIRST_EVENTS], tracker, "candidate hits, first look", job)
@@ -85,9 +88,9 @@ def train_refiner(stage: RefineTracks, job: Job) -> RefineTracks:
 
 
 def train_fitter(stage: FitTracks, job: Job) -> FitTracks:
-    stage = _in_true_field(stage, job)
+    stage = _about_true_beam(_in_true_field(stage, job), job)
     detector, steps = _detector(stage, job), (stage.train or TrackTraining()).steps
-    begun = _begun(job.training, detector.upload(stage.field, job.context), "track quality", job)
+    begun = _begun(job.training, detector.upload(stage.field, job.context, stage.beam), "track quality", job)
     cases = [_track_cases(example, each, job.context, by_importance=False) for example, each in begun]
     track_weights = fit_perceptron(cases, 1 + steps // 3, job.seed, job.label, _earlier_weights(job)[0])
     TrackModel(detector, track_weights).save(stage.model)
@@ -104,6 +107,15 @@ def _in_true_field(stage: FittingStage, job: Job) -> FittingStage:
     return stage.model_copy(update={"field": field})
 
 
+def _about_true_beam(stage: FittingStage, job: Job) -> FittingStage:
+    frame = job.training[0].frame
+    if frame.flight == "forward" or math.dist(frame.beam, stage.beam) < _BEAM_DOUBT:
+        return stage
+    found, was = (f"[{x:g}, {y:g}] mm" for x, y in (frame.beam, stage.beam))
+    job.reporter.say(f"{job.label}: the particles come from a beam at {found}, which replaces {was}")
+    return stage.model_copy(update={"beam": frame.beam})
+
+
 def _earlier_weights(job: Job) -> tuple[Array | None, Array | None]:
     """The weights to start from: those that judge tracks, and those that judge hits."""
     if not isinstance(job.start, TrackStage):
@@ -115,10 +127,12 @@ def _earlier_weights(job: Job) -> tuple[Array | None, Array | None]:
 
 def _detector(stage: TrackStage, job: Job) -> DetectorModel:
     job.reporter.advance(f"{job.label}: resolutions, scattering and field", 0, 1)
-    return fit_detector(job.distinct, stage.field, job.label, job.context)
+    return fit_detector(job.distinct, stage.field, stage.beam, job.label, job.context)
 
 
-def _begun(examples: list[Example], tracker: Tracker, activity: str, job: Job) -> Iterator[tuple[Example, Refinement]]:
+def _begun(
+    examples: Sequence[Example], tracker: Tracker, activity: str, job: Job
+) -> Iterator[tuple[Example, Refinement]]:
     for done, example in enumerate(examples):
         assert example.graph.track_id is not None
         yield example, Refinement(job.context, example.graph.hits, example.graph.track_id, tracker)
@@ -153,9 +167,13 @@ def _hit_cases(
 
 
 def _track_cases(example: Example, refinement: Refinement, context: ExecutionContext, *, by_importance: bool) -> Cases:
-    """A track is true if it and a particle each hold most of the other's hits."""
     summaries, track_id = context.download_all([refinement.summaries(), refinement.track_id])
-    majority = _Majorities.of(example, track_id, len(refinement.tracks))
+    return track_cases(example, summaries, track_id, by_importance=by_importance)
+
+
+def track_cases(example: Example, summaries: Array, track_id: Array, *, by_importance: bool) -> Cases:
+    """A track is true if it and a particle each hold most of the other's hits. `summaries` are by track number."""
+    majority = _Majorities.of(example, track_id, len(summaries) - 1)
     larger = np.maximum(majority.labelled, np.bincount(example.particle.clip(NOISE), minlength=1)[majority.particle])
     labels = (majority.particle > NOISE) & (2 * majority.shared > larger)
     sizes = np.bincount(track_id, minlength=len(labels))

@@ -32,7 +32,7 @@ def project(tmp_path):
     for number in (1, 2, 3):
         labels = np.array([1, 2, 1, 2, 2, 1] + [2] * number)
         write_truth(project.events, number, Truth(toy_event(number, number).hits["hit_id"], labels, particles))
-    project.write_config(toy_stages(), formats=list(FORMATS))
+    project.write_config(toy_stages(), formats=[name for name in FORMATS if name != "analysis"])
     return project
 
 

@@ -121,6 +121,7 @@ def _parameters(perigee: dict[str, Array], sizes: Array) -> dict[str, Array]:
     d0, z0, phi, theta, qop = (perigee[name].astype(np.float64) for name in _PERIGEE)
     with np.errstate(all="ignore"):
         known = {"pt": np.sin(theta) / np.abs(qop), "eta": -np.log(np.tan(theta / 2)), "phi": phi, "d0": d0, "z0": z0}
+        known["p"] = 1 / np.abs(qop)
     fitted = np.isfinite(list(known.values())).all(axis=0)
     columns = {name: np.full(len(sizes), np.nan) for name in PARAMETER_COLUMNS} | known
     columns |= {"track_id": np.arange(1, len(sizes) + 1), "hits": sizes, "charge": np.sign(qop)}

@@ -14,15 +14,16 @@ from gnnpipe.io.tracks.result import EventResult
 
 @dataclass(frozen=True)
 class EventFile:
-    """A file that each event gets, named EVENT-`part`.
+    """A file that each event gets.
 
     Attributes:
+        name: Its path in the output folder, with {} for the event's name.
         writer: MODULE.FUNCTION below gnnpipe, called with the path and the `EventResult`.
         needs_graph: Whether the result must hold the graphs. Such a file needs no tracks; every other does.
         needs_parameters: Whether it exists only after a track fit.
     """
 
-    part: str
+    name: str
     writer: str
     needs_graph: bool = False
     needs_parameters: bool = False
@@ -49,28 +50,34 @@ FORMATS: Mapping[str, Format] = {
     "csv": Format(aliases=("tracks_csv",)),
     "parquet": Format(
         (
-            EventFile("tracks.parquet", "io.tracks.parquet.write_tracks"),
-            EventFile("parameters.parquet", "io.tracks.parquet.write_parameters", needs_parameters=True),
+            EventFile("{}-tracks.parquet", "io.tracks.parquet.write_tracks"),
+            EventFile("{}-parameters.parquet", "io.tracks.parquet.write_parameters", needs_parameters=True),
         ),
     ),
-    "root": Format((EventFile("tracks.root", "io.tracks.root.write_root"),), ("uproot",), ("root", "uproot")),
+    "root": Format((EventFile("{}-tracks.root", "io.tracks.root.write_root"),), ("uproot",), ("root", "uproot")),
     "prototracks": Format(
-        (EventFile("prototracks.csv", "io.tracks.acts.write_prototracks"),),
+        (EventFile("{}-prototracks.csv", "io.tracks.acts.write_prototracks"),),
         ("acts", "prototrack", "proto_tracks", "acts_prototracks", "acts_prototrack", "acts_tracks", "acts_csv"),
     ),
     "graph": Format(
-        (EventFile("gnn-graph.csv", "io.tracks.graph.write_graph_csv", needs_graph=True),),
+        (EventFile("{}-gnn-graph.csv", "io.tracks.graph.write_graph_csv", needs_graph=True),),
         ("acts_graph", "gnn_graph", "acts_gnn_graph"),
     ),
     "submission": Format(aliases=("trackml", "trackml_submission", "kaggle")),
     "pyg": Format(
-        (EventFile("graph.pyg", "graph.pyg_output.write_pyg", needs_graph=True),),
+        (EventFile("{}-graph.pyg", "graph.pyg_output.write_pyg", needs_graph=True),),
         ("pyg_data", "data", "pt", "torch_geometric"),
+    ),
+    "analysis": Format(
+        (
+            EventFile("analysis/tracks/{}.parquet", "io.tracks.analysis.write_tracks", needs_parameters=True),
+            EventFile("analysis/hits/{}.parquet", "io.tracks.analysis.write_hits", needs_parameters=True),
+        ),
     ),
 }
 
-_PARTS = "|".join(re.escape(file.part) for known in FORMATS.values() for file in known.files)
-FORMAT_FILE = rf"event\d+-(?:{_PARTS})"
+_NAMES = [file.name.split("{}") for known in FORMATS.values() for file in known.files]
+FORMAT_FILE = "|".join(r"event\d+".join(map(re.escape, parts)) for parts in _NAMES)
 
 
 def format_names(asked: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -94,8 +101,8 @@ def _format_name(spelling: object) -> str:
     raise ValueError(f"there is no output format {spelling!r}; choose from {', '.join(FORMATS)}")
 
 
-def check_formats(formats: Iterable[str], *, tracks: bool) -> None:
-    """Raises ConfigError if a format lacks its library, or needs tracks and the run makes none. Imports nothing."""
+def check_formats(formats: Iterable[str], *, tracks: bool, parameters: bool = True) -> None:
+    """Raises ConfigError if a format lacks its library, or needs tracks or a fit that the run lacks."""
     for name in formats:
         known = FORMATS[name]
         if known.extra and find_spec(known.extra[1]) is None:
@@ -106,12 +113,14 @@ def check_formats(formats: Iterable[str], *, tracks: bool) -> None:
                 f"formats: {name} holds tracks, but no stage makes any; "
                 "add one such as connected_components, or choose graph or pyg"
             )
+        if not parameters and known.files and all(file.needs_parameters for file in known.files):
+            raise ConfigError(f"formats: {name} holds fitted tracks, so end the stages with fit_tracks or fit_planar")
 
 
 def event_files(formats: Iterable[str], event: int, *, parameters: bool) -> dict[str, EventFile]:
     """An event's files besides its CSV files, by name. `parameters` says whether the tracks are fitted."""
     return {
-        f"{event_name(event)}-{file.part}": file
+        file.name.format(event_name(event)): file
         for name in formats
         for file in FORMATS[name].files
         if parameters or not file.needs_parameters

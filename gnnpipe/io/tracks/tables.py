@@ -9,7 +9,8 @@ import pyarrow.csv as arrow_csv
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.tables.csv import arrow_table, read_table, write_table
-from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks
+from gnnpipe.io.tracks.result import with_nulls
+from gnnpipe.tracks import MAY_BE_UNMEASURED, PARAMETER_DTYPES, TRACK_DTYPES, Tracks, typed_parameters
 
 
 def write_tracks(path: Path | str, tracks: Tracks) -> None:
@@ -22,11 +23,11 @@ def read_tracks(path: Path | str) -> Tracks:
 
 
 def write_parameters(path: Path | str, parameters: Mapping[str, Array]) -> None:
-    write_table(Path(path), {name: parameters[name] for name in PARAMETER_DTYPES})
+    write_table(Path(path), with_nulls({name: parameters[name] for name in PARAMETER_DTYPES}))
 
 
 def read_parameters(path: Path | str) -> dict[str, Array]:
-    return read_table(Path(path), PARAMETER_DTYPES)
+    return typed_parameters(read_table(Path(path), PARAMETER_DTYPES | MAY_BE_UNMEASURED, ("p",), MAY_BE_UNMEASURED))
 
 
 def write_submission(path: Path, tracks_files: Mapping[int, Path]) -> None:

@@ -9,7 +9,7 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Event
-from gnnpipe.io.checks import as_floats, as_integers, blaming, require_shape
+from gnnpipe.io.checks import as_integers, as_parameters, blaming, require_shape
 from gnnpipe.io.readers.acts_parquet import event_numbers
 from gnnpipe.io.tables.csv import column_key, column_names, read_table
 from gnnpipe.io.tables.files import PARQUET_MAGIC, ROOT_MAGIC, ZIP_MAGIC, read_head
@@ -19,7 +19,14 @@ from gnnpipe.io.tracks.acts import MEASUREMENT_LIST, read_listed_tracks, read_pr
 from gnnpipe.io.tracks.parquet import read_columns
 from gnnpipe.io.tracks.result import VERSION_KEY, check_version
 from gnnpipe.io.tracks.root import read_tree
-from gnnpipe.tracks import PARAMETER_COLUMNS, PARAMETER_DTYPES, TRACK_DTYPES, Tracks, parameter_table
+from gnnpipe.tracks import (
+    MAY_BE_UNMEASURED,
+    PARAMETER_DTYPES,
+    TRACK_DTYPES,
+    Tracks,
+    parameter_table,
+    typed_parameters,
+)
 
 Columns = Mapping[str, Array]
 Tables = tuple[Columns, Columns | None]
@@ -27,7 +34,8 @@ Tables = tuple[Columns, Columns | None]
 
 _EVENT: dict[str, DTypeLike] = {"event_id": np.int64}
 _KNOWN = {column_key(name) for name in (*TRACK_DTYPES, *_EVENT, "measurementId", MEASUREMENT_LIST)}
-_HITS, _FITS, _OPTIONAL = _EVENT | TRACK_DTYPES, _EVENT | PARAMETER_DTYPES, ("event_id", "order")
+_HITS, _FITS = _EVENT | TRACK_DTYPES, _EVENT | PARAMETER_DTYPES | MAY_BE_UNMEASURED
+_OPTIONAL = ("event_id", "order", "p")
 
 
 class TrackFile:
@@ -83,13 +91,15 @@ class TrackFile:
 
 def _read_pair(path: Path, read: Callable[..., Columns]) -> Tables:
     beside = path.with_name(path.name.replace("-tracks.", "-parameters."))
-    return read(path, _HITS, _OPTIONAL), read(beside, _FITS, _OPTIONAL) if beside != path and beside.exists() else None
+    hits, has_fits = read(path, _HITS, _OPTIONAL), beside != path and beside.exists()
+    return hits, typed_parameters(read(beside, _FITS, _OPTIONAL, MAY_BE_UNMEASURED)) if has_fits else None
 
 
 def _read_root(path: Path) -> Tables:
     if (hits := read_tree(path, "tracks", _HITS, _OPTIONAL)) is None:
         raise EventError(f"{path}: it has no tree named tracks, with the branches hit_id and track_id")
-    return hits, read_tree(path, "parameters", _FITS, _OPTIONAL)
+    fits = read_tree(path, "parameters", _FITS, _OPTIONAL, MAY_BE_UNMEASURED)
+    return hits, fits and typed_parameters(fits)
 
 
 def _rows_of(table: Columns, number: int) -> Columns:
@@ -109,6 +119,5 @@ def _read_pyg(path: Path) -> Tables:
             require_shape(hits[name], (hits["hit_id"].size,), name)
         if fields.get("track_parameters") is None:
             return hits, None
-        fits = as_floats(archive.array(fields["track_parameters"], "track_parameters"), np.float32, "track_parameters")
-        require_shape(fits, ("T", len(PARAMETER_COLUMNS)), "track_parameters")
-        return hits, parameter_table(fits)
+        fits = archive.array(fields["track_parameters"], "track_parameters")
+        return hits, parameter_table(as_parameters(fits, "T", "track_parameters"))

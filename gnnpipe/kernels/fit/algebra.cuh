@@ -44,6 +44,8 @@ __device__ inline double signed_log(double value) {
     return value > 0.0 ? plain_log(1.0 + value) : -plain_log(1.0 - value);
 }
 
+__device__ inline double probability(float logit) { return 1.0 / (1.0 + exp(-clip(logit, -50.0, 50.0))); }
+
 __device__ inline double arctan_ratio(double x) {
     const double square = x * x;
     return (945.0 + square * (735.0 + 64.0 * square)) / (945.0 + square * (1050.0 + 225.0 * square));

@@ -34,6 +34,12 @@ def signed_log(value: Any) -> Any:
 
 
 @inline
+def probability(logit: Any) -> Any:
+    """It uses exp, which devices round differently, so it must decide nothing."""
+    return 1.0 / (1.0 + np.exp(-clip(np.float64(logit), -50.0, 50.0)))
+
+
+@inline
 def arctan_ratio(x: Any) -> Any:
     """arctan(x) / x, by Padé: good to 1e-6 up to 0.55, and to 3e-4 up to 1."""
     square = x * x
@@ -142,3 +148,10 @@ def load_matrix(table: Array, row: int, at: int) -> Floats:
         (a[0], a[1], a[2], b[0], b[1]), (0.0, b[2], c[0], c[1], c[2]), (0.0, 0.0, d[0], d[1], d[2]),
         (0.0, 0.0, 0.0, e[0], e[1]), (0.0, 0.0, 0.0, 0.0, e[2]),
     )  # fmt: skip
+
+
+def unpack_covariances(triangles: Array) -> Array:
+    """On the host: [T,5,5] matrices from the [T,15] columns that `store_matrix` wrote."""
+    places = np.zeros((5, 5), np.intp)
+    places[np.triu_indices(5)] = np.arange(15)
+    return np.asarray(triangles[:, np.maximum(places, places.T)])

@@ -51,7 +51,7 @@ def intersect(layers: Array, physics: Array, layer: int, state: Floats) -> tuple
     if not is_barrel and not -outwards < path < 2.0 * layers[layer, R_HIGH]:
         return none
     curvature = k * bending_at(physics, x, y, z, cx, cy, t)[0]
-    # `tangents` is the length of the arc's two tangents up to where they intersect, in which the circle is rational.
+    # `tangents` is the length of the arc's two tangents up to where they meet, in which the circle is rational.
     if is_barrel:
         radius = 0.5 * (layers[layer, R_LOW] + layers[layer, R_HIGH])
         gap = radius * radius - (x * x + y * y)

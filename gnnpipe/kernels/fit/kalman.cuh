@@ -1,16 +1,11 @@
 // kalman.py, operation for operation.
 #pragma once
 #include "propagation.cuh"
+#include "update.cuh"
 
 namespace fit {
 
-#pragma constants FEWEST_HITS, MOST_HITS, NODE_WIDTH, CORE, WORST, POOR_SEED, SEED_SAGITTA
-
-// A hit's residual from the fit to the other hits, and that residual's covariance.
-struct Unbiased {
-    double u, w;
-    Cov2 cov;
-};
+#pragma constants FEWEST_HITS, MOST_HITS, NODE_WIDTH, CORE, POOR_SEED, SEED_SAGITTA
 
 // A row of `scratch`.
 struct Node {
@@ -56,6 +51,12 @@ struct Seed {
     double k_error;
 };
 
+struct Perigee {
+    State state;
+    double d0;
+    Matrix errors;
+};
+
 struct Beam {
     Vec row;
     double residual, variance, z;
@@ -87,7 +88,7 @@ __device__ inline Seed seed(const Track& track) {
         if (span > widest) middle = point, widest = span;
     }
     const double before = distance_xy(inner, middle), after = distance_xy(middle, outer);
-    const double from_beam = curvature_of({0.0, 0.0, 0.0}, inner, outer);
+    const double from_beam = curvature_of({track.physics.beam_x, track.physics.beam_y, 0.0}, inner, outer);
     double curvature = curvature_of(inner, middle, outer), k_error = SEED_SAGITTA / (before * after);
     if (fabs(curvature - from_beam) < 3.0 * k_error) {
         curvature = from_beam;
@@ -117,18 +118,12 @@ __device__ inline double filter_from(State state, double k_error, const Track& t
         errors = transport(moved.jacobian, errors);
         const double u = moved.left, w = point.z - moved.state.z;
         Cov2 noise = hit_covariance(layer, moved.state);
-        const Cov2 cov = added(noise, position_cov(errors));
-        const double excess = quadratic(inverse(cov), u, w) * (1.0 / WORST) - 1.0;
-        if (excess > 0.0) noise = added(noise, {excess * cov.uu, excess * cov.uw, excess * cov.ww});
+        const Cov2 weight = weighed(errors, noise, u, w);
         Node& node = track.nodes[row];
         node.state = moved.state, node.noise = noise, node.u = u, node.w = w, node.jacobian = moved.jacobian;
         node.covariance.set(errors);
 
-        const Cov2 weight = inverse(added(noise, position_cov(errors)));
-        const Vec gain_u = combine(weight.uu, errors[0], weight.uw, errors[1]);
-        const Vec gain_w = combine(weight.uw, errors[0], weight.ww, errors[1]);
-        state = shifted(moved.state, combine(u, gain_u, w, gain_w));
-        errors = plus_outer(plus_outer(errors, -1.0, gain_u, errors[0]), -1.0, gain_w, errors[1]);
+        state = shifted(moved.state, filtered(errors, weight, u, w));
         chi2 += quadratic(weight, u, w);
 
         const double crossed = material(layer, physics, state), strength = layer.kink * inverse_p;
@@ -164,6 +159,19 @@ __device__ inline double pipe_variance(const Physics& physics, const State& stat
     return physics.pipe * inverse_p * (physics.pipe * inverse_p) * inv_beta2 * crossed * secant2;
 }
 
+__device__ inline Perigee at_perigee(const Track& track) {
+    const Node& before = track.nodes[track.count];
+    const Step there = to_perigee(track.physics, before.state);
+    Matrix errors = transport(there.jacobian, before.covariance.get());
+    const double d0 = -there.left, t = there.state.t, k = there.state.k, slide = -d0 / (1.0 + k * d0);
+    const Vec moved = {{0.0, t * slide, k * slide, 0.0, 0.0}};
+    const Vec half = combine(1.0, errors[2], 0.5 * errors[2][2], moved);
+    errors = plus_outer(plus_outer(errors, 1.0, moved, half), 1.0, half, moved);
+    const double pipe = pipe_variance(track.physics, there.state);
+    errors.rows[0].at[0] += pipe, errors.rows[1].at[1] += pipe * (1.0 + t * t);
+    return {there.state, d0, errors};
+}
+
 __device__ inline Beam beam_measurement(const Track& track) {
     const Physics& physics = track.physics;
     const Node& before = track.nodes[track.count];
@@ -189,24 +197,9 @@ __device__ inline void smooth_track(const Track& track, const Beam& beam, double
     smooth_node(track.nodes[track.count], adjoint, information);
     for (int row = 0; row < track.count; ++row) {
         Node& node = track.nodes[row];
-        const Matrix errors = node.covariance.get();
-        const Cov2 weight = inverse(added(node.noise, position_cov(errors)));
-        const Vec gain_u = combine(weight.uu, errors[0], weight.uw, errors[1]);
-        const Vec gain_w = combine(weight.uw, errors[0], weight.ww, errors[1]);
-        const Vec a = times(information, gain_u), b = times(information, gain_w);
-        const Cov2 own = added(weight, {dot(gain_u, a), dot(gain_u, b), dot(gain_w, b)});
-        const double adjoint_u = weight.uu * node.u + weight.uw * node.w - dot(gain_u, adjoint);
-        const double adjoint_w = weight.uw * node.u + weight.ww * node.w - dot(gain_w, adjoint);
-        adjoint.at[0] += adjoint_u, adjoint.at[1] += adjoint_w;
-        information.rows[0] =
-            combine(1.0, information[0], -1.0, {{2.0 * a[0] - own.uu, a[1] + b[0] - own.uw, a[2], a[3], a[4]}});
-        information.rows[1] = combine(1.0, information[1], -1.0, {{0.0, 2.0 * b[1] - own.ww, b[2], b[3], b[4]}});
-        information = symmetric(information);
-        smooth_node(node, adjoint, information);
-
         const Jacobian jacobian = node.jacobian;
-        const Cov2 cov = inverse({own.uu + SMALL, own.uw, own.ww + SMALL});
-        node.unbiased = {cov.uu * adjoint_u + cov.uw * adjoint_w, cov.uw * adjoint_u + cov.ww * adjoint_w, cov};
+        node.unbiased = smoothed(node.covariance.get(), node.noise, node.u, node.w, adjoint, information);
+        smooth_node(node, adjoint, information);
         adjoint = times_ft(jacobian, adjoint);
         information = transport_back(jacobian, information);
     }

@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.fit import algebra, propagation
-from gnnpipe.kernels.fit.algebra import SMALL, Floats, added, clip, combine, dot, inverse, load3, position_cov, times
+from gnnpipe.kernels.fit import algebra, propagation, update
+from gnnpipe.kernels.fit.algebra import Floats, clip, combine, dot, load3, times
 from gnnpipe.kernels.fit.propagation import BEAM, KINK, LOSS, OVERLAP, PIPE, SLANT, inverse_momentum, times_ft
 from gnnpipe.kernels.runtime.uncounted import inline, store
 
@@ -24,7 +24,6 @@ STATE, COVARIANCE, KINK2, NOISE, RESIDUAL, JACOBIAN, NODE_WIDTH = 0, 7, 22, 23, 
 # The smoother overwrites the Jacobian with the hit's unbiased residual and that residual's covariance.
 UNBIASED, UNBIASED_COV = JACOBIAN, JACOBIAN + 2
 CORE = 9.0  # Beyond this χ², a residual is in the tails, and a track is not from the beam line.
-WORST = 200.0  # A hit beyond this χ² would derail the filter, so its errors are inflated until this is its χ².
 POOR_SEED = 0.15  # The filter runs again if it changes the seed's curvature by more than this share.
 SEED_SAGITTA = 0.15  # mm: a smaller bend of three hits is not trusted.
 
@@ -81,7 +80,7 @@ def seed(points: Array, members: Array, first: int, count: int, physics: Array) 
             middle, widest = point, span
     before, after = distance_xy(inner, middle), distance_xy(middle, outer)
     curvature, k_error = curvature_of(inner, middle, outer), SEED_SAGITTA / (before * after)
-    from_beam = curvature_of((0.0, 0.0, 0.0), inner, outer)
+    from_beam = curvature_of((physics[propagation.BEAM_X], physics[propagation.BEAM_Y], 0.0), inner, outer)
     if abs(curvature - from_beam) < 3.0 * k_error:
         curvature, k_error = from_beam, min(k_error, abs(from_beam) + 0.1 * k_error)
     t = (outer[2] - inner[2]) / (arc(before, curvature)[0] + arc(after, curvature)[0])
@@ -92,11 +91,6 @@ def seed(points: Array, members: Array, first: int, count: int, physics: Array) 
     bending = clip(propagation.bending_at(physics, middle[0], middle[1], middle[2], ex, ey, t)[0], 0.2, 5.0)
     state = (outer[0], outer[1], outer[2], cosine * ex - sine * ey, cosine * ey + sine * ex, t, curvature / bending)
     return state, k_error
-
-
-@inline
-def gains(errors: Floats, weight: Floats) -> tuple[Floats, Floats]:
-    return combine(weight[0], errors[0], weight[1], errors[1]), combine(weight[1], errors[0], weight[2], errors[1])
 
 
 @inline
@@ -118,20 +112,14 @@ def filter_from(
         x, y, z = position(points, hit)
         state, jacobian, u = propagation.step(physics, state, x, y, z)
         errors = propagation.transport(jacobian, errors)
-        w, noise = z - state[2], propagation.hit_covariance(layers, layer[hit], state)
-        cov = added(noise, position_cov(errors))
-        weight = inverse(cov)
-        excess = algebra.quadratic(weight, u, w) * (1.0 / WORST) - 1.0
-        if excess > 0.0:
-            noise = added(noise, (excess * cov[0], excess * cov[1], excess * cov[2]))
-            weight = inverse(added(noise, position_cov(errors)))
+        w = z - state[2]
+        noise, weight = update.weighed(errors, propagation.hit_covariance(layers, layer[hit], state), u, w)
         store(nodes, row, STATE, state)
         algebra.store_matrix(nodes, row, COVARIANCE, errors)
         store(nodes, row, NOISE, noise + (u, w) + jacobian)
 
-        gain_u, gain_w = gains(errors, weight)
-        state = propagation.shifted(state, combine(u, gain_u, w, gain_w))
-        errors = algebra.plus_outer(algebra.plus_outer(errors, -1.0, gain_u, errors[0]), -1.0, gain_w, errors[1])
+        change, errors = update.filtered(errors, weight, u, w)
+        state = propagation.shifted(state, change)
         chi2 += algebra.quadratic(weight, u, w)
 
         crossed = propagation.material(layers, physics, layer[hit], state)
@@ -175,6 +163,22 @@ def pipe_variance(physics: Array, state: Floats) -> Any:
 
 
 @inline
+def at_perigee(physics: Array, nodes: Array, count: int) -> tuple[Floats, Any, Floats]:
+    """The filtered state at the closest approach to the beam line, its d0, and the covariance of (d0, z0, φ, t, k)."""
+    state, jacobian, left = propagation.to_perigee(physics, node_state(nodes, count))
+    errors = propagation.transport(jacobian, algebra.load_matrix(nodes, count, COVARIANCE))
+    d0, t, k, pipe = -left, state[5], state[6], pipe_variance(physics, state)
+    # If the track misses the beam line, a change of φ moves the perigee along it, by this much a radian.
+    slide = -d0 / (1.0 + k * d0)
+    moved = (0.0, t * slide, k * slide, 0.0, 0.0)
+    half = combine(1.0, errors[2], 0.5 * errors[2][2], moved)
+    errors = algebra.plus_outer(algebra.plus_outer(errors, 1.0, moved, half), 1.0, half, moved)
+    across, along = (1.0, 0.0, 0.0, 0.0, 0.0), (0.0, 1.0, 0.0, 0.0, 0.0)
+    errors = algebra.plus_outer(errors, pipe, across, across)
+    return state, d0, algebra.plus_outer(errors, pipe * (1.0 + t * t), along, along)
+
+
+@inline
 def beam_measurement(physics: Array, nodes: Array, count: int) -> tuple[Floats, Any, Any, Any]:
     """Treat the beam line as a hit. Returns its row of derivatives, its residual, that one's variance, and z0."""
     state = node_state(nodes, count)
@@ -205,22 +209,8 @@ def smooth_track(nodes: Array, count: int, beam_row: Floats, beam_residual: Any,
     smooth_node(nodes, count, adjoint, information)
     for row in range(count):
         errors, u, w = algebra.load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
-        weight = inverse(added(load3(nodes, row, NOISE), position_cov(errors)))
-        gain_u, gain_w = gains(errors, weight)
-        a, b = times(information, gain_u), times(information, gain_w)
-        own = added(weight, (dot(gain_u, a), dot(gain_u, b), dot(gain_w, b)))
-        adjoint_u = weight[0] * u + weight[1] * w - dot(gain_u, adjoint)
-        adjoint_w = weight[1] * u + weight[2] * w - dot(gain_w, adjoint)
-        adjoint = (adjoint[0] + adjoint_u, adjoint[1] + adjoint_w, adjoint[2], adjoint[3], adjoint[4])
-        information = algebra.symmetric(
-            combine(1.0, information[0], -1.0, (2.0 * a[0] - own[0], a[1] + b[0] - own[1], a[2], a[3], a[4])),
-            combine(1.0, information[1], -1.0, (0.0, 2.0 * b[1] - own[2], b[2], b[3], b[4])),
-            information[2], information[3], information[4],
-        )  # fmt: skip
+        noise, jacobian = load3(nodes, row, NOISE), node_jacobian(nodes, row)
+        adjoint, information, unbiased = update.smoothed(errors, noise, u, w, adjoint, information)
         smooth_node(nodes, row, adjoint, information)
-
-        jacobian = node_jacobian(nodes, row)
-        cov = inverse((own[0] + SMALL, own[1], own[2] + SMALL))
-        residuals = (cov[0] * adjoint_u + cov[1] * adjoint_w, cov[1] * adjoint_u + cov[2] * adjoint_w)
-        store(nodes, row, UNBIASED, residuals + cov)
+        store(nodes, row, UNBIASED, unbiased)
         adjoint, information = times_ft(jacobian, adjoint), propagation.transport_back(jacobian, information)

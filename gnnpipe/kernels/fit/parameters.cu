@@ -52,16 +52,12 @@ extern "C" __global__ void fit_parameters(long long n, const long long* starts, 
     const Track track = track_at(item + 1, starts, members, points, layer, layers, physics, scratch);
     if (!fittable(track.count)) return;
     const double chi2 = filter_track(track);
-    const Step there = to_perigee(track.physics, track.nodes[track.count].state);
-    const Matrix errors = transport(there.jacobian, track.nodes[track.count].covariance.get());
-    const State& s = there.state;
-    const double curvature = fabs(s.k) + 1e-12, secant2 = 1.0 + s.t * s.t, pipe = pipe_variance(track.physics, s);
-    const double pt = track.physics.bend / curvature;
+    const auto [s, d0, errors] = at_perigee(track);
+    const double curvature = fabs(s.k) + 1e-12, secant2 = 1.0 + s.t * s.t, pt = track.physics.bend / curvature;
     const double values[] = {
-        1.0 * track.count, s.k * field_sign > 0.0 ? -1.0 : 1.0, pt, asinh(s.t), atan2(s.cy, s.cx), -there.left, s.z,
-        pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]),
-        sqrt(errors[0][0] + pipe), sqrt(errors[1][1] + pipe * secant2), chi2, 2.0 * track.count - 5.0,
-        1.0 / (1.0 + exp(-clip(logits[item + 1], -50.0, 50.0)))};
+        1.0 * track.count, s.k * field_sign > 0.0 ? -1.0 : 1.0, pt, asinh(s.t), atan2(s.cy, s.cx), d0, s.z,
+        pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]), sqrt(errors[0][0]),
+        sqrt(errors[1][1]), chi2, 2.0 * track.count - 5.0, probability(logits[item + 1]), pt * sqrt(secant2)};
     double total = 0.0;
     for (const double value : values) total += fabs(value);
     if (total < 1e30) store(parameters + PARAMETER_WIDTH * item, values);

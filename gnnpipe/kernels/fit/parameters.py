@@ -8,9 +8,9 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.fit import kalman
-from gnnpipe.kernels.fit.algebra import added, clip, load3, load_matrix, position_cov
+from gnnpipe.kernels.fit.algebra import added, load3, load_matrix, position_cov, probability
 from gnnpipe.kernels.fit.kalman import CORE, COVARIANCE, NODE_WIDTH, NOISE, RESIDUAL, filter_track, fittable
-from gnnpipe.kernels.fit.propagation import BEND, to_perigee, transport
+from gnnpipe.kernels.fit.propagation import BEND
 from gnnpipe.kernels.runtime.arrays import group_by
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.uncounted import store
@@ -96,16 +96,15 @@ def fit_parameters(
             continue
         nodes = np.empty((count + 1, NODE_WIDTH))
         chi2 = filter_track(points, layer, members, first, count, layers, physics, nodes)
-        state, jacobian, u = to_perigee(physics, kalman.node_state(nodes, count))
-        errors = transport(jacobian, load_matrix(nodes, count, COVARIANCE))
+        state, d0, errors = kalman.at_perigee(physics, nodes, count)
         _, _, z, cx, cy, t, k = state
-        curvature, secant2, pipe = abs(k) + 1e-12, 1.0 + t * t, kalman.pipe_variance(physics, state)
+        curvature, secant2 = abs(k) + 1e-12, 1.0 + t * t
         pt = physics[BEND] / curvature
         values = (
-            1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), -u, z,
+            1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), d0, z,
             pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]),
-            sqrt(errors[0][0] + pipe), sqrt(errors[1][1] + pipe * secant2), chi2, 2.0 * count - 5.0,
-            1.0 / (1.0 + np.exp(-clip(np.float64(logits[item + 1]), -50.0, 50.0))),
+            sqrt(errors[0][0]), sqrt(errors[1][1]), chi2, 2.0 * count - 5.0, probability(logits[item + 1]),
+            pt * sqrt(secant2),
         )  # fmt: skip
         total = 0.0
         for value in values:
@@ -138,12 +137,12 @@ def innovations(
 
 
 def deviances(rows: Array, sizes: Array) -> Array:
-    """Each track's -2 log likelihood from its `innovations`, with long tails."""
+    """Each track's -2 log likelihood, with long tails, from its rows of `innovations`. `sizes` counts those."""
     with np.errstate(all="ignore"):
         chi2 = rows[:, :2] ** 2 / rows[:, 2:]
         terms = chi2.clip(max=CORE) + CORE * np.log(chi2.clip(min=CORE) / CORE) + np.log(rows[:, 2:])
     terms = np.nan_to_num(terms[:, 0] + terms[:, 1], nan=_HOPELESS, posinf=_HOPELESS, neginf=_HOPELESS)
-    return np.bincount(np.repeat(np.arange(len(sizes)), sizes + 1), terms, len(sizes))
+    return np.bincount(np.repeat(np.arange(len(sizes)), sizes), terms, len(sizes))
 
 
 def perigee_parameters(

@@ -4,7 +4,7 @@
 
 namespace fit {
 
-#pragma constants PION_MASS, LAYER_WIDTH, PHYSICS_WIDTH
+#pragma constants PION_MASS, LAYER_WIDTH, FULL_WIDTH
 
 // A row of `layers`.
 struct Layer {
@@ -13,8 +13,9 @@ struct Layer {
 
 struct Physics {
     double slant, overlap, beam, pipe, loss, shape[6], length, bend;
+    double beam_x, beam_y, tilt_x, tilt_y, centre_x, centre_y, centre_z;
 };
-static_assert(sizeof(Layer) == LAYER_WIDTH * sizeof(double) && sizeof(Physics) == PHYSICS_WIDTH * sizeof(double));
+static_assert(sizeof(Layer) == LAYER_WIDTH * sizeof(double) && sizeof(Physics) == FULL_WIDTH * sizeof(double));
 
 struct State {
     double x, y, z, cx, cy, t, k;
@@ -41,13 +42,15 @@ struct Incidence {
 
 __device__ inline Bending bending_at(const Physics& physics, double x, double y, double z, double cx, double cy,
                                      double t) {
+    x -= physics.centre_x, y -= physics.centre_y, z -= physics.centre_z;
     const double unit = 1.0 / (physics.length * physics.length), r2 = (x * x + y * y) * unit, z2 = z * z * unit;
     const double a = physics.shape[0], b = physics.shape[1], c = physics.shape[2];
     const double d = physics.shape[3], e = physics.shape[4], f = physics.shape[5];
     const double axial = 1.0 + z2 * (a + z2 * (b + z2 * c)) + 2.0 * r2 * (d + z2 * (e + z2 * f));
     const double radial = -z * unit * (a + z2 * (2.0 * b + 3.0 * z2 * c) + r2 * (e + 2.0 * z2 * f));
-    const double ahead = radial * (x * cx + y * cy);
-    return {axial - t * ahead, radial * (cx * y - cy * x), ahead};
+    const double ahead = radial * (x * cx + y * cy) + axial * (physics.tilt_x * cx + physics.tilt_y * cy);
+    const double side = radial * (cx * y - cy * x) + axial * (cx * physics.tilt_y - cy * physics.tilt_x);
+    return {axial - t * ahead, side, ahead};
 }
 
 __device__ inline Pair turned(double cx, double cy, double angle) {
@@ -95,7 +98,8 @@ __device__ inline Step step(const Physics& physics, const State& state, Position
 }
 
 __device__ inline Step to_perigee(const Physics& physics, const State& s) {
-    return step(physics, s, {0.0, 0.0, s.z - s.t * (s.x * s.cx + s.y * s.cy)});
+    const double x = physics.beam_x, y = physics.beam_y;
+    return step(physics, s, {x, y, s.z - s.t * ((s.x - x) * s.cx + (s.y - y) * s.cy)});
 }
 
 __device__ inline Vec times_f(const Jacobian& f, const Vec& v) {

@@ -20,6 +20,8 @@ SIGMA_RPHI, SIGMA_R, SIGMA_Z, KINK, IS_BARREL, R_LOW, R_HIGH, Z_LOW, Z_HIGH, LAY
 # the origin, in GeV per mm of bending radius.
 SLANT, OVERLAP, BEAM, PIPE, LOSS, SHAPE = range(6)
 LENGTH, BEND, PHYSICS_WIDTH = range(SHAPE + 6, SHAPE + 9)
+# These follow on the device, and are in no model file: where the beam is, and the field's tilt and centre.
+BEAM_X, BEAM_Y, TILT_X, TILT_Y, CENTRE_X, CENTRE_Y, CENTRE_Z, FULL_WIDTH = range(PHYSICS_WIDTH, PHYSICS_WIDTH + 8)
 PION_MASS = 0.13957
 
 
@@ -37,9 +39,10 @@ def field_at(physics: Array, x: Any, y: Any, z: Any) -> tuple[Any, Any]:
 @inline
 def bending_at(physics: Array, x: Any, y: Any, z: Any, cx: Any, cy: Any, t: Any) -> Floats:
     """The curvature over k; the field to the left, which changes the dip; and the transverse field ahead."""
-    axial, radial = field_at(physics, x, y, z)
-    ahead = radial * (x * cx + y * cy)
-    return axial - t * ahead, radial * (cx * y - cy * x), ahead
+    x, y, tilt_x, tilt_y = x - physics[CENTRE_X], y - physics[CENTRE_Y], physics[TILT_X], physics[TILT_Y]
+    axial, radial = field_at(physics, x, y, z - physics[CENTRE_Z])
+    ahead = radial * (x * cx + y * cy) + axial * (tilt_x * cx + tilt_y * cy)
+    return axial - t * ahead, radial * (cx * y - cy * x) + axial * (cx * tilt_y - cy * tilt_x), ahead
 
 
 @inline
@@ -100,7 +103,8 @@ def step(physics: Array, state: Floats, to_x: Any, to_y: Any, to_z: Any) -> tupl
 @inline
 def to_perigee(physics: Array, state: Floats) -> tuple[Floats, Floats, Any]:
     x, y, z, cx, cy, t, _ = state
-    return step(physics, state, 0.0, 0.0, z - t * (x * cx + y * cy))
+    beam_x, beam_y = physics[BEAM_X], physics[BEAM_Y]
+    return step(physics, state, beam_x, beam_y, z - t * ((x - beam_x) * cx + (y - beam_y) * cy))
 
 
 @inline

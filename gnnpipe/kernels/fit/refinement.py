@@ -4,18 +4,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import packed_shapes
 from gnnpipe.kernels.fit.candidate_features import INPUT_WIDTH, candidate_inputs
 from gnnpipe.kernels.fit.candidates import HIT_FIT_WIDTH, MOST_CANDIDATES, SUMMARY_WIDTH, describe_tracks
+from gnnpipe.kernels.fit.field_offsets import field_offsets
 from gnnpipe.kernels.fit.hit_search import bin_hits
 from gnnpipe.kernels.fit.kalman import FEWEST_HITS, MOST_HITS
 from gnnpipe.kernels.fit.parameters import Conditions, deviances, innovations, track_hits
+from gnnpipe.kernels.fit.propagation import LENGTH, SHAPE, TILT_X
 from gnnpipe.kernels.fit.reassign import accept_tracks, make_claims, release_unfittable, renumber_tracks, settle_claims
 from gnnpipe.kernels.runtime.arrays import offsets, true_rows
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, boolean, float32, int32, int64
 
 _SAMPLE = 512  # About this many tracks decide which conditions suit an event.
+_FEWEST_FOR_FIELD = 30
 
 
 @dataclass(frozen=True)
@@ -38,7 +42,7 @@ class CandidateHits:
 
 
 class Refinement:
-    """Track numbers stay as they are until `kept`. Only tracks that changed or were in k_error are fitted again."""
+    """Tracks keep their numbers until `renumbered`. Only those that changed or were in doubt are fitted again."""
 
     def __init__(self, context: ExecutionContext, columns: Columns, track_id: Tensor, tracker: Tracker) -> None:
         n = columns.rows
@@ -95,11 +99,15 @@ class Refinement:
         return self._summaries
 
     def kept(self, logits: Tensor, min_hits: int, min_logit: float) -> Tensor:
-        """The labels of the tracks that are long and good enough, numbered from 1 in their order."""
-        context = self._context
-        accepted, labels = context.empty((len(logits),), int32), context.empty((self._columns.rows,), int64)
-        accept_tracks(context, len(logits), self.tracks.starts, logits, min_hits, min_logit, accepted)
-        renumber_tracks(context, len(labels), self.track_id, offsets(context, accepted), labels)
+        """For each track number, how many tracks before it are long and good enough."""
+        accepted = self._context.empty((len(logits),), int32)
+        accept_tracks(self._context, len(logits), self.tracks.starts, logits, min_hits, min_logit, accepted)
+        return offsets(self._context, accepted)
+
+    def renumbered(self, track_id: Tensor, kept: Tensor) -> Tensor:
+        """The tracks that are `kept` are numbered from 1 in their order, and the others become 0."""
+        labels = self._context.empty((len(track_id),), int64)
+        renumber_tracks(self._context, len(labels), track_id, kept, labels)
         return labels
 
     def _refit(self, *, search: bool) -> tuple[Tensor, Tensor]:
@@ -117,13 +125,34 @@ class Refinement:
         )  # fmt: skip
         return chosen, totals
 
-    def _likeliest(self, conditions: tuple[Conditions, ...]) -> Conditions:
-        if len(conditions) == 1:
-            return conditions[0]
+    def measured_conditions(self) -> Conditions:
+        """The `conditions`, with the field tilted and moved as far as the tracks show that it is."""
+        context, (sample, sizes) = self._context, self._sample()
+        if len(sample) < _FEWEST_FOR_FIELD:
+            return self.conditions
+        physics, on_hits = context.download(self.conditions.physics), np.ones((sizes + 1).sum(), bool)
+        on_hits[np.cumsum(sizes + 1) - 1] = False  # A beam that is off the axis must not pass for a tilted field.
+
+        def moved(offsets: Array) -> Conditions:
+            return Conditions(self.conditions.layers, context.upload(np.append(physics[:TILT_X], offsets)))
+
+        def residuals(offsets: Array) -> Array:
+            return np.asarray(innovations(context, self.hits, self.tracks, sample, sizes, moved(offsets))[on_hits])
+
+        return moved(field_offsets(residuals, uniform=not physics[SHAPE:LENGTH].any()))
+
+    def _sample(self) -> tuple[Array, Array]:
+        """The numbers and sizes of some tracks that can be fitted."""
         sizes = np.diff(self._context.download(self.tracks.starts))
         sample = np.flatnonzero((sizes[1:] >= FEWEST_HITS) & (sizes[1:] <= MOST_HITS)) + 1
         sample = sample[:: 1 + len(sample) // _SAMPLE].copy()
-        rows = (innovations(self._context, self.hits, self.tracks, sample, sizes[sample], each) for each in conditions)
-        found = np.array([deviances(each, sizes[sample]) for each in rows])
+        return sample, sizes[sample]
+
+    def _likeliest(self, conditions: tuple[Conditions, ...]) -> Conditions:
+        if len(conditions) == 1:
+            return conditions[0]
+        sample, sizes = self._sample()
+        rows = (innovations(self._context, self.hits, self.tracks, sample, sizes, each) for each in conditions)
+        found = np.array([deviances(each, sizes + 1) for each in rows])
         # No one track may decide, since it may be a fake.
         return conditions[int((found - found.min(axis=0)).clip(max=10).sum(axis=1).argmin())]

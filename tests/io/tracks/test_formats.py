@@ -42,7 +42,7 @@ def graph(edges, scores=None, kind="probabilities", **fields):
     )
 
 
-FITS = parameter_table(np.arange(30, dtype=np.float32).reshape(2, 15))
+FITS = parameter_table(np.arange(32, dtype=np.float32).reshape(2, 16))
 TRACKS = Tracks(np.sort(IDS), np.array([2, 1, 0, 1, 1]), np.array([0, 2, 0, 0, 1]), FITS)
 RESULT = EventResult(12, Event(12, HITS), TRACKS, [graph([(1, 2), (2, 0)], [0.25, 0.75])])
 TABLE = {"event_id": [12] * 5, "hit_id": sorted(IDS), "track_id": [2, 1, 0, 1, 1], "order": [0, 2, 0, 0, 1]}
@@ -52,7 +52,7 @@ def write(folder, *formats, result=RESULT):
     files = event_files(formats, result.number, parameters=result.tracks.parameters is not None)
     for name, file in files.items():
         file.write(folder / name, result)
-    assert sorted(path.name for path in folder.iterdir()) == sorted(files)
+    assert sorted(path.relative_to(folder).as_posix() for path in folder.rglob("*.*")) == sorted(files)
     return [folder / name for name in files]
 
 
@@ -83,6 +83,8 @@ def test_what_cannot_be_written_is_known_beforehand(monkeypatch):
     check_formats(["csv", "graph", "pyg"], tracks=False)
     with pytest.raises(ConfigError, match="submission holds tracks"):
         check_formats(["submission"], tracks=False)
+    with pytest.raises(ConfigError, match="analysis holds fitted tracks"):
+        check_formats(["parquet", "analysis"], tracks=True, parameters=False)
     monkeypatch.setitem(sys.modules, "uproot", None)
     with pytest.raises(ConfigError, match=r"\.\[root\]"):
         check_formats(["root"], tracks=True)
@@ -93,7 +95,7 @@ def test_parquet(tmp_path):
     assert tracks.to_pydict() == TABLE
     assert tracks.schema.metadata[b"gnnpipe_format_version"] == b"1"
     assert parameters.column_names == ["event_id", "track_id", *PARAMETER_COLUMNS]
-    assert parameters["pt"].to_pylist() == [2, 17]
+    assert parameters["pt"].to_pylist() == [2, 18]
 
 
 def test_root(tmp_path):
@@ -104,7 +106,7 @@ def test_root(tmp_path):
             "parameters;1": "TTree",
         }
         assert {name: column.tolist() for name, column in file["tracks"].arrays(library="np").items()} == TABLE
-        assert file["parameters/pt"].array(library="np").tolist() == [2, 17]
+        assert file["parameters/pt"].array(library="np").tolist() == [2, 18]
 
 
 def test_pyg(tmp_path):
@@ -211,7 +213,7 @@ def test_an_event_without_hits(tmp_path):
     none = {name: column[:0] for name, column in HITS.items()}
     tracks = Tracks(IDS[:0], IDS[:0], IDS[:0], parameter_table(np.zeros((0, 15), np.float32)))
     result = EventResult(0, Event(0, none), tracks, [Snapshot(none, ("x",), np.zeros((2, 0), np.int64))])
-    table, _, root, prototracks, edges, data = write(tmp_path, *FORMATS, result=result)
+    table, _, root, prototracks, edges, data, *_ = write(tmp_path, *FORMATS, result=result)
     with uproot.open(root) as file:
         assert file["tracks"].num_entries == parquet.read_table(table).num_rows == 0
     assert rows(prototracks) == rows(edges) == []

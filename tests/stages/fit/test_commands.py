@@ -21,7 +21,7 @@ STAGES = [
     {"type": "fit_tracks", "model": "fit.npz", "field": FIELD, "train": {"steps": 90}},
 ]
 PARAMETERS, TRACKS = "event000000040-parameters.csv", "event000000040-tracks.csv"
-HEADER = "track_id,hits,charge,pt,eta,phi,d0,z0,sigma_pt,sigma_eta,sigma_phi,sigma_d0,sigma_z0,chi2,ndf,quality"
+HEADER = "track_id,hits,charge,pt,eta,phi,d0,z0,sigma_pt,sigma_eta,sigma_phi,sigma_d0,sigma_z0,chi2,ndf,quality,p"
 
 
 def gnnpipe(*arguments, status=0):

@@ -1,10 +1,12 @@
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 
 from gnnpipe import ConfigError, Graph
 from gnnpipe.kernels.fit.propagation import BEND, KINK, SHAPE, SIGMA_RPHI, SIGMA_Z
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.track_model import TrackModel
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.tensor import ExecutionContext
@@ -18,7 +20,8 @@ CPU = ExecutionContext("cpu")
 @pytest.fixture
 def fit(folder):
     def fit(event, track_id, context=CPU, field=FIELD, model=folder / "exact.npz"):
-        graph = applied(FitTracks(model=model, field=field), event, track_id, context)
+        with applying_limits(Limits(max_misfit=1)):  # Some hits are put where the toy has no layer.
+            graph = applied(FitTracks(model=model, field=field), event, track_id, context)
         return parameter_table(context.download(graph.track_parameters))
 
     return fit
@@ -44,6 +47,7 @@ def test_an_exact_helix_gives_its_parameters(fit, context, turns, layers, d0):
     found = fit(event_of(helix(turns, d0), layers), np.ones(len(turns)), context)
     # pT = 0.2998 B R, and η = asinh(3/4) = ln 2.
     expected = {"charge": 1, "pt": 0.29979 * FIELD, "eta": np.log(2), "phi": 0, "chi2": 0, "quality": 0.5}
+    expected["p"] = 1.25 * expected["pt"]
     assert {name: found[name][0] for name in expected} == pytest.approx(expected, abs=2e-4)
     assert (found["d0"][0], found["z0"][0]) == pytest.approx((d0, 7), abs=5e-3)
     assert (found["track_id"][0], found["hits"][0], found["ndf"][0]) == (1, len(turns), 2 * len(turns) - 5)
@@ -150,7 +154,7 @@ def test_parameters_survive_pytorch_geometric(folder):
     event, truth = toy_event(1, count=5, noise=2)
     graph = applied(FitTracks(model=folder / "exact.npz", field=FIELD), event, truth.particle_id, CPU)
     again = Graph.from_data(graph.to_data(), CPU)
-    assert again.track_parameters.shape == (5, 15)
+    assert again.track_parameters.shape == (5, 16)
     assert np.array_equal(CPU.download(again.track_parameters), CPU.download(graph.track_parameters))
 
 
@@ -181,6 +185,10 @@ def test_a_fitters_model_does_not_serve_a_refiner(folder):
         RefineTracks(model=folder / "exact.npz", field=FIELD).load(CPU)
 
 
-def test_a_field_of_zero_is_refused(folder):
-    with pytest.raises(ValueError, match="needs a field"):
-        FitTracks(model=folder / "exact.npz", field=0)
+@pytest.mark.parametrize(
+    ("field", "message"), [(0, "needs a field"), ((0, 1, 0), "along z"), (Path("map.csv"), "no map")]
+)
+def test_a_field_that_gives_no_helix_is_refused(folder, field, message):
+    with pytest.raises(ValueError, match=message):
+        FitTracks(model=folder / "exact.npz", field=field)
+    assert FitTracks(model=folder / "exact.npz", field=[0, 0.01, -2]).field == -2

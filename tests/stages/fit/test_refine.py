@@ -11,6 +11,7 @@ from gnnpipe.kernels.fit.candidates import FIT, HOLES, MISSED_AFTER, MISSED_BEFO
 from gnnpipe.kernels.fit.mlp import HIDDEN, perceptron, weight_rows
 from gnnpipe.kernels.fit.propagation import IS_BARREL, LOSS, R_LOW, SHAPE, SLANT
 from gnnpipe.kernels.fit.refinement import Refinement
+from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.track_model import DetectorModel
 from gnnpipe.tensor import ExecutionContext
 from tests.stages.fit.toy_tracker import FIELD, applied, event_of, exact_model, graph_of, labels_of, spoiled, toy_event
@@ -100,7 +101,9 @@ def test_spoiled_tracks_become_whole_alike_on_every_back_end_and_thread_count(re
 @pytest.mark.parametrize("track_id", [[], [0, 0, 0], [1, 1, 2], [1] * 70])
 def test_nothing_to_fit_gives_no_tracks(refine, context, track_id):
     points = np.random.default_rng(0).normal(0, 100, (len(track_id), 3))
-    assert refine(event_of(points, np.arange(len(track_id)) % 9), track_id, context).tolist() == [0] * len(track_id)
+    with applying_limits(Limits(max_misfit=1)):
+        labels = refine(event_of(points, np.arange(len(track_id)) % 9), track_id, context)
+    assert labels.tolist() == [0] * len(track_id)
 
 
 def test_a_members_fit_is_that_of_its_distance_from_the_other_hits():

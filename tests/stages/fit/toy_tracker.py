@@ -69,10 +69,10 @@ def _reach(point, z, phi, slope, curvature, radius):
     return there, z + slope * path, phi + curvature * path
 
 
-def toy_event(number, count=300, noise=300):
+def toy_event(number, count=300, noise=300, dip=0.4):
     random = np.random.default_rng(number)
     pt, charge = 0.4 + random.exponential(1, count), random.choice([-1.0, 1.0], count)
-    phi, slope, z = random.uniform(-np.pi, np.pi, count), random.normal(0, 0.4, count), random.normal(0, 20, count)
+    phi, slope, z = random.uniform(-np.pi, np.pi, count), random.normal(0, dip, count), random.normal(0, 20, count)
     momentum = pt[:, None] * np.column_stack([np.cos(phi), np.sin(phi), slope])
     ids, p = np.arange(1, count + 1), np.linalg.norm(momentum, axis=1)
     particles = Particles(ids, np.column_stack([0 * z, 0 * z, z]), momentum, charge, np.full(count, 211))

@@ -1,0 +1,81 @@
+"""What an analysis needs beyond the parameters of a barrel's tracks: the covariances and the unbiased residuals."""
+
+from typing import Any
+
+import numpy as np
+
+from gnnpipe.event import Array
+from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.fit import kalman
+from gnnpipe.kernels.fit.algebra import SMALL, Floats, load3, quadratic, store_matrix, unpack_covariances
+from gnnpipe.kernels.fit.kalman import NODE_WIDTH, UNBIASED, UNBIASED_COV
+from gnnpipe.kernels.fit.parameters import Conditions, TrackHits
+from gnnpipe.kernels.fit.propagation import IS_BARREL, incidence
+from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.tensor import ExecutionContext, float64
+
+PERIGEE_WIDTH = 17  # t, k, and the upper triangle of the covariance.
+RESIDUAL_WIDTH = 4  # The two residuals, and their variances.
+
+
+@inline
+def on_surface(is_barrel: bool, state: Floats, u: Any, w: Any, cov: Floats) -> Floats:
+    """Project a residual along the track onto its layer: to rφ and z on a cylinder, and to rφ and r on a disc."""
+    _, cosine, sine = incidence(state)
+    t = state[5]
+    if is_barrel:
+        a, b, c, d = 1.0 / (cosine + SMALL), 0.0, t * sine / (cosine + SMALL), 1.0
+    else:
+        a, b, c, d = cosine, -sine / (t + SMALL), -sine, -cosine / (t + SMALL)
+    return a * u + b * w, c * u + d * w, quadratic(cov, a, b), quadratic(cov, c, d)
+
+
+@kernel
+def analyse_tracks(
+    n: int, starts: Array, members: Array, points: Array, layer: Array, layers: Array, physics: Array, scratch: Array,
+    perigees: Array, residuals: Array,
+) -> None:  # fmt: skip
+    for item in prange(n):
+        first = starts[item + 1]
+        count = starts[item + 2] - first
+        if not kalman.fittable(count):
+            continue
+        nodes = np.empty((count + 1, NODE_WIDTH))
+        kalman.filter_track(points, layer, members, first, count, layers, physics, nodes)
+        state, _, errors = kalman.at_perigee(physics, nodes, count)
+        store(perigees, item, 0, state[5:])
+        store_matrix(perigees, item, 2, errors)
+        if count == kalman.FEWEST_HITS:  # The other two hits fix no helix.
+            continue
+        kalman.smooth_track(nodes, count, (0.0, 0.0, 0.0, 0.0, 0.0), 0.0, 0.0)
+        for row in range(count):
+            hit, state = members[first + row], kalman.node_state(nodes, row)
+            cov = load3(nodes, row, UNBIASED_COV)
+            u, w = nodes[row, UNBIASED], nodes[row, UNBIASED + 1]
+            store(residuals, hit, 0, on_surface(layers[layer[hit], IS_BARREL] > 0.0, state, u, w, cov))
+
+
+def analyse_helices(
+    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, conditions: Conditions, bend: float
+) -> tuple[dict[str, Array], Array]:
+    """Each track's `theta`, `qop` and `cov` as ACTS defines them, and the hits' [N,RESIDUAL_WIDTH] residuals.
+
+    `bend` is Bz in GeV per mm of bending radius. What cannot be measured is NaN.
+    """
+    shapes = (len(tracks), PERIGEE_WIDTH), (len(hits.layer), RESIDUAL_WIDTH)
+    results = [context.full(shape, np.nan, float64) for shape in shapes]
+    analyse_tracks(
+        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer, conditions.layers,
+        conditions.physics, tracks.scratch(context), *results,
+    )  # fmt: skip
+    perigees, residuals = context.download_all(results)
+    t, k = perigees[:, :2].T
+    secant2 = 1 + t * t
+    per_curvature = -1 / (bend * np.sqrt(secant2))
+    jacobian = np.tile(np.eye(5), (len(t), 1, 1))
+    jacobian[:, 3, 3], jacobian[:, 4, 4] = -1 / secant2, per_curvature
+    jacobian[:, 4, 3] = -per_curvature * k * t / secant2
+    cov = np.einsum("nij,njk,nlk->nil", jacobian, unpack_covariances(perigees[:, 2:]), jacobian)
+    cov = (cov + cov.transpose(0, 2, 1)) / 2
+    return {"theta": np.arctan2(1, t), "qop": per_curvature * k, "cov": cov.reshape(-1, 25)}, residuals

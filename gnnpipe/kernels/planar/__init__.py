@@ -1,0 +1,1 @@
+"""Kernels that fit tracks through planes, with or without a magnetic field."""
