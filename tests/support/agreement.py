@@ -1,4 +1,4 @@
-"""The CPU against another back end on one event: each stage on equal inputs, and then each on its own."""
+"""Compares another back end with the CPU on one event: stage by stage on equal inputs, and from hits to tracks."""
 
 from dataclasses import dataclass
 
@@ -6,6 +6,7 @@ import numpy as np
 
 from gnnpipe import Graph, Pipeline
 from gnnpipe.config.stage_types import stage_label
+from gnnpipe.pipeline.driver import load_models
 from gnnpipe.pipeline.notices import FALLBACK
 from gnnpipe.pipeline.step import apply_stage
 
@@ -29,9 +30,16 @@ class Agreement:
         return self.same_edges and close and not self.fallbacks
 
 
+def pipeline_on(config, context):
+    """A stage chooses its code path when it loads, so on `host-cuda` it must load there too, and not on the CPU."""
+    pipeline = Pipeline(config.model_copy(update={"device": str(context.device)}))
+    pipeline.context, pipeline.stages = context, load_models(config.stages, context)
+    return pipeline
+
+
 def compare(config, event, context):
     """An `Agreement` for each stage, and a last one for the whole chain, whose edges may differ."""
-    cpu, other = (Pipeline(config.model_copy(update={"device": name})) for name in ("cpu", str(context.device)))
+    cpu, other = Pipeline(config.model_copy(update={"device": "cpu"})), pipeline_on(config, context)
     result = other.process(event, context=context)
     expected = Graph.from_event(event, cpu.context).snapshot(cpu.context)
     for position, report in enumerate(result.stages):

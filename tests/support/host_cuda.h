@@ -1,22 +1,11 @@
-// The subset of CUDA that twins may use, for g++. One thread runs at a time, so atomics are plain updates.
+// The subset of CUDA that twins may use, for g++. One thread runs at a time, so atomics are plain updates,
+// made volatile to tell access_checker.cpp that other threads may touch the same element.
 // Shared memory, barriers and warp operations are left out: a twin that uses them fails to compile.
 #include <math.h>
 #include <string.h>
 
 #include <type_traits>
 #include <utility>
-
-#ifdef __SSE2__
-#include <xmmintrin.h>
-// CuPy compiles with -ftz=true, so denormal inputs and results are zero.
-struct FlushToZero {
-    unsigned int before = _mm_getcsr();
-    FlushToZero() { _mm_setcsr(before | 0x8040); }
-    ~FlushToZero() { _mm_setcsr(before); }
-};
-#else
-struct FlushToZero {};
-#endif
 
 #define __global__
 #define __device__
@@ -27,7 +16,7 @@ struct FlushToZero {};
 struct Index3 {
     unsigned int x, y, z;
 };
-static thread_local Index3 threadIdx, blockIdx, blockDim, gridDim;
+static Index3 threadIdx, blockIdx, blockDim, gridDim;
 
 template <class A, class B> std::common_type_t<A, B> min(A a, B b) {
     if constexpr (std::is_floating_point_v<std::common_type_t<A, B>>) return fmin(a, b);
@@ -38,15 +27,20 @@ template <class A, class B> std::common_type_t<A, B> max(A a, B b) {
     else return b > a ? b : a;
 }
 
-template <class T, class U> T atomicExch(T* at, U value) { return std::exchange(*at, T(value)); }
-template <class T, class U> T atomicAdd(T* at, U value) { return atomicExch(at, *at + T(value)); }
-template <class T, class U> T atomicSub(T* at, U value) { return atomicExch(at, *at - T(value)); }
-template <class T, class U> T atomicMin(T* at, U value) { return atomicExch(at, min(*at, T(value))); }
-template <class T, class U> T atomicMax(T* at, U value) { return atomicExch(at, max(*at, T(value))); }
-template <class T, class U> T atomicOr(T* at, U value) { return atomicExch(at, *at | T(value)); }
-template <class T, class U> T atomicAnd(T* at, U value) { return atomicExch(at, *at & T(value)); }
+template <class T> T peek(const T* at) { return *static_cast<const volatile T*>(at); }
+template <class T, class U> T atomicExch(T* at, U value) {
+    const T before = peek(at);
+    *static_cast<volatile T*>(at) = T(value);
+    return before;
+}
+template <class T, class U> T atomicAdd(T* at, U value) { return atomicExch(at, peek(at) + T(value)); }
+template <class T, class U> T atomicSub(T* at, U value) { return atomicExch(at, peek(at) - T(value)); }
+template <class T, class U> T atomicMin(T* at, U value) { return atomicExch(at, min(peek(at), T(value))); }
+template <class T, class U> T atomicMax(T* at, U value) { return atomicExch(at, max(peek(at), T(value))); }
+template <class T, class U> T atomicOr(T* at, U value) { return atomicExch(at, peek(at) | T(value)); }
+template <class T, class U> T atomicAnd(T* at, U value) { return atomicExch(at, peek(at) & T(value)); }
 template <class T, class U, class V> T atomicCAS(T* at, U expected, V value) {
-    return atomicExch(at, *at == T(expected) ? T(value) : *at);
+    return atomicExch(at, peek(at) == T(expected) ? T(value) : peek(at));
 }
 
 template <class To, class From> To same_bits(From from) {
@@ -63,26 +57,23 @@ inline int __popcll(unsigned long long x) { return __builtin_popcountll(x); }
 inline int __ffsll(long long x) { return __builtin_ffsll(x); }
 inline void __threadfence() {}
 
-// Like cuLaunchKernel, this reads each argument's bytes as the type that the function declares.
+// Like cuLaunchKernel, this reads each argument's bytes as the type that the function declares. The arguments lie
+// outside the twin's arrays, so these reads are not instrumented.
+#define UNCHECKED __attribute__((no_sanitize_thread))
 template <class... Parameters, size_t... Place>
-void call_twin(void (*twin)(Parameters...), void** arguments, std::index_sequence<Place...>) {
+UNCHECKED void call_twin(void (*twin)(Parameters...), void** arguments, std::index_sequence<Place...>) {
     twin(*static_cast<Parameters*>(arguments[Place])...);
 }
-
-struct Grid {
-    unsigned int blocks, threads;
-    const unsigned int *block_order, *thread_order;
-};
-
-template <class... Parameters> void run_grid(void (*twin)(Parameters...), Grid grid, void** arguments) {
-    const FlushToZero as_on_a_gpu;
-    gridDim = {grid.blocks, 1, 1};
-    blockDim = {grid.threads, 1, 1};
-    for (unsigned int block = 0; block < grid.blocks; ++block) {
-        for (unsigned int thread = 0; thread < grid.threads; ++thread) {
-            blockIdx = {grid.block_order[block], 0, 0};
-            threadIdx = {grid.thread_order[thread], 0, 0};
-            call_twin(twin, arguments, std::index_sequence_for<Parameters...>{});
-        }
-    }
+template <class... Parameters> UNCHECKED void call_twin(void (*twin)(Parameters...), void** arguments) {
+    call_twin(twin, arguments, std::index_sequence_for<Parameters...>{});
 }
+
+#define ENTRY(TWIN)                                                                                     \
+    extern "C" UNCHECKED void run_thread_of_##TWIN(unsigned int thread, unsigned int blocks,            \
+                                                   unsigned int block_size, void** arguments) {         \
+        gridDim = {blocks, 1, 1};                                                                       \
+        blockDim = {block_size, 1, 1};                                                                  \
+        blockIdx = {thread / block_size, 0, 0};                                                         \
+        threadIdx = {thread % block_size, 0, 0};                                                        \
+        call_twin(TWIN, arguments);                                                                     \
+    }

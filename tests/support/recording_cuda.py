@@ -77,6 +77,8 @@ class _PretendedTensors(TorchFunctionMode):
         on_device = indices or target is not None
         if on_device and name not in _ONLY_ALLOCATING and (written or name in _WAITING):
             stream = recording.current[indices[0] if indices else target]
+            if written:
+                recording.torch_launches.append(name)
             places = {self.index(tensor) for tensor in inputs + created if tensor.ndim or self.memory(tensor)}
             assert len(places) <= 1 or moves or name == "copy_", f"{name} mixes the devices {places}"
             # Between two GPUs, torch's copy is fenced by the current streams of both.
@@ -183,7 +185,7 @@ def _cupy(recording, use_device):
                         memory = memory_at(int(argument))
                         assert memory.home.index == stream.index
                         recording.access(memory, stream, writes=not parameter.is_const)
-                run_on_host(self.code, name, *grid, *block, arguments, len(recording.launches))
+                run_on_host(self.code, *grid, *block, arguments, len(recording.launches))
 
             return launch
 

@@ -56,6 +56,8 @@ class Recording:
         self.device = 0
         self.memory = {}
         self.races, self.host_waits, self.stream_waits, self.launches, self.ranges = [], [], [], [], []
+        # `launches` has the twins. This has the torch calls that write on a GPU, each of which launches at least once.
+        self.torch_launches = []
 
     def new_stream(self, index):
         self.streams.append(Stream(self, index, 100 + len(self.streams)))
