@@ -10,21 +10,22 @@ import click
 import numpy as np
 import torch
 
-from gnnpipe import Event, GnnpipeError, Pipeline, load_config, read_events
+from gnnpipe import Event, GnnpipeError, load_config, read_events
 from gnnpipe.batch.streams import in_streams
 from gnnpipe.config.stage_types import stage_label
 from gnnpipe.pipeline.memory import SMALL_BATCH_ROWS, free_caches
-from tests.support.agreement import compare
+from gnnpipe.stages.edge_classifier import EdgeClassifier
+from tests.support.agreement import compare, pipeline_on
 from tests.support.host_cuda import context_named
 
 ROOT = Path(__file__).resolve().parents[1]
-SAMPLE = ROOT.parent / "shared/data/trackml/full"
+SAMPLES = (ROOT / "gpu-kit/event", ROOT.parent / "shared/data/trackml/full")
 FULL_EVENT_HITS = 120_000
-SECONDS_A_TRIAL = 8
+SECONDS_A_TRIAL = 5
 
 
 def overlaid(events, hit_count):
-    """The events' hits, each copy turned further in phi, until there are so many. Cells cannot be turned."""
+    """Overlay copies of the events, each rotated further in phi. The cells are left out, as they cannot be rotated."""
     parts = []
     for turn, event in enumerate(itertools.cycle(events)):
         turned = (event.hits["x"] + 1j * event.hits["y"]) * np.exp(1j * turn)
@@ -36,12 +37,18 @@ def overlaid(events, hit_count):
 
 
 def full_event(path):
-    if path or SAMPLE.is_dir():
-        event, origin = next(iter(read_events(path or SAMPLE))), path or SAMPLE
+    if origin := path or next(filter(Path.is_dir, SAMPLES), None):
+        event = next(iter(read_events(origin)))
     else:
         event, origin = overlaid(list(read_events(ROOT / "data/demo")), FULL_EVENT_HITS), "the demo events, overlaid"
     print(f"{len(event):,} hits, from {origin}")
     return event
+
+
+def inference_settings(config, inference):
+    """The overrides that make all of gnnpipe's own networks run through `torch`, or as `fused` kernels."""
+    own = (at for at, stage in enumerate(config.stages) if isinstance(stage, EdgeClassifier) and not stage.is_outside)
+    return [f"stages.{position}.inference={inference}" for position in own]
 
 
 def agreement(config, event, device):
@@ -56,7 +63,7 @@ def agreement(config, event, device):
 
 
 def trial(pipeline, event, device, stream_count, batch_rows=None):
-    """Events a second; and each event's seconds, stage reports and tracks. Each stream's first is not timed."""
+    """Return the rate, and each event's seconds, stage reports and tracks. Each stream's first event is a warm-up."""
     contexts = [context_named(device, max(pipeline.context.threads // stream_count, 1)) for _ in range(stream_count)]
 
     def attempt(_, context, last_try):
@@ -76,8 +83,8 @@ def trial(pipeline, event, device, stream_count, batch_rows=None):
 
 def streams(config, event, device):
     place = context_named(device).device
-    pipeline = Pipeline(config.model_copy(update={"device": str(place)}))
-    pipeline.process(event, context=context_named(device))  # Compiles the kernels.
+    pipeline = pipeline_on(config, context_named(device))
+    pipeline.process(event)  # Compiles the kernels.
     print(f"{'streams':16}{'events':>7}{'events/s':>10}{'ms an event':>13}{'GPU MiB in use':>16}{'reserved':>10}")
     tracks, stage_reports = set(), None
     for count, batch_rows in ((1, None), (2, None), (4, None), (1, SMALL_BATCH_ROWS)):
@@ -104,10 +111,12 @@ def streams(config, event, device):
 @click.option("--device", required=True)
 @click.option("--config", required=True)
 @click.option("--input", "events", type=click.Path(path_type=Path))
-def main(step, device, config, events):
+@click.option("--inference", type=click.Choice(["torch", "fused"]), required=True)
+def main(step, device, config, events, inference):
     try:
         context_named(device)
-        passed = {"agreement": agreement, "streams": streams}[step](load_config(config), full_event(events), device)
+        config = load_config(config, inference_settings(load_config(config), inference))
+        passed = {"agreement": agreement, "streams": streams}[step](config, full_event(events), device)
     except GnnpipeError as error:
         sys.exit(str(error))
     sys.exit(not passed)
