@@ -51,10 +51,10 @@ def inference_settings(config, inference):
     return [f"stages.{position}.inference={inference}" for position in own]
 
 
-def agreement(config, event, device):
+def agreement(reference, config, event, device):
     print(f"{'':36}{'edges':>10}{'same':>6}{'score gap':>11}{'tracks':>8}{'same':>9}")
     holds = True
-    for row in compare(config, event, context_named(device)):
+    for row in compare(reference, event, context_named(device), config):
         edges = f"{row.edges:10,}{'yes' if row.same_edges else 'no':>6}{row.score_gap:11.1e}"
         remarks = ["" if row.holds else "FAILED", *(f"{name} fell back" for name in row.fallbacks)]
         print(f"{row.label:36}{edges}{row.tracks:8,}{row.same_tracks:9.2%}", *remarks)
@@ -115,8 +115,9 @@ def streams(config, event, device):
 def main(step, device, config, events, inference):
     try:
         context_named(device)
-        config = load_config(config, inference_settings(load_config(config), inference))
-        passed = {"agreement": agreement, "streams": streams}[step](config, full_event(events), device)
+        reference, event = load_config(config), full_event(events)
+        chosen = load_config(config, inference_settings(reference, inference))
+        passed = agreement(reference, chosen, event, device) if step == "agreement" else streams(chosen, event, device)
     except GnnpipeError as error:
         sys.exit(str(error))
     sys.exit(not passed)

@@ -37,9 +37,12 @@ def pipeline_on(config, context):
     return pipeline
 
 
-def compare(config, event, context):
-    """An `Agreement` for each stage, and a last one for the whole chain, whose edges may differ."""
-    cpu, other = Pipeline(config.model_copy(update={"device": "cpu"})), pipeline_on(config, context)
+def compare(config, event, context, variant=None):
+    """Yield an `Agreement` for each stage, and a last one for the whole chain, whose edges may differ.
+
+    `variant` replaces the config on the other back end, to choose another network path there.
+    """
+    cpu, other = Pipeline(config.model_copy(update={"device": "cpu"})), pipeline_on(variant or config, context)
     result = other.process(event, context=context)
     expected = Graph.from_event(event, cpu.context).snapshot(cpu.context)
     for position, report in enumerate(result.stages):
