@@ -1,5 +1,6 @@
 """Lays a comparison of runs out for a terminal or a page."""
 
+import textwrap
 from collections.abc import Iterator
 from string import ascii_uppercase
 
@@ -53,7 +54,7 @@ def render_comparison(comparison: Comparison) -> Iterator[RenderableType]:
             table.add_row(*row)
         yield table
     yield from (Text(f"Warning: {printable(warning)}\n") for warning in comparison.warnings)
-    yield Text("\n".join([*definitions(first), COMPARISON_LEGEND, ""]))
+    yield Text("\n".join([*definitions(first), textwrap.fill(COMPARISON_LEGEND, 80), ""]))
     caption = "These are the hardest ones. --json lists all, and gnnpipe explain tells why a run lost one."
     table = new_table(
         "Targets that only one run found", ("run",), ("in all", "event", "particle", "pT, GeV", "η"), caption

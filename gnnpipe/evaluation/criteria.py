@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from gnnpipe.evaluation.json_form import Hidden
 from gnnpipe.event import Array
-from gnnpipe.frame import Frame
+from gnnpipe.frame import AROUND_Z, Frame
 
 MatchRule = Literal["double", "track", "particle", "perfect", "lhcb"]
 MATCH_RULES = get_args(MatchRule)
 
-BARREL = Frame()
 PRIMARY_RADIUS = 1.0
 HARD_PT = 1
 PT_THRESHOLDS = (HARD_PT, 0.9, 0.5, 0)
@@ -33,7 +32,7 @@ class Selection:
     min_hits: int = 1
     max_radius: float = math.inf
     category: str | None = None
-    frame: Hidden[Frame] = BARREL
+    frame: Hidden[Frame] = AROUND_Z
 
 
 @dataclass(frozen=True)

@@ -4,9 +4,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe import detector
-from gnnpipe.evaluation.criteria import BARREL
 from gnnpipe.event import Event
-from gnnpipe.frame import Frame, positions
+from gnnpipe.frame import AROUND_Z, Frame, positions
 from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import Truth
 
@@ -19,7 +18,7 @@ def layer_keys(event: Event) -> NDArray[np.int64]:
     return detector.layer_keys(event.hits.get("volume_id", 0 * layer), layer)
 
 
-def true_edges(event: Event, truth: Truth, frame: Frame = BARREL) -> NDArray[np.int64]:
+def true_edges(event: Event, truth: Truth, frame: Frame = AROUND_Z) -> NDArray[np.int64]:
     """Join each hit of a particle to each of its hits in the next layer that it crosses. Returns [2,T] rows."""
     edges = owned_edges(event, truth, frame)[0]
     # Two particles that share both hits make the same edge.

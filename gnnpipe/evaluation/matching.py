@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import BARREL, HARD_PT, Matching
+from gnnpipe.evaluation.criteria import HARD_PT, Matching
 from gnnpipe.evaluation.particles import SeenParticles, seen_particles
 from gnnpipe.event import Array, Event
-from gnnpipe.frame import Frame
+from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.io.checks import rows_of
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import UNLABELLED, Truth
@@ -67,7 +67,7 @@ class Match:
         verdicts: Each track is "matched", a "fragment" of a particle, "fake", or too "unlabelled" to be judged.
     """
 
-    def __init__(self, event: Event, truth: Truth, tracks: Tracks, matching: Matching, frame: Frame = BARREL) -> None:
+    def __init__(self, event: Event, truth: Truth, tracks: Tracks, matching: Matching, frame: Frame = AROUND_Z) -> None:
         self.event, self.truth, self.tracks, self.matching = event, truth, tracks, matching
         particles = self.particles = seen_particles(event, truth, frame)
         members = self.members = track_members(event, tracks, matching.min_track_hits)

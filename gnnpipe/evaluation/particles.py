@@ -8,10 +8,10 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from gnnpipe.evaluation.criteria import BARREL, Selection
+from gnnpipe.evaluation.criteria import Selection
 from gnnpipe.evaluation.edges import layer_keys
 from gnnpipe.event import Array, Event
-from gnnpipe.frame import Frame
+from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.io.checks import rows_of
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
 
@@ -110,7 +110,7 @@ def above(pt: Array, cut: float) -> NDArray[np.bool_]:
     return np.logical_or(pt > cut, cut == 0)
 
 
-def seen_particles(event: Event, truth: Truth, frame: Frame = BARREL) -> SeenParticles:
+def seen_particles(event: Event, truth: Truth, frame: Frame = AROUND_Z) -> SeenParticles:
     hit_id, particle_id = truth.links
     ids, particle, hits = np.unique(particle_id, return_inverse=True, return_counts=True)
     row = rows_of(hit_id, truth.hit_id)

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import Matching
-from gnnpipe.evaluation.matching import Members, find_overlaps, track_members
+from gnnpipe.evaluation.matching import Members, find_overlaps, picked, track_members
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.score import hit_weights
 from gnnpipe.evaluation.steps import Step
@@ -51,8 +51,8 @@ class ReachJudge:
         counts = pairs.track_hits >= matching.min_track_hits
         scores = pairs.matched(Matching()) & (pairs.track_hits >= Matching().min_track_hits)
 
-        def total(chosen: Array, values: Array | None = None) -> Array:
-            return np.bincount(pairs.particle[chosen], None if values is None else values[chosen], len(particles.hits))
+        def has(chosen: Array) -> NDArray[np.bool_]:
+            return np.bincount(pairs.particle[chosen], minlength=len(particles.ids)) > 0
 
         is_track = pairs.track < len(tracks.sizes)
         is_own = matching.is_majority(pairs.shared, pairs.track_hits)
@@ -64,10 +64,10 @@ class ReachJudge:
         left = particles.hits - stolen
         enough_left = (left >= matching.min_track_hits) & matching.matches(left, left.clip(1), particles.hits)
         return Reach(
-            found=total(counts & pairs.matched(matching)) > 0,
-            perfect=total(counts & pairs.matched(Matching("perfect"))) > 0,
-            weight=total(scores, pairs.weight),
-            has_track=total(is_track & is_own & counts) > 0,
+            found=has(counts & pairs.matched(matching)),
+            perfect=has(counts & pairs.matched(Matching("perfect"))),
+            weight=picked(pairs.weight, pairs.best(pairs.particle, len(particles.ids), scores), 0),
+            has_track=has(is_track & is_own & counts),
             robbed=(stolen > 0) & ~enough_left,
         )
 

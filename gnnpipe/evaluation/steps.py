@@ -83,13 +83,15 @@ class StepReader:
             yield stage if at >= 0 else INPUT, read_dump(folder, topology_suffices=True)
 
     def steps_of(self, graphs: Iterable[tuple[StageInfo, Snapshot]], final: Tracks | None) -> Iterator[Step]:
-        """End with a step for the `final` tracks, unless the last graph is the run's result."""
+        """The last step has the `final` tracks. It is a step of its own unless the run's last stage was dumped."""
         before, position, built = None, -1, False
+        last = max((stage.position for stage in self._run.stages), default=-1)
         for stage, graph in graphs:
             unseen = self._hides_losses(position, stage.position)
             built = _has_built_tracks(stage.role, graph, before, built)
             before, position, hit_id = graph, stage.position, graph.hits["hit_id"]
-            tracks = tracks_in(hit_id, graph.track_id, graph.hits)
+            is_result = built and position == last
+            tracks = final if is_result and final is not None else tracks_in(hit_id, graph.track_id, graph.hits)
             parts = self._parts(stage, graph) if stage.role.parts else {}
             for part, edges in parts.items():
                 yield Step(position, stage.type, part, "not dumped" if unseen else part, tracks, hit_id, edges)
@@ -97,7 +99,6 @@ class StepReader:
             if not parts:
                 cause = "not dumped" if unseen else None if built else stage.role.loss
                 yield Step(position, stage.type, None, cause, tracks, hit_id, None if built else graph.edge_index)
-        last = max((stage.position for stage in self._run.stages), default=position)
         if before is not None and final is not None and not (built and position == last):
             cause = "not dumped" if self._hides_losses(position, last) else None
             yield Step(None, "tracks", None, cause, final, final.hit_id, None)

@@ -9,11 +9,11 @@ from typing import Literal
 import numpy as np
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.evaluation.criteria import BARREL, Matching
+from gnnpipe.evaluation.criteria import Matching
 from gnnpipe.evaluation.edges import along_particles, owned_edges
 from gnnpipe.evaluation.matching import Match
 from gnnpipe.event import Array, event_name
-from gnnpipe.frame import Frame
+from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.inspection.explain.edges import EdgeFates
 from gnnpipe.inspection.explain.history import History
 from gnnpipe.inspection.explain.hits import Edge, HitFacts
@@ -42,7 +42,7 @@ class Explainer:
             raise ConfigError(f"{history.run.path} has neither tracks nor dumps to explain. {' '.join(history.notes)}")
         if truth is not None:
             truth.require_hits(columns["hit_id"])
-        frame = truth.selection.frame if truth else Frame.of_hits(columns) if "x" in columns else BARREL
+        frame = truth.selection.frame if truth else Frame.of_hits(columns) if "x" in columns else AROUND_Z
         self._hits = HitFacts(columns, truth.truth if truth else None, frame)
         self._tracks = history.states[-1].tracks if final is None else final
         self._name = event_name(history.number)
