@@ -179,7 +179,9 @@ def _deliver(result: "Evaluation | Comparison", as_json: bool, plots: Path | Non
         for warning in result.warnings:
             click.echo(f"Warning: {warning}", err=True)
     else:
-        plain_console().print(*(render(result) if isinstance(result, Evaluation) else render_comparison(result)))
+        console = plain_console()
+        for part in render(result) if isinstance(result, Evaluation) else render_comparison(result):
+            console.print(part)
     if tables:
         written = Tables.joined([each.tables for each in evaluations if each.tables], names).write(tables)
         click.echo(f"Wrote {' and '.join(map(str, written))}", err=True)

@@ -63,8 +63,9 @@ def compare_runs(events: Events, tracks: Sequence[Path], options: Callable[[Path
     """Score each run by its `options`, on the events that all of them have."""
     scored = [score_run(events, path, options(path)) for path in tracks]
     if not (common := set.intersection(*(set(each.events) for each in scored))):
-        held = "; ".join(f"{path} has {EventRanges.of(each.events)}" for path, each in zip(tracks, scored, strict=True))
-        raise ConfigError(f"the runs have no event in common: {held}")
+        first_two = zip(tracks[:2], scored, strict=False)
+        held = " and ".join(f"{path} has {EventRanges.of(each.events)}" for path, each in first_two)
+        raise ConfigError(f"the runs have no event in common ({held}); for one run's files, put the glob in quotes")
     warnings = []
     if left_out := {number for each in scored for number in each.events} - common:
         warnings.append(f"The events {EventRanges.of(left_out)} are left out, since not every run has them.")

@@ -49,7 +49,7 @@ class ParticleJudge:
         self, history: History, truth: EventTruth, hits: HitFacts, particle: int, edges: list[EdgeStory]
     ) -> None:
         self._history, self._truth, self._hits, self._edges = history, truth, hits, edges
-        self._rows = hits.rows_of_particle(particle)
+        self._rows, self._is_soft = hits.rows_of_particle(particle), False
         self._row = int(np.searchsorted(np.unique(truth.truth.links[1]), particle))
 
     def verdict(self) -> ParticleVerdict:
@@ -88,7 +88,8 @@ class ParticleJudge:
     def _follow(self, steps: list[Step]) -> Fates:
         views = fair_views(self._truth.event, self._truth.truth, _MATCHING, self._truth.selection.frame)
         fates = next(fates for fates, chosen in views if chosen[self._row])
-        if fates is not views[0][0] and _UNLABELLED_NOTE not in self._history.notes:
+        self._is_soft = fates is not views[0][0]
+        if self._is_soft and _UNLABELLED_NOTE not in self._history.notes:
             self._history.notes.append(_UNLABELLED_NOTE)
         for step in steps:
             fates.add(step)
@@ -123,13 +124,20 @@ class ParticleJudge:
             limits = " or ".join(f"{key} = {settings[key]}" for key in ("min_hits", "min_quality") if key in settings)
             remark = f" (a track is rejected below {limits})" if limits else ""
             reasons.insert(0, f"its track was rejected, or lost its hits{remark}")
-        foreign = next((each for each in holders if not _MATCHING.is_majority(each.shared, each.hits)), None)
+        excused = [sum(hit.particle is None for hit in each.other_hits) * self._is_soft for each in holders]
+        own = (
+            _MATCHING.is_majority(each.shared, each.hits - spare) for each, spare in zip(holders, excused, strict=True)
+        )
+        foreign = next((each for each, is_own in zip(holders, own, strict=True) if not is_own), None)
         if foreign is None or state is None:
             return reasons, None
         ends = state.graph.edge_index
         is_own, is_foreign = np.isin(ends, rows), np.isin(ends, hits.rows_of_track(step.tracks, foreign.track))
-        bridges = (is_own[0] != is_own[1]) & is_foreign.all(axis=0)
-        if bridge := best_rival(state, hits, np.flatnonzero(bridges), rows[0]):
+        bridges = np.flatnonzero((is_own[0] != is_own[1]) & is_foreign.all(axis=0))
+        # An edge from a shared hit is true for its other particle, and one to an unlabelled hit may be true.
+        truths = (hits.is_true(*edge) for edge in ends[:, bridges].T)
+        is_false = [truth is False or (truth is None and not self._is_soft) for truth in truths]
+        if bridge := best_rival(state, hits, bridges[np.array(is_false, bool)], rows[0]):
             reasons.append(f"the false edge that joins them is {bridge.text}")
         elif owners := Counter(hit.particle for hit in foreign.other_hits if isinstance(hit.particle, int)):
             reasons.append(f"track {foreign.track} is mostly particle {owners.most_common(1)[0][0]}'s")
