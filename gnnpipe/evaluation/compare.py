@@ -109,6 +109,8 @@ def difference(own: Sequence[Array], base: Sequence[Array], of_particles: bool) 
         gained, lost = int((a & ~b).sum()), int((b & ~a).sum())
         error = (gained + lost - (gained - lost) ** 2 / len(a)) ** 0.5 / len(a)
         return Difference(value, round(error, 6), "particle", gained, lost)
+    if all(map(np.array_equal, own, base)):
+        return Difference(0, 0, "event")
     if (count := len(own)) >= FEWEST_PAIRED_EVENTS:
         # These are the events' contributions to the error of a ratio of sums, to first order.
         shifts = [

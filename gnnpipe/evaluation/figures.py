@@ -41,12 +41,12 @@ def region_figures(
     axes = {"pt": PT_EDGES, "eta": ETA_EDGES, "radius": RADIUS_EDGES} | ({"p": P_EDGES} if planar else {})
     curves = {f"efficiency_vs_{name}": binned(targets["found"], targets[name], edges) for name, edges in axes.items()}
     rates = {key: Rate.of(np.concatenate(values)) for key, values in samples.items()}
-    region = Region(rates, curves, hard_only=hard_only, samples=samples, targets=targets)
+    region = Region(rates, curves, hard_only=hard_only, planar=planar, samples=samples, targets=targets)
     if hard_only:
         return region
     fake, radius = pooled("track_fake"), pooled("track_bending_radius")
     curves["fake_vs_eta"] = binned(fake, pooled("track_eta"), ETA_EDGES)
-    if tesla := field or (None if planar else calibrated_field(radius, pooled("track_true_pt"))):
+    if not planar and (tesla := field or calibrated_field(radius, pooled("track_true_pt"))):
         curves["fake_vs_pt"] = binned(fake, GEV_PER_TESLA_MM * tesla * radius, PT_EDGES)
         region.field = Field(round(tesla, 6), "given" if field else "matched tracks")
     return region

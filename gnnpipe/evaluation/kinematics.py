@@ -6,6 +6,7 @@ from numpy.typing import NDArray
 from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.evaluation.matching import Members
 from gnnpipe.event import Array, Event
+from gnnpipe.frame import Frame, positions
 
 
 def bending_radius_and_eta(event: Event, members: Members) -> tuple[NDArray[np.float64], NDArray[np.float64]]:
@@ -29,6 +30,15 @@ def bending_radius_and_eta(event: Event, members: Members) -> tuple[NDArray[np.f
         bending_radius = np.where(first * second == 0, np.nan, chord / (2 * np.sin(half_arc)))
         eta = np.arcsinh((z[outer] - z[inner]) * np.sinc(half_arc / np.pi) / chord)
     return bending_radius, eta
+
+
+def straight_eta(event: Event, members: Members, frame: Frame) -> NDArray[np.float64]:
+    """Use the straight line from each track's first hit to its last, as suits a planar detector."""
+    rows = members.row[np.lexsort((frame.flight_coordinate(event.hits)[members.row], members.track))]
+    points, ends = positions(event.hits)[rows], np.cumsum(members.sizes)
+    dx, dy, dz = (points[ends - 1] - points[ends - members.sizes]).T
+    with np.errstate(divide="ignore", invalid="ignore"):
+        return np.asarray(np.arcsinh(dz / np.hypot(dx, dy)))
 
 
 def calibrated_field(bending_radius: Array, true_pt: Array) -> float | None:

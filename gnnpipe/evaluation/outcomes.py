@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.kinematics import bending_radius_and_eta
+from gnnpipe.evaluation.kinematics import bending_radius_and_eta, straight_eta
 from gnnpipe.evaluation.matching import Match, picked
 from gnnpipe.evaluation.score import trackml_score
 from gnnpipe.event import Array, Event
@@ -50,6 +50,8 @@ def outcomes_of(match: Match, selection: Selection) -> Outcomes:
     particles, pairs = match.particles, match.pairs
     targets = particles.are_targets(selection)
     bending_radius, eta = bending_radius_and_eta(event, match.members)
+    if selection.frame.is_planar:
+        bending_radius, eta = np.full_like(eta, np.nan), straight_eta(event, match.members, selection.frame)
     score = trackml_score(event, truth, particles, match.tracks)
     return Outcomes(
         event=event.number,

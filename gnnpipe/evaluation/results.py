@@ -31,6 +31,7 @@ class Region:
     curves: Inline[dict[str, list[Bin]]]
     field: Field | None = None
     hard_only: Hidden[bool] = False
+    planar: Hidden[bool] = False
     volumes: list[int] | None = None
     budget: Budget | None = None
     samples: Hidden[dict[str, list[Array]]] = dataclasses.field(default_factory=dict)

@@ -108,11 +108,12 @@ def meaning(key: str, evaluation: Evaluation) -> str:
 
 
 def headline_rates(region: Region) -> dict[str, Rate]:
-    """LHCb's figures replace ours. A threshold on pT that no target passes is left out, unless none has any."""
+    """LHCb's figures replace ours. Leave out the pT thresholds that no target passes, and TrackML's score for planes."""
     if "ghosts" in region.rates:
         return {key: rate for key, rate in region.rates.items() if key in _LHCB_MEANINGS}
     has_targets = len(region.targets["found"]) > 0
-    return {key: rate for key, rate in region.rates.items() if rate.total or not has_targets or key == "fake"}
+    rates = {key: rate for key, rate in region.rates.items() if key != "score" or not region.planar}
+    return {key: rate for key, rate in rates.items() if rate.total or not has_targets or key == "fake"}
 
 
 def printable(text: str) -> str:

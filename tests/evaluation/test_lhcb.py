@@ -78,6 +78,7 @@ def test_a_test_beam_has_targets(tmp_path, momenta):
     pd.DataFrame({"hit_id": range(12, 18), "track_id": 1}).to_csv(tmp_path / "event000000000-tracks.csv", index=False)
     figures = evaluate(sample, tmp_path)
     assert (figures["targets_0"], figures["eff_0"], figures["warnings"]) == (30, round(1 / 30, 6), [])
+    assert [entry["total"] for entry in figures["fake_vs_eta"]][-1] == 1
     (warning,) = evaluate(sample, tmp_path, Options(Choices(max_eta=4)))["warnings"]
     assert "last 30 particles fail the cut of |η| < 4" in warning
     assert ("does not give" in warning) != momenta

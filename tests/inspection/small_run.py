@@ -7,8 +7,10 @@ from click.testing import CliRunner
 from gnnpipe.cli import main
 from gnnpipe.graph.hits import FEATURE_NAMES
 from gnnpipe.io.snapshot import Snapshot
+from gnnpipe.kernels.edges.doublets import MAX_SLOPE_X, MIN_SLOPE_X
+from gnnpipe.kernels.edges.layers import ALONG_Z
 from gnnpipe.models.line_graph.file import GateModel
-from gnnpipe.models.windows import WindowsModel
+from gnnpipe.models.windows import WindowsModel, open_bounds
 from tests.evaluation.toy import toy_event
 
 BIG = 2**60  # Hit i has the id BIG + i, which no float can hold.
@@ -47,12 +49,14 @@ def small_graph(event):
     )
 
 
-def save_windows(folder, max_z0=100):
+def save_windows(folder, max_z0=100, trajectory=ALONG_Z):
     layers, pairs = (1 << 32) + np.arange(1, 4), np.array([[0, 1], [1, 2]], np.int32)
-    gate = GateModel(
-        layers, pairs, np.full((3, 2, 4), 1e-5, np.float32), 10, np.tile(np.float32([1, 0]), (len(layers) + 1, 1))
-    )
-    bounds = np.array([[0.1, 0.01, -max_z0, max_z0, 0, 1000, -1000, 1000]] * 2, np.float32)
+    variances, response = np.full((3, 2, 4), 1e-5, np.float32), np.tile(np.float32([1, 0]), (len(layers) + 1, 1))
+    gate, bounds = GateModel(layers, pairs, variances, 10, response, trajectory), open_bounds(2)
+    if trajectory.frame.is_planar:
+        bounds[:, [MIN_SLOPE_X, MAX_SLOPE_X]] = -0.1, 0.1
+    else:
+        bounds[:, :8] = 0.1, 0.01, -max_z0, max_z0, 0, 1000, -1000, 1000
     WindowsModel(bounds, np.tile(np.float32([-1, 1]), (4, 2, 1)), gate).save(folder / "windows.npz")
 
 

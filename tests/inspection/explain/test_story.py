@@ -3,6 +3,11 @@ import shutil
 import numpy as np
 import pytest
 
+from gnnpipe.event import Event
+from gnnpipe.frame import Frame
+from gnnpipe.io.readers.trackml import write_event, write_truth
+from gnnpipe.kernels.edges.trajectory import Trajectory
+from tests.evaluation.toy import toy_event
 from tests.inspection.small_run import BIG, contents, gnnpipe, report, save_windows
 
 
@@ -74,6 +79,23 @@ def test_windows_and_gate_by_the_runs_own_truth(folder, particle, cause, reason)
     loss = report("explain", folder / "out", "--particle", particle)["lost_at"]
     assert (loss["stage"]["type"], loss["cause"]) == ("layer_graph", cause)
     assert reason in loss["reason"]
+
+
+def test_the_windows_and_gate_of_chords_between_planes(tmp_path):
+    """One particle goes straight, one has a kink, and one is too steep."""
+    event, truth = toy_event(np.repeat([1, 2, 3], 3))
+    hits = {"x": [0, 1, 2, 100, 101, 109, 200, 250, 300], "y": np.repeat([10, 20, 30], 3), "z": [100, 200, 300] * 3}
+    write_event(tmp_path / "events", Event(0, {**event.hits, **{key: np.float32(each) for key, each in hits.items()}}))
+    write_truth(tmp_path / "events", 0, truth)
+    save_windows(tmp_path, trajectory=Trajectory("chord", Frame("planes", flight="forward")))
+    (tmp_path / "config.yaml").write_text(
+        "stages: [{type: layer_graph, windows: windows.npz}, {type: connected_components}]"
+    )
+    gnnpipe("run", tmp_path / "config.yaml", "--input", tmp_path / "events", "--output", tmp_path / "out", "--dump")
+    straight, kinked, steep = (report("explain", tmp_path / "out", "--particle", each)["lost_at"] for each in (1, 2, 3))
+    assert (straight, kinked["cause"], steep["cause"]) == (None, "gate", "windows")
+    assert "its smallest kink with a true edge has chi2 245, above 10" in kinked["reason"]
+    assert "the slope in u = 0.5 is outside the window, -0.1 to 0.1" in steep["reason"]
 
 
 def test_a_particle_that_no_pass_reached_is_lost_in_the_last(folder):
