@@ -13,8 +13,6 @@ import click
 if TYPE_CHECKING:
     from gnnpipe.evaluation.compare import Comparison
     from gnnpipe.evaluation.results import Evaluation
-    from gnnpipe.event import Array
-    from gnnpipe.io.snapshot import Snapshot
 
 
 class _Number(click.FloatRange):
@@ -34,13 +32,6 @@ def _volumes(context: click.Context, parameter: click.Parameter, text: str | Non
         return () if text is None else tuple(int(word) for word in text.split(","))
     except ValueError:
         raise click.BadParameter(f"{text!r} is not a list of volume ids such as 7,8,9.") from None
-
-
-def replay_graph(run: Path, position: int, dump: "Snapshot") -> dict[str, "Array"]:
-    """The former home of `replay_graph`."""
-    from gnnpipe.inspection import scoring
-
-    return scoring.replay_graph(run, position, dump)
 
 
 @click.command("evaluate", context_settings={"show_default": True})
@@ -130,6 +121,7 @@ def command(
     from gnnpipe.evaluation.evaluate import Options, score_run
     from gnnpipe.evaluation.targets import Choices
     from gnnpipe.event import EventRanges
+    from gnnpipe.inspection.scoring import replay_graph
     from gnnpipe.limits import applying_limits
     from gnnpipe.report import require_matplotlib
 
@@ -188,7 +180,7 @@ def _deliver(result: "Evaluation | Comparison", as_json: bool, plots: Path | Non
     if plots:
         from gnnpipe.report.pictures import write_plots
 
-        click.echo(f"Wrote {write_plots(evaluations[0], plots)}", err=True)
+        click.echo(f"Wrote {write_plots(result, plots)}", err=True)
     failed = {name: cause for each in evaluations for name, cause in each.failed.items()}
     for name, cause in failed.items():
         click.echo(f"{name}: {cause}", err=True)

@@ -8,7 +8,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS, PT_THRESHOLDS, Selection
-from gnnpipe.evaluation.fates import CAUSES as CAUSES
 from gnnpipe.evaluation.fates import Fates, Place, best_from_here_on
 from gnnpipe.evaluation.json_form import Hidden, Inline
 from gnnpipe.evaluation.particles import SeenParticles, above

@@ -108,7 +108,7 @@ def meaning(key: str, evaluation: Evaluation) -> str:
 
 
 def headline_rates(region: Region) -> dict[str, Rate]:
-    """LHCb's figures replace ours. Leave out the pT thresholds that no target passes, and TrackML's score for planes."""
+    """LHCb's figures replace ours. Leave out pT thresholds that no target passes, and TrackML's score for planes."""
     if "ghosts" in region.rates:
         return {key: rate for key, rate in region.rates.items() if key in _LHCB_MEANINGS}
     has_targets = len(region.targets["found"]) > 0

@@ -21,7 +21,8 @@ def words(tmp_path):
 
 
 def test_runs_are_compared_on_their_common_events(words, tmp_path):
-    result = report(*words, "--tables", tmp_path / "tables")
+    result = report(*words, "--tables", tmp_path / "tables", "--plots", tmp_path)
+    assert (tmp_path / "efficiency.png").exists()
     a, b = result["runs"]
     assert (a["eff_0"], b["eff_0"], b["events"], a["differences"]) == (0.5, 0.75, 1, {})
     error = pytest.approx(np.std([-1, 0, 1, 1]) / 2, abs=1e-6)

@@ -94,10 +94,6 @@ def stage_rows(
             each = sums[stage.position]
             each.nodes[number], each.edges[number] = stage.nodes, stage.edges
             each.seconds.append(stage.seconds)
-    if truth:
-        from gnnpipe.inspection.labels import Labels
-
-        truth = truth if isinstance(truth, Labels) else Labels(truth)
     for number in list(filter(run.dump_folders, events))[:most_dumped]:
         labelled = None
         if truth and number in truth:

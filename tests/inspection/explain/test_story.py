@@ -1,3 +1,4 @@
+import re
 import shutil
 
 import numpy as np
@@ -94,7 +95,8 @@ def test_the_windows_and_gate_of_chords_between_planes(tmp_path):
     gnnpipe("run", tmp_path / "config.yaml", "--input", tmp_path / "events", "--output", tmp_path / "out", "--dump")
     straight, kinked, steep = (report("explain", tmp_path / "out", "--particle", each)["lost_at"] for each in (1, 2, 3))
     assert (straight, kinked["cause"], steep["cause"]) == (None, "gate", "windows")
-    assert "its smallest kink with a true edge has chi2 245, above 10" in kinked["reason"]
+    # The kink is 0.07 rad, and each of its edges has a variance of 1e-5.
+    assert float(re.search(r"chi2 (\d+), above 10", kinked["reason"])[1]) == pytest.approx(0.07**2 / 2e-5, rel=0.02)
     assert "the slope in u = 0.5 is outside the window, -0.1 to 0.1" in steep["reason"]
 
 
