@@ -127,7 +127,7 @@ class Pipeline:
                     dumps[position](graph.snapshot(context))
                     dump_seconds += perf_counter() - paused
             with collect_notes() as notes, context.timed("download"):
-                tracks = download_tracks(graph, context)
+                tracks = download_tracks(graph, context, self.stages, analyse="analysis" in self.config.formats)
             context.synchronize()
         seconds = perf_counter() - began - dump_seconds
         # Reading a timer waits for the device, so none is read before the event is over.
