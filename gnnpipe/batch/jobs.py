@@ -112,13 +112,12 @@ def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
         except ConfigError as error:
             restart = "; --from goes on from the dumps of a run made with --dump" if asked else ""
             raise ConfigError(f"{config.input} holds hits, but {error}{restart}") from error
-    check_formats(config.formats, tracks=not from_hits or any(stage.gives.tracks for stage in config.stages))
+    has_tracks, fits = not from_hits or any(stage.gives.tracks for stage in config.stages), ends_with_a_fit(config)
+    check_formats(config.formats, tracks=has_tracks, parameters=fits)
 
     choice = config.dump if isinstance(config.dump, DumpChoice) else DumpChoice()
     dumped_events = None if choice.events is None else EventRanges.parse(choice.events)
-    arrays, fits = _chosen_arrays(choice), False
-    for stage in config.stages:
-        fits = stage.gives.leaves_parameters(fits)
+    arrays = _chosen_arrays(choice)
     plain = Work(0, (), fits, config.formats, config.limits.bounds())
 
     @cache  # This also makes it log once for each kind of dump.
@@ -142,6 +141,13 @@ def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
     if dumped_events and not any(source.number in dumped_events for source in sources):
         log.warning("dump.events: none of the events %s is in this run, so nothing is dumped", dumped_events)
     return jobs
+
+
+def ends_with_a_fit(config: Config) -> bool:
+    fits = False
+    for stage in config.stages:
+        fits = stage.gives.leaves_parameters(fits)
+    return fits
 
 
 def _asked_stage(config: Config) -> int | None:

@@ -12,7 +12,7 @@ from typing import Any
 from gnnpipe.batch.closing import close_shard, mark_shard, summarize_in_haste
 from gnnpipe.batch.cluster.shards import Shard
 from gnnpipe.batch.identity import check_models_unchanged, model_states
-from gnnpipe.batch.jobs import Job
+from gnnpipe.batch.jobs import Job, ends_with_a_fit
 from gnnpipe.batch.placement import Placement, local_pipeline, warn_of_idle_gpus
 from gnnpipe.batch.prepare import prepared
 from gnnpipe.batch.setup import Batch, set_up
@@ -119,7 +119,7 @@ def check_batch(config: Config, overwrite: bool = False) -> tuple[list[Job], lis
     """Return all the jobs, and those left to do. Raises ConfigError where a run would, and writes nothing."""
     Pipeline(config)
     if config.input is None:
-        check_formats(config.formats, tracks=True)
+        check_formats(config.formats, tracks=True, parameters=ends_with_a_fit(config))
         return [], []
     batch = set_up(config, Shard(), overwrite)
     return batch.jobs, batch.found.todo

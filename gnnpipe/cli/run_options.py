@@ -35,7 +35,7 @@ _OPTIONS: list[Callable[[Any], Any]] = [
         "--output", metavar="DIR", callback=parse_path, help="Where results go.  [default: the config's, or out]"
     ),
     _list("--events", metavar="0-7,12", help="Only the events of these numbers."),
-    _list("--format", "--formats", "formats", metavar="NAME,...", help="Also write these: parquet, root, ..."),
+    _list("--format", "--formats", "formats", metavar="NAME,...", help="Also write these: parquet, analysis, ..."),
     click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]"),
     click.option("--threads", metavar="N", type=_COUNT, help="The most threads that each process may use."),
     click.option("--workers", metavar="N", type=_COUNT, help="Processes that share the machine's cores and GPUs."),

@@ -7,7 +7,7 @@ import pytest
 from gnnpipe.batch import worker
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.trackml import write_event
-from tests.support.hazards import status_of
+from tests.support.hazards import CHECKOUT, status_of
 from tests.toy import TRACKS, Level, toy_event, toy_stages
 
 LOOSE = ("--set", "stages.the_cut.cut=0.001")
@@ -223,3 +223,21 @@ def test_overwrite_clears_the_other_formats_of_an_event_whose_record_is_damaged(
     (project.out / "records/event000000001.json").write_text("{")
     project.run("--overwrite", "--events", "2")
     assert [path.name for path in project.out.glob("event*")] == ["event000000002-tracks.csv"]
+
+
+def test_the_analysis_tables_are_checked_resumed_and_overwritten_like_any_result(project):
+    def run(*arguments, status=0):
+        options = "--input", CHECKOUT / "data/demo", "--events", "0-1", "--format", "analysis"
+        return project.run(*options, *arguments, config="trackml-fast", status=status)
+
+    def tables():
+        return {path: path.read_bytes() for path in project.out.glob("analysis/*/*")}
+
+    run()
+    whole = tables()
+    os.truncate(project.out / "analysis/hits/event000000001.parquet", 100)
+    (project.out / "analysis/tracks/event000000000.parquet").unlink()
+    assert status_of(project.out)["missing_ranges"] == "0-1"
+    assert ("cut short" in run().stderr, tables(), len(whole)) == (True, whole, 4)
+    project.run("--overwrite")
+    assert tables() == {}

@@ -124,6 +124,7 @@ def test_a_pipeline_that_ends_before_tracks_dumps_its_last_graph(project):
         ("--input nowhere", "nowhere"),
         ("--from the_cut", "dumps of a run made with --dump"),
         ("--from thecut", "did you mean 'the_cut'"),
+        ("--format analysis", "analysis holds fitted tracks"),
         ("--device tpu", "tpu"),
         ("--device cuda:99", "cuda:99"),
         ("--threads 0", "--threads"),
