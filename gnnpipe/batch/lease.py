@@ -19,6 +19,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from gnnpipe.batch.identity import path_hash
+from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.setup import Batch
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import EventRanges, event_name
@@ -49,13 +50,13 @@ class _Lease(BaseModel):
 @contextmanager
 def leased(batch: Batch) -> Iterator[OutputFolder]:
     """Yield the folder with a new lease on it. Call `admit` before writing anything."""
-    folder, first = batch.folder, batch.jobs[0].source
+    folder, first = batch.folder, batch.jobs[0]
     lease = _Lease(
         config_hash=batch.config_hash,
         input=str(batch.config.input),
         events=str(EventRanges.of(job.source.number for job in batch.jobs)),
-        first=first.number,
-        sample=_sample(first.file_names()),
+        first=first.source.number,
+        sample=_sample(first),
         states={job.source.number: _state(job.source.file_names()) for job in batch.found.todo},
         holder=f"process {os.getpid()} on {socket.gethostname()}",
     )
@@ -100,11 +101,11 @@ def _disagreement(batch: Batch, own: _Lease, other: _Lease) -> str | None:
         return "has other settings"
     if batch.overwrite and own.events != other.events:
         return "has other events"
-    files = {job.source.number: job.source.file_names for job in batch.jobs}
-    differing = [other.first] if other.first in files and _sample(files[other.first]()) != other.sample else []
+    jobs = {job.source.number: job for job in batch.jobs}
+    differing = [other.first] if other.first in jobs and _sample(jobs[other.first]) != other.sample else []
     for number in () if differing else sorted(own.states.keys() & other.states.keys()):
         if own.states[number] != other.states[number]:
-            copies = {name: name.replace(own.input, other.input, 1) for name in files[number]()}
+            copies = {name: name.replace(own.input, other.input, 1) for name in jobs[number].source.file_names()}
             if _state(list(copies.values())) != other.states[number] or not _are_equal(copies):
                 differing = [number]
                 break
@@ -134,10 +135,10 @@ def _state(names: list[str]) -> str:
         return ""
 
 
-def _sample(names: list[str]) -> str:
-    """A hash of the size and both ends of each file, which is quick for files of any size."""
-    parts: list[object] = []
-    for path in filter(Path.is_file, map(Path, names)):
+def _sample(job: Job) -> str:
+    """A hash of the job's first stage, and of the size and both ends of each file, which is quick at any size."""
+    parts: list[object] = [job.first]
+    for path in filter(Path.is_file, map(Path, job.source.file_names())):
         with suppress(OSError), path.open("rb") as file:  # An event that cannot be read fails at its turn.
             start, size = file.read(_SAMPLE_BYTES), file.seek(0, os.SEEK_END)
             file.seek(max(0, size - _SAMPLE_BYTES))

@@ -92,6 +92,13 @@ def test_identical_runs_and_shards_share_a_folder(project, monkeypatch, source, 
     assert (status_of(project.out)["done"], list(project.out.rglob(".partial-*"))) == (3, [])
 
 
+def test_a_restart_of_the_same_dumps_at_another_stage_is_refused(project, monkeypatch):
+    project.run("--dump-stages", "the_cut", "--output", "first")
+    dumps = f"input={project.folder / 'first/dump'}"
+    second = at_first_tracks(monkeypatch, lambda: start(project, dumps, "from=0"))
+    assert (start(project, dumps).done, "is in use by another run" in str(second[0])) == (3, True)
+
+
 def test_a_later_shard_with_another_input_is_refused(project, other_events):
     start(project, shard=(0, 2))
     assert "which differs from" in str(start(project, other_events, shard=(1, 2)))
