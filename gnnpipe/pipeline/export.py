@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import safetensors
@@ -12,6 +12,7 @@ from gnnpipe.config.paths import missing_model_remedy
 from gnnpipe.config.stage_types import stage_label
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
+from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.models.export.direction import Measure
 from gnnpipe.models.export.line_graph import line_graph_program
 from gnnpipe.models.export.program import Program, require_onnx
@@ -100,23 +101,34 @@ def _program(config: Config, position: int, for_acts: bool) -> Program:
     file = stage.files["model"]
     if not file.exists():
         raise ConfigError(f"{stage_label(position, stage)}: {file} does not exist; {missing_model_remedy(file)}")
-    kind, earlier = _network_kind(file), config.stages[:position]
-    outward = _outward_measures(earlier, kind)
-    if kind == _INTERACTION:  # Imported late, because PyTorch Geometric takes seconds to import.
+    earlier = config.stages[:position]
+    builder = next((each for each in reversed(earlier) if each.gives.edges), None)
+    if _network_kind(file) == _INTERACTION:  # Imported late, because PyTorch Geometric takes seconds to import.
         from gnnpipe.models.export.interaction import interaction_program
         from gnnpipe.models.interaction import InteractionNet
 
-        return interaction_program(InteractionNet.load(file), outward)
-    return line_graph_program(ClassifierModel.load(file), outward, _layer_places(earlier) if for_acts else None)
+        return interaction_program(InteractionNet.load(file), _outward_measures(builder, None))
+    model = ClassifierModel.load(file)
+    model = replace(model, gate=model.gate.with_beam(getattr(stage, "beam", None)))
+    if for_acts and model.gate.trajectory.is_timed:
+        raise ConfigError(f"--for-acts: {file} needs the hits' times, which ACTS cannot give; train it without them")
+    outward = _outward_measures(builder, model.gate.frame)
+    return line_graph_program(model, outward, _layer_places(earlier) if for_acts else None)
 
 
-def _outward_measures(earlier: Sequence[Stage], kind: str | None) -> tuple[Measure, ...]:
-    """What rose along the edges that a network learned from, as far as the stage that built its graph tells."""
-    builder = next((stage for stage in reversed(earlier) if stage.gives.edges), None)
+def _outward_measures(builder: Stage | None, frame: Frame | None) -> tuple[Measure, ...]:
+    """What rose along the edges that a network learned from. `frame` is the network's own, if it has one."""
     if direction := getattr(builder, "direction", None):
         return ("distance",) if direction == "outward" else ()
-    has_windows = kind == _LINE_GRAPH if builder is None else "windows" in builder.files
-    return ("radius",) if has_windows else ("radius", "distance")
+    windows = builder.files.get("windows") if builder else None
+    if frame is None and windows is not None:
+        # Such a network sees the detector's own r and z, which may not be those that the edges rise in.
+        frame = WindowsModel.load(windows).gate.frame
+        if frame.axis != AROUND_Z.axis:
+            return ()
+    if frame is None or (builder and not windows):
+        return ("radius", "distance")
+    return ("axis",) if frame.is_planar else ("radius",)
 
 
 def _layer_places(earlier: Sequence[Stage]) -> tuple[Array, Array]:

@@ -21,6 +21,7 @@ from gnnpipe.models.standard import Design
 from gnnpipe.stages import EdgeClassifier
 from gnnpipe.stages.interaction_network import CYLINDRICAL, InteractionNetwork
 from gnnpipe.tensor import ExecutionContext
+from tests.kernels.edges.test_trajectory import TRAJECTORIES, hits_for
 from tests.support.barrel import RADII, classifier_model, graph_of, random_edges, random_hits, windows_model
 
 each_file = pytest.mark.parametrize("name", ["gnn.onnx", "gnn.pt"])
@@ -94,6 +95,39 @@ def test_no_shapes_unknown_layers_coincident_hits_and_edges_in_any_direction(fol
     edges = np.random.default_rng(0).integers(60, size=(2, 900))
     outward = np.where(hits["r"][edges[0]] > hits["r"][edges[1]], edges[::-1], edges)
     assert_same_scores(folder / "exported" / name, hits, outward, edges_for_file=edges)
+
+
+@pytest.mark.parametrize(
+    ("key", "name"),
+    [
+        ("timed planes", "net.onnx"),
+        ("planes", "net.pt"),
+        ("barrel", "net.onnx"),
+        ("timed helix off the axis", "net.pt"),
+    ],
+)
+def test_chords_times_and_frames(key, name, classify, cpu, tmp_path):
+    model, trajectory = classifier_model(), TRAJECTORIES[key]
+    replace(model, gate=replace(model.gate, trajectory=trajectory)).save(tmp_path / "own.safetensors")
+    export(tmp_path / "own.safetensors", tmp_path / name)
+    hits, edges = hits_for(trajectory), random_edges(900, hits=400)
+    expected = classify(graph_of(cpu, hits, edges), tmp_path / "own.safetensors")
+    edges[:, ::2] = edges[::-1, ::2].copy()
+    np.testing.assert_allclose(classify(graph_of(cpu, hits, edges), tmp_path / name), expected, 0, 1e-4)
+    if trajectory.is_timed:
+        assert "needs the hits' times" in export(tmp_path / "own.safetensors", "--for-acts", status=2)
+
+
+def test_the_configs_beam_goes_into_the_file(folder, classify, cpu, tmp_path):
+    export(folder / "config.yaml", tmp_path / "net.pt", "--set", "beam=[2, -1]")
+    stage, hits, edges = (
+        EdgeClassifier(model=folder / "own.safetensors", beam=(2, -1)),
+        random_hits(200),
+        random_edges(300),
+    )
+    stage.load(cpu)
+    expected = stage(graph_of(cpu, hits, edges), cpu).scores.numpy()[:, 0]
+    np.testing.assert_allclose(classify(graph_of(cpu, hits, edges), tmp_path / "net.pt"), expected, 0, 1e-4)
 
 
 def test_the_files_need_nothing_of_ours(folder):

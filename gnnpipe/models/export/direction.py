@@ -6,8 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor, nn
 
-Measure = Literal["radius", "distance"]
-"""What rises along an outward edge: the distance from the z axis, or from the origin."""
+Measure = Literal["radius", "distance", "axis"]
+"""What rises along an edge: the distance from the z axis, the distance from the origin, or z."""
+
+_WEIGHTS = {"radius": (1.0, 0.0, 0.0), "distance": (1.0, 1.0, 0.0), "axis": (0.0, 0.0, 1.0)}  # Of r², z² and z.
 
 
 class Outward(nn.Module):
@@ -18,14 +20,14 @@ class Outward(nn.Module):
     def __init__(self, measures: Sequence[Measure]) -> None:
         super().__init__()
         self.is_active = bool(measures)
-        self.z_weights = nn.Buffer(torch.tensor([[float(each == "distance")] for each in measures] or [[0.0]]))
+        self.weights = nn.Buffer(torch.tensor([_WEIGHTS[each] for each in measures or ["axis"]]).T[:, :, None].clone())
 
     def forward(self, r: Tensor, z: Tensor, edge_index: Tensor) -> Tensor:
         if not self.is_active:
             return edge_index
-        squares = r * r + self.z_weights * (z * z)
+        values = self.weights[0] * (r * r) + self.weights[1] * (z * z) + self.weights[2] * z
         sources, targets = edge_index[0], edge_index[1]
+        before, after = values.index_select(1, sources), values.index_select(1, targets)
         # The margin keeps rounding from reversing an edge that gnnpipe's own graph builder has pointed outward.
-        falls = squares.index_select(1, sources) > 1.000001 * squares.index_select(1, targets)
-        is_inward = (~falls).long().sum(0) == 0
-        return torch.where(is_inward, torch.stack([targets, sources]), edge_index)
+        stays = before - after <= 1e-6 * after.abs()
+        return torch.where(stays.long().sum(0) == 0, torch.stack([targets, sources]), edge_index)

@@ -1,12 +1,9 @@
-"""Each edge's helix and network inputs in torch, rounded as the kernels round them. Points are [4,E]: x, y, z, r."""
+"""A network's inputs for each edge, in torch. Points are [4,E], and `name` is a trajectory's, as in `trajectory.py`."""
 
 import torch
 from torch import Tensor
 
-
-def _root(value: Tensor) -> Tensor:
-    """A correctly rounded square root. torch's float32 one is not, and z0 and the gate magnify the last bit."""
-    return value.double().sqrt().float()
+from gnnpipe.models.export.trajectory import cosine_of, dip, norm, step
 
 
 def compressed(value: Tensor) -> Tensor:
@@ -15,29 +12,6 @@ def compressed(value: Tensor) -> Tensor:
 
 def signed_by(value: Tensor, sign: Tensor) -> Tensor:
     return torch.where(sign >= 0.0, value, -value)
-
-
-def _cosine(sine: Tensor) -> Tensor:
-    return _root((1.0 - sine * sine).clamp(min=0.0))
-
-
-def _arc_length(chord: Tensor, curvature: Tensor) -> Tensor:
-    return 3.0 * chord / (2.0 + _cosine(0.5 * curvature * chord))
-
-
-def _chord(source: Tensor, target: Tensor) -> Tensor:
-    dx, dy = target[0] - source[0], target[1] - source[1]
-    return _root(dx * dx + dy * dy) + 1e-9
-
-
-def helix(source: Tensor, target: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    """Returns the curvature, the transverse arc length, twice the tangent of half the dip angle, and pT / p."""
-    dx, dy, dz = target[0] - source[0], target[1] - source[1], target[2] - source[2]
-    chord = _chord(source, target)
-    curvature = 2.0 * (source[0] * dy - source[1] * dx) / (source[3] * target[3] * chord + 1e-9)
-    arc = _arc_length(chord, curvature)
-    length = _root(arc * arc + dz * dz)
-    return curvature, arc, 2.0 * dz / (length + arc), arc / length
 
 
 def packed_shapes(columns: Tensor, response: Tensor) -> Tensor:
@@ -58,26 +32,47 @@ def _residuals(shapes: Tensor, dx: Tensor, dy: Tensor, dz: Tensor) -> Tensor:
     return (shapes[6:8] - 1.0 - extents) / (1.0 + 0.1 * extents) * (shapes[6] > 0.0).float()
 
 
-def edge_inputs(source: Tensor, target: Tensor, source_shapes: Tensor, target_shapes: Tensor, counts: Tensor) -> Tensor:
-    """Returns [E,INPUT_COUNT]. `counts` is [4,E]: the triplets at either end, then the edges that share either end."""
-    curvature, arc, slope, transverse_share = helix(source, target)
-    dx, dy, dz = target[0] - source[0], target[1] - source[1], target[2] - source[2]
-    z0 = source[2] - dz * _arc_length(source[3], curvature) / arc
-    side, bend = torch.where(dz == 0.0, source[2], dz), curvature.abs()
-    geometry = [
-        source[3].sqrt(), target[3].sqrt(), signed_by(source[2], side), signed_by(target[2], side), arc.sqrt(),
-        bend, bend.sqrt().sqrt(), (bend * transverse_share).sqrt(), slope.abs(), transverse_share.sqrt(),
-        compressed(signed_by(z0, side)), z0.abs().sqrt(),
-    ]  # fmt: skip
-    ratios = [source[3] / (source[3] + target[3] + 1e-9), bend * target[3]]
+def edge_inputs(
+    name: str, source: Tensor, target: Tensor, shapes: tuple[Tensor, Tensor], counts: Tensor, last: Tensor
+) -> Tensor:
+    """Returns [E,INPUT_COUNT]. `counts` is [4,E]: the triplets at either end, then the edges that share either end.
 
-    chord = _chord(source, target)
+    `shapes` are those of the sources and the targets, and `last` is [2,E]: the last two inputs.
+    """
+    curvature, arc, z0 = step(name, source, target)
+    dx, dy, dz = target[0] - source[0], target[1] - source[1], target[2] - source[2]
+    dip_angle, transverse_share = dip(arc, dz)
+    side, bend = torch.where(dz == 0.0, source[2], dz), curvature.abs()
+    places = [source[3].sqrt(), target[3].sqrt(), signed_by(source[2], side), signed_by(target[2], side), arc.sqrt()]
+    crossing = [transverse_share.sqrt(), compressed(signed_by(z0, side)), z0.abs().sqrt()]
+
+    chord = norm(dx, dy) + 1e-9
     sine, rise = 0.5 * curvature * chord, dz * chord / arc
-    cosine = _cosine(sine)
-    leaving = _residuals(source_shapes, cosine * dx + sine * dy, cosine * dy - sine * dx, rise)
-    arriving = _residuals(target_shapes, cosine * dx - sine * dy, cosine * dy + sine * dx, rise)
+    cosine = cosine_of(sine)
+    leaving = _residuals(shapes[0], cosine * dx + sine * dy, cosine * dy - sine * dx, rise)
+    arriving = _residuals(shapes[1], cosine * dx - sine * dy, cosine * dy + sine * dx, rise)
     residuals = compressed(torch.cat([leaving, arriving]))
-    sizes = torch.cat([source_shapes[6:8], target_shapes[6:8]]).abs().sqrt().sqrt()
-    has_shape = (torch.stack([source_shapes[6], target_shapes[6]]) > 0.0).float()
-    rows = [torch.stack(geometry), counts.sqrt().sqrt(), torch.stack(ratios), residuals, residuals.abs(), sizes]
-    return torch.cat([torch.cat(rows), has_shape]).transpose(0, 1)
+    sizes = torch.cat([shapes[0][6:8], shapes[1][6:8]]).abs().sqrt().sqrt()
+
+    # A chord has no curvature, so its direction and its distance from the beam line take those inputs' places.
+    if name == "helix":
+        bending, reach = torch.stack([bend, bend.sqrt().sqrt(), (bend * transverse_share).sqrt()]), bend * target[3]
+    else:
+        length, d0 = norm(arc, dz), (source[0] * dy - source[1] * dx).abs() / arc
+        bending = torch.stack([d0.sqrt(), d0.sqrt().sqrt(), compressed(100.0 * (target[3] - source[3]) / length)])
+        reach = length.sqrt()
+    if name == "planar chord":
+        slopes = torch.stack([dx, dy]) / (dz.abs() + 1e-9)
+        steepness, ratio = compressed(100.0 * slopes[0]), compressed(100.0 * slopes[1])
+        further = torch.cat([compressed(source[:2] - source[2] * slopes), source[:2]])
+    else:
+        steepness, ratio, further = dip_angle.abs(), source[3] / (source[3] + target[3] + 1e-9), residuals.abs()
+    rows = [torch.stack(places), bending, steepness.unsqueeze(0), torch.stack(crossing), counts.sqrt().sqrt()]
+    return torch.cat([torch.cat(rows), torch.stack([ratio, reach]), residuals, further, sizes, last]).transpose(0, 1)
+
+
+def time_inputs(name: str, source: Tensor, target: Tensor, dt: Tensor, time_scale: float) -> Tensor:
+    """Returns [2,E]: the delay against light, and the time that the step took over light's."""
+    light = 0.0033356409519815205 * norm(step(name, source, target)[1], target[2] - source[2])
+    delay = (dt.abs() if name == "planar chord" else dt) - light
+    return compressed(compressed(torch.stack([delay / time_scale, dt / light])))

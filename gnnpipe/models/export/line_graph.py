@@ -9,9 +9,10 @@ from torch import Tensor, nn
 from gnnpipe.event import SHAPE_COLUMNS, Array
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
 from gnnpipe.models.export.direction import Measure, Outward
-from gnnpipe.models.export.edges import edge_inputs, packed_shapes
+from gnnpipe.models.export.edges import edge_inputs, packed_shapes, time_inputs
 from gnnpipe.models.export.program import Program
-from gnnpipe.models.export.triplets import bearings, best_triplets, kinks, occurrences
+from gnnpipe.models.export.trajectory import IntoFrame, bearings, trajectory_name
+from gnnpipe.models.export.triplets import best_triplets, kinks, occurrences
 from gnnpipe.models.line_graph.file import ClassifierModel
 from gnnpipe.models.line_graph.network import Round, Side
 from gnnpipe.models.outside.formats import Carried
@@ -24,7 +25,8 @@ def line_graph_program(
     locator: nn.Module
     if layer_places is None:
         locator = _LayersById(model.gate.layers)
-        carried = Carried(features=(*LOCATING_COLUMNS, *SHAPE_COLUMNS), zero_if_missing=SHAPE_COLUMNS)
+        time = ("t",) if model.gate.trajectory.is_timed else ()
+        carried = Carried(features=(*LOCATING_COLUMNS, *SHAPE_COLUMNS, *time), zero_if_missing=SHAPE_COLUMNS)
     else:
         locator, carried = _LayersByPlace(model.gate.layers, *layer_places), Carried(features=LOCATING_COLUMNS[:4])
     return Program(_Classifier(model, locator, Outward(outward)), carried)
@@ -40,7 +42,7 @@ class _LayersById(nn.Module):
         self.ids = nn.Buffer(torch.tensor(ids.T.copy(), dtype=torch.float32))
         self.bonus = nn.Buffer(0.5 * (torch.arange(len(ids)) == len(known)))
 
-    def forward(self, columns: Tensor) -> tuple[Tensor, Tensor]:
+    def forward(self, columns: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
         matches = (columns[4].unsqueeze(1) == self.ids[0]) & (columns[5].unsqueeze(1) == self.ids[1])
         return (matches.float() + self.bonus).argmax(1), columns[6:14]
 
@@ -51,8 +53,8 @@ class _LayersByPlace(nn.Module):
         self.extents = nn.Buffer(torch.tensor(extents.T.copy(), dtype=torch.float32))
         self.layer = nn.Buffer(torch.tensor(np.where(np.isin(keys, known), np.searchsorted(known, keys), len(known))))
 
-    def forward(self, columns: Tensor) -> tuple[Tensor, Tensor]:
-        r, z = columns[3].unsqueeze(1), columns[2].unsqueeze(1)
+    def forward(self, columns: Tensor, points: Tensor) -> tuple[Tensor, Tensor]:
+        r, z = points[3].unsqueeze(1), points[2].unsqueeze(1)
         outside = torch.max(
             torch.max(self.extents[0] - r, r - self.extents[1]), torch.max(self.extents[2] - z, z - self.extents[3])
         )
@@ -109,12 +111,13 @@ class _Round(nn.Module):
 
 
 class _Classifier(nn.Module):
-    __constants__ = ("max_chi2", "max_triplets", "layer_count")
+    __constants__ = ("max_chi2", "max_triplets", "layer_count", "name", "time_scale", "is_planar")
 
     def __init__(self, model: ClassifierModel, locator: nn.Module, outward: Outward) -> None:
         super().__init__()
         network, gate = model.network, model.gate
-        self.outward = outward
+        self.outward, self.into_frame, self.is_planar = outward, IntoFrame(gate.frame), gate.frame.is_planar
+        self.name, self.time_scale = trajectory_name(gate.trajectory), gate.trajectory.time_scale
         self.locator, self.layer_count = locator, len(gate.layers) + 1
         self.max_chi2, self.max_triplets = gate.max_chi2, model.max_triplets
         self.pair_of = nn.Buffer(torch.tensor(gate.pair_table().ravel(), dtype=torch.int64))
@@ -128,18 +131,18 @@ class _Classifier(nn.Module):
 
     def forward(self, nodes: Tensor, edge_index: Tensor) -> Tensor:
         columns, hit_count = nodes.transpose(0, 1).contiguous(), nodes.size(0)
-        edge_index = self.outward(columns[3], columns[2], edge_index)
+        points = self.into_frame(columns[:4])
+        edge_index = self.outward(points[3], points[2], edge_index)
         sources, targets = edge_index[0], edge_index[1]
-        layer, shape_columns = self.locator(columns)
+        # A barrel's layers stay where they are when the beam moves.
+        layer, shape_columns = self.locator(columns, points if self.is_planar else columns)
         pairs = self.pair_of.index_select(
             0, layer.index_select(0, sources) * self.layer_count + layer.index_select(0, targets)
         )
-        source, target = columns[:4].index_select(1, sources), columns[:4].index_select(1, targets)
+        source, target = points.index_select(1, sources), points.index_select(1, targets)
         terms = self.variances.index_select(1, pairs)
-        leaving, arriving = (
-            bearings(source, target, source[3], terms[:4]),
-            bearings(source, target, target[3], terms[4:]),
-        )
+        leaving = bearings(self.name, source, target, source, terms[:4])
+        arriving = bearings(self.name, source, target, target, terms[4:])
         inward = self._triplets(sources, leaving, targets, arriving, source, target, hit_count)
         outward = self._triplets(targets, arriving, sources, leaving, target, source, hit_count)
 
@@ -150,13 +153,13 @@ class _Classifier(nn.Module):
             occurrences(targets, hit_count).index_select(0, targets),
         ]
         shapes = packed_shapes(shape_columns, self.response.index_select(1, layer))
-        inputs = edge_inputs(
-            source,
-            target,
-            shapes.index_select(1, sources),
-            shapes.index_select(1, targets),
-            torch.stack(counts).float(),
-        )
+        ends = shapes.index_select(1, sources), shapes.index_select(1, targets)
+        if self.time_scale > 0:
+            dt = columns[14].index_select(0, targets) - columns[14].index_select(0, sources)
+            last = time_inputs(self.name, source, target, dt, self.time_scale)
+        else:
+            last = (torch.stack([ends[0][6], ends[1][6]]) > 0.0).float()
+        inputs = edge_inputs(self.name, source, target, ends, torch.stack(counts).float(), last)
         state = self.pair_bias.index_select(0, pairs) + ((inputs - self.input_mean) / self.input_scale) @ self.encode
         state = state.relu() @ self.embed
         for step in self.rounds:
@@ -170,4 +173,4 @@ class _Classifier(nn.Module):
         owners, partners = best_triplets(own_hit, own, other_hit, other, hit_count, self.max_chi2, self.max_triplets)
         mine, theirs = own.index_select(1, owners), other.index_select(1, partners)
         first, middle, last = far.index_select(1, owners), here.index_select(1, owners), here.index_select(1, partners)
-        return owners, partners, kinks(mine, theirs, first, middle, last)
+        return owners, partners, kinks(self.name, mine, theirs, first, middle, last)

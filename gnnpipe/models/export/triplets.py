@@ -3,15 +3,8 @@
 import torch
 from torch import Tensor
 
-from gnnpipe.models.export.edges import compressed, helix, signed_by
-
-
-def bearings(source: Tensor, target: Tensor, radius: Tensor, terms: Tensor) -> Tensor:
-    """Returns [4,E]: the dip and the direction at the end with this radius, and their variances from the gate."""
-    curvature, _, slope, transverse_share = helix(source, target)
-    scattering = curvature * transverse_share
-    dip_variance = terms[0] + terms[1] * (scattering * scattering)
-    return torch.stack([slope, 0.5 * curvature * radius, dip_variance, terms[2] + terms[3] * (curvature * curvature)])
+from gnnpipe.models.export.edges import compressed, signed_by
+from gnnpipe.models.export.trajectory import norm
 
 
 def occurrences(values: Tensor, count: int) -> Tensor:
@@ -58,13 +51,26 @@ def _gate(own: Tensor, other: Tensor, max_chi2: float) -> tuple[Tensor, Tensor]:
     return passes, dip / dip_variance + turn / turn_variance
 
 
-def kinks(own: Tensor, other: Tensor, first: Tensor, middle: Tensor, last: Tensor) -> Tensor:
+def kinks(name: str, own: Tensor, other: Tensor, first: Tensor, middle: Tensor, last: Tensor) -> Tensor:
     """Returns [T,KINK_COUNT], from each triplet's two bearings and three points."""
     pulls = compressed((other[0:2] - own[0:2]) / (other[2:4] + own[2:4]).sqrt())
+    if name == "helix":
+        pulls = signed_by(pulls, other[0:2] + own[0:2])
+    return torch.cat([pulls, compressed(_curve(name, first, middle, last)).unsqueeze(0)]).transpose(0, 1)
+
+
+def _curve(name: str, first: Tensor, middle: Tensor, last: Tensor) -> Tensor:
+    """A helix's distance from the beam line, a planar chord's sagitta, or a barrel chord's curvature."""
     x, y = middle[0], middle[1]
     ax, ay, bx, by = first[0] - x, first[1] - y, last[0] - x, last[1] - y
     a2, b2, turn = ax * ax + ay * ay, bx * bx + by * by, ax * by - ay * bx
-    power = turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx)
-    distance = power / ((a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))).sqrt() + 1e-9)
-    impact = compressed(signed_by(distance, x * ay - y * ax))
-    return torch.cat([signed_by(pulls, other[0:2] + own[0:2]), impact.unsqueeze(0)]).transpose(0, 1)
+    sides = (a2 * b2 * ((ax - bx) * (ax - bx) + (ay - by) * (ay - by))).sqrt() + 1e-9
+    if name == "helix":
+        power = turn * (x * x + y * y) + x * (a2 * by - b2 * ay) + y * (b2 * ax - a2 * bx)
+        curve = signed_by(power / sides, x * ay - y * ax)
+    elif name == "planar chord":
+        before, after = (first[2] - middle[2]).abs(), (last[2] - middle[2]).abs()
+        curve = norm(ax * after + bx * before, ay * after + by * before) / (0.02 * (before + after) + 1e-9)
+    else:
+        curve = 2.0 * turn / sides / 3e-4
+    return curve
