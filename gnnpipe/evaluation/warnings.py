@@ -89,21 +89,28 @@ def field_warnings(residuals: Sequence[Residuals], given: object, selection: Sel
     field, measured = _as_vector(given), selection.frame.field
     if (unfitted := sum(int(event["unfitted"]) for event in residuals)) > _MOST_UNFITTED * (len(scale) + unfitted):
         yield f"{unfitted:,} matched tracks have no fit, and the resolutions leave them out."
-    remedy = "set `field` in the config, and run again"
-    if len(scale := scale[np.isfinite(scale)]) >= _FEWEST_FITS:
-        ratio = float(np.median(scale))
-        if abs(ratio - 1) > max(_WRONG_SCALE, _SIGNIFICANT * (width(scale) or 0) / len(scale) ** 0.5):
-            sign = ", with the opposite charge" if ratio < 0 else ""
-            cause = "The fit seems to have assumed another field than the truth implies"
-            if abs(ratio) < _MEV_FOR_GEV:
-                cause = "The truth's momenta may be in MeV instead of GeV"
-            elif field is not None:
-                cause = f"The run's field is {_tesla(field)}, but the truth implies {_tesla(field / ratio)}; {remedy}"
-            yield f"The fitted momenta are {abs(ratio):.3g} times the true ones{sign}. {cause}."
-    elif measured and (field is not None or (residuals and given is None)):
-        field = np.zeros(3) if field is None else field
-        if np.linalg.norm(field - measured) > _WRONG_FIELD * np.linalg.norm(measured):
-            yield f"The run's field is {_tesla(field)}, but the truth implies {_tesla(np.array(measured))}; {remedy}."
+    known = scale[np.isfinite(scale)]
+    ratio = float(np.median(known)) if len(known) >= _FEWEST_FITS else np.nan
+    if abs(ratio - 1) <= _WRONG_SCALE:
+        return
+    if given is None and len(scale) and not len(known):
+        field = np.zeros(3)  # The fit gave no momenta, so it took the tracks for straight.
+    if abs(ratio - 1) > _SIGNIFICANT * (width(known) or 0) / max(len(known), 1) ** 0.5:
+        sign = ", with the opposite charge" if ratio < 0 else ""
+        finding = f"The fitted momenta are {abs(ratio):.3g} times the true ones{sign}."
+        if 0 < ratio < _MEV_FOR_GEV:
+            yield f"{finding} The truth's momenta may be in MeV instead of GeV."
+        elif field is None:
+            yield f"{finding} The fit assumed another field than the truth implies; check `field` in the config."
+        else:
+            yield f"{finding} {_other_field(field, field / ratio if measured != (0, 0, 0) else 0 * field)}"
+    elif measured and field is not None and np.linalg.norm(field - measured) > _WRONG_FIELD * np.linalg.norm(measured):
+        yield _other_field(field, np.array(measured))
+
+
+def _other_field(given: Array, implied: Array) -> str:
+    fields = f"The run's field is {_tesla(given)}, but the truth implies {_tesla(implied)}"
+    return f"{fields}; set `field` in the config, and run again."
 
 
 def option_warnings(given: float | None, selection: Selection) -> Iterator[str]:

@@ -12,6 +12,8 @@ from gnnpipe.evaluation.matching import Match
 from gnnpipe.evaluation.rates import Rate
 from gnnpipe.evaluation.resolution import parameter_residuals, resolutions
 from gnnpipe.evaluation.text import error_text, rate_text
+from gnnpipe.evaluation.warnings import field_warnings
+from gnnpipe.frame import Frame
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.tracks import PARAMETER_COLUMNS
 from tests.evaluation.toy import toy_event, tracks_of
@@ -50,6 +52,24 @@ def test_a_wrong_field_is_named(fitted, scale, implied):
     )
     assert f"field is 2 T, but the truth implies {implied}" in figures["warnings"][0]
     assert "Warning: The fitted momenta" in gnnpipe(*words).stdout
+
+
+@pytest.mark.parametrize(
+    ("scale", "given", "measured", "words"),
+    [
+        ([9, -7, 0.1, -0.2, 30], 3, (0, 0, 0), "field is 3 T, but the truth implies 0 T"),
+        ([np.nan] * 5, None, (0, 1, 0), "field is 0 T, but the truth implies [0, 1, 0] T"),
+        ([0.5] * 5, [0, 0.5, 0], (0, 1, 0), "field is [0, 0.5, 0] T, but the truth implies [0, 1, 0] T"),
+        ([0.001] * 5, 2, None, "MeV"),
+        ([np.nan] * 5, None, (0, 0, 0), None),
+        ([1.01] * 5, 2, (0, 0, 1.5), None),
+        ([1.2], None, (0, 0, 2), None),
+    ],
+)
+def test_fields_between_planes_and_none(scale, given, measured, words):
+    residuals = [{"scale": np.array(scale, float), "unfitted": 0}]
+    warnings = list(field_warnings(residuals, given, Selection(frame=Frame(field=measured))))
+    assert [words in warning for warning in warnings] == [True] * bool(words)
 
 
 def test_biases_stand_beside_widths_and_the_headline_comes_first(fitted):
