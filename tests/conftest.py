@@ -10,6 +10,7 @@ from gnnpipe.tensor.device import cuda_problem
 from tests.support.host_cuda import context_named
 from tests.support.recording_cuda import recording_cuda
 from tests.support.required import require
+from tests.support.twin_coverage import pytest_sessionfinish, pytest_testnodedown  # noqa: F401
 
 GPUS = [] if cuda_problem() else [f"cuda:{index}" for index in range(torch.cuda.device_count())]
 
