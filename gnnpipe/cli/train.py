@@ -1,6 +1,7 @@
 """`gnnpipe train`."""
 
 import json
+import sys
 from pathlib import Path
 from time import monotonic
 from typing import TYPE_CHECKING
@@ -43,6 +44,7 @@ class _Reporter:
 )  # fmt: skip
 @click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]")
 @click.option("--threads", metavar="N", type=click.IntRange(min=1), help="Bound every thread pool.")
+@click.option("--workers", metavar="N", type=click.IntRange(min=1), help="Train in N processes, one for each GPU.")
 @click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: train.seed=1")
 @click.option("--overwrite", is_flag=True, help="Start afresh, replacing an earlier training in DIR.")
 def command(
@@ -53,20 +55,24 @@ def command(
     start_from: str | None,
     device: str | None,
     threads: int | None,
+    workers: int | None,
     overrides: tuple[str, ...],
     overwrite: bool,
 ) -> None:
     """Learn the models and cuts of CONFIG's stages, following their `train:` blocks.
 
     DIR/config.yaml then runs as it is. Running the same command again goes on from the last checkpoint.
+    Several processes share a training with --workers, or under torchrun.
     """
     from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, TimeRemainingColumn
 
+    from gnnpipe.batch.placement import device_for, granted_threads
     from gnnpipe.cli.terminal import SECONDS_BETWEEN_LINES, plain_console, showing_log
     from gnnpipe.config import load_config
     from gnnpipe.tensor import ExecutionContext, limit_threads
     from gnnpipe.tensor.heap import keep_freed_memory
     from gnnpipe.training.driver import train
+    from gnnpipe.training.team import Team
 
     chosen = {"events": events, "train.start_from": config_file if start_from == _OWN else start_from}
     quoted = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items() if value is not None]
@@ -74,16 +80,34 @@ def command(
     source = config.input if path is None else path
     if not source or not output:
         raise click.UsageError("Give the events with --input, and a folder with --output.")
-    if threads := threads or config.threads:
+    team = Team.of(workers, _same_command())
+    if (
+        threads := threads
+        or config.threads
+        or (max(granted_threads() // team.local_size, 1) if team.size > 1 else None)
+    ):
         limit_threads(threads)
-    context = ExecutionContext(device or config.device, threads)
+    context = ExecutionContext(device_for(device or config.device, team.local_rank), threads)
     keep_freed_memory()
 
     console = plain_console(stderr=True)
     columns = (TextColumn("{task.description}", markup=False), BarColumn(), MofNCompleteColumn(), TimeRemainingColumn())
-    bar = Progress(*columns, console=console, transient=True, disable=not console.is_interactive)
+    bar = Progress(*columns, console=console, transient=True, disable=not (console.is_interactive and team.leads))
     with bar, showing_log(console):
         reporter = _Reporter(bar, SECONDS_BETWEEN_LINES)
-        reporter.say(f"Training on {context.device}.")
-        trained = train(config, source, Path(output).expanduser(), context, reporter, overwrite)
-    click.echo(f"Wrote {trained}")
+        if team.leads:
+            reporter.say(f"Training on {context.device}{f', in {team.size} processes' if team.size > 1 else ''}.")
+        trained = train(config, source, Path(output).expanduser(), context, reporter, overwrite, team)
+    if team.leads:
+        click.echo(f"Wrote {trained}")
+
+
+def _same_command() -> list[str]:
+    """The command line that starts another process of this training."""
+    context, words = click.get_current_context(), [sys.executable, "-P", "-m", "gnnpipe.cli", "train"]
+    for option in context.command.params:
+        value = context.params.get(str(option.name))
+        if isinstance(option, click.Option):
+            values = value if isinstance(value, tuple) else [value]
+            words += [option.opts[0] + ("" if each is True else f"={each}") for each in values if each]
+    return [*words, "--", context.params["config_file"]]

@@ -8,7 +8,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from gnnpipe.config.overrides import apply_override
-from gnnpipe.config.paths import Location, absolute, find_config, map_paths
+from gnnpipe.config.paths import Location, find_config, map_paths, resolved
 from gnnpipe.config.schema import Config, RunSettings, shared_keys
 from gnnpipe.config.stage_types import stage_class, suggest
 from gnnpipe.config.validate import validate
@@ -39,7 +39,7 @@ def load_config(path_or_name: Path | str, overrides: Sequence[str] = ()) -> Conf
 
     def resolve(value: Path, location: Location) -> Path:
         from_override = any(location[: len(place)] == place for place in overridden)
-        return absolute(value, Path.cwd() if from_override else path.absolute().parent)
+        return resolved(value, Path.cwd() if from_override else path.absolute().parent)
 
     with _blaming(f"{path} with --set" if overridden else str(path)):
         entries = data.pop("stages", None)

@@ -1,6 +1,8 @@
 """Find the files that a config names, and the configs that come with gnnpipe."""
 
+import logging
 import os
+import re
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -13,6 +15,7 @@ from gnnpipe.errors import ConfigError
 Location = tuple[str | int, ...]
 
 _PACKAGE = Path(__file__).resolve().parents[1]
+_SHIPPED = "shipped:"
 _RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
 
 
@@ -40,10 +43,41 @@ def map_paths(value: Any, change: Callable[[Path, Location], Any], location: Loc
     return value
 
 
+def _shipped_root() -> Path:
+    """A wheel carries the configs and the demo events inside the package, and a checkout has them beside it."""
+    return _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
+
+
 def _all_shipped() -> dict[str, Path]:
-    """The shipped configs by name. A wheel carries them inside the package; a checkout has them beside it."""
-    root = _PACKAGE / "_shipped" if (_PACKAGE / "_shipped").is_dir() else _PACKAGE.parent
-    return {path.stem: path for path in sorted((root / "configs").glob("*.yaml"))}
+    return {path.stem: path for path in sorted((_shipped_root() / "configs").glob("*.yaml"))}
+
+
+def resolved(path: Path, base: Path) -> Path:
+    """The absolute form of a path in a config, which may name one of the files that come with gnnpipe."""
+    text = path.as_posix()
+    if text.startswith(_SHIPPED) and not (base / path).exists():
+        name = text.removeprefix(_SHIPPED)
+        if not (file := _shipped_file(name)).parent.exists() and Path(name).parent.name not in _all_shipped():
+            raise ConfigError(f"{text} does not come with gnnpipe; write it as shipped:trackml/hard.npz")
+        return file
+    # Configs used to name shipped files by where they were installed, which differs on another machine.
+    installed = re.fullmatch(r"/.*/(?:configs/([^/]+/[^/]+)|(data/demo.*))", text)
+    if installed and not os.path.lexists(path) and (file := _shipped_file(installed[1] or installed[2])).exists():
+        logging.getLogger("gnnpipe").warning("%s does not exist; using %s", path, shipped_spelling(file))
+        return file
+    return absolute(path, base)
+
+
+def shipped_spelling(path: Path) -> str | None:
+    """How a config on any machine names this absolute path, if it is a shipped model or a demo event."""
+    root = _shipped_root()
+    if path.parent.parent == root / "configs" and path.parent.name in _all_shipped():
+        return _SHIPPED + path.relative_to(root / "configs").as_posix()
+    return _SHIPPED + path.relative_to(root).as_posix() if path.is_relative_to(root / "data") else None
+
+
+def _shipped_file(name: str) -> Path:
+    return absolute(Path(name), _shipped_root() if name.startswith("data/") else _shipped_root() / "configs")
 
 
 def shipped_recipes() -> dict[str, Path]:

@@ -15,6 +15,7 @@ from gnnpipe.config.stage_types import ENTRY_POINT_GROUP, stage_class
 from gnnpipe.errors import ConfigError
 from gnnpipe.stages import STAGE_TYPES
 from gnnpipe.stages.base import Gives, Needs, Stage
+from gnnpipe.stages.plugins import CodeName
 
 _TYPE_WORDS = {"integer": "whole number", "string": "text", "boolean": "true or false", "object": "block"}
 _BOUNDS = {"minimum": "≥", "exclusiveMinimum": ">", "maximum": "≤", "exclusiveMaximum": "<"}
@@ -95,13 +96,18 @@ def _keys(schema: Schema, definitions: Schema, prefix: str = "", within: tuple[S
     for name, entry in schema.get("properties", {}).items():
         if ALIAS in entry:
             continue
-        blocks = [each for each in _alternatives(entry, definitions) if "properties" in each]
+        blocks = [each for each in _alternatives(entry, definitions) if "properties" in each and not _is_code(each)]
         required = name in schema.get("required", ())
         description = entry.get("description", "")
         yield Key(prefix + name, _values(entry, definitions), required, entry.get("default"), description)
         for block in blocks:
             if block not in within:
                 yield from _keys(block, definitions, f"{prefix}{name}.", (*within, block))
+
+
+def _is_code(schema: Schema) -> bool:
+    """Users write an import path as text. Only a saved config has it as a block."""
+    return schema.get("title") == CodeName.__name__
 
 
 def _alternatives(schema: Schema, definitions: Schema) -> list[Schema]:
@@ -118,7 +124,7 @@ def _values(schema: Schema, definitions: Schema) -> str:
 def _one_kind(schema: Schema, definitions: Schema) -> str:
     if choices := [schema["const"]] if "const" in schema else schema.get("enum"):
         return " or ".join(f"`{choice}`" for choice in choices if choice is not None)
-    kind = schema.get("type", "anything")
+    kind = "import path" if _is_code(schema) else schema.get("type", "anything")
     if kind == "array":
         items = schema.get("items")
         return f"list ({_values(items, definitions)})" if items and isinstance(items, dict) else "list"

@@ -1,12 +1,12 @@
 """From a `Config` back to YAML."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
 
-from gnnpipe.config.paths import absolute, map_paths
+from gnnpipe.config.paths import absolute, map_paths, shipped_spelling
 from gnnpipe.config.schema import Config
 from gnnpipe.config.stage_types import type_spelling
 from gnnpipe.config.yaml_text import format_yaml
@@ -35,18 +35,27 @@ _RELEASED_DEFAULTS = {
 
 def save_config(config: Config, path: Path | str) -> None:
     """Write a file that loads as this config. Paths inside its folder are relative, so the folder can be moved."""
-    path = Path(path)
-    path.parent.mkdir(parents=True, exist_ok=True)
+    save_config_with_moves(config, Path(path), {})
+
+
+def save_config_with_moves(config: Config, path: Path, moved: Mapping[Path, Path]) -> None:
+    """`moved` gives the new places of files that have been copied."""
     with atomic_file(path) as temporary:
-        temporary.write_text(config_text(config, path.parent), encoding="utf-8")
+        temporary.write_text(config_text(config, path.parent, portable=True, moved=moved), encoding="utf-8")
 
 
-def config_text(config: Config, folder: Path) -> str:
-    """The YAML of a config that is to lie in `folder`. Defaults are written out, since they may change."""
+def config_text(config: Config, folder: Path, portable: bool = False, moved: Mapping[Path, Path] | None = None) -> str:
+    """The YAML of a config that is to lie in `folder`. Defaults are written out, since they may change.
+
+    A portable config names shipped files as `shipped:NAME`. A run's own config has plain paths, since the tools that
+    read it do not load it.
+    """
     folder = folder.resolve()
 
     def spell(path: Path) -> str:
-        path = absolute(path, Path.cwd())
+        path = absolute((moved or {}).get(path, path), Path.cwd())
+        if portable and (shipped := shipped_spelling(path)):
+            return shipped
         if path.resolve() == folder:
             return "."
         if not path.is_relative_to(folder):

@@ -45,9 +45,10 @@ class RunSettings(Settings):
     detector: Path | None = None
     """The modules' geometry, which cluster shapes need. By default, a detectors.csv[.gz] beside or above the events."""
     field: float | tuple[float, float, float] | Path | None = None
-    """The magnetic field: Bz in tesla, [Bx, By, Bz], or a field map's file. 0 is none. It replaces every stage's."""
+    """The magnetic field: Bz in tesla, [Bx, By, Bz], or a field map's file. 0 is none. When set, it overrides
+    the key of the same name in every stage."""
     beam: tuple[float, float] | None = None
-    """Where the beam line crosses the x-y plane, as [x, y] in mm. It replaces every stage's."""
+    """Where the beam line crosses the x-y plane, as [x, y] in mm. When set, it overrides every stage's `beam`."""
     mask_modules: tuple[tuple[int, int, int], ...] = ()
     """Modules whose hits are left off all tracks, each as [volume_id, layer_id, module_id]."""
     output: Path | None = None

@@ -18,14 +18,15 @@ from gnnpipe.stages.base import Settings, Stage
 _WIDTH = 116
 _INTRODUCTION = """\
 #
-# `gnnpipe check FILE` checks this config, and `gnnpipe run FILE` runs it. Paths are relative to this file.
+# `gnnpipe check FILE` checks this config, and `gnnpipe run FILE` runs it. Paths are relative to this file,
+# and `shipped:` names a file that comes with gnnpipe.
 # A key that is commented out shows its default. `gnnpipe stages` lists every stage and key.
 """
 
 
 def starter_text(config: Config, folder: Path) -> str:
     """The YAML of a config that is to lie in `folder`. Keys are explained at the first stage of each type."""
-    data = parse_yaml(config_text(config, folder))
+    data = parse_yaml(config_text(config, folder, portable=True))
     lines = [f"# yaml-language-server: $schema={SCHEMA_FILE.as_uri()}", _INTRODUCTION]
     for key in _outermost(describe_keys(RunSettings)):
         lines += [*_key_lines(key, _given(config, data)), ""]
@@ -88,6 +89,6 @@ def _inline(node: yaml.Node) -> str:
     if isinstance(node, yaml.SequenceNode):
         return "[" + ", ".join(map(_inline, node.value)) + "]"
     assert isinstance(node, yaml.ScalarNode)
-    if not node.style and re.fullmatch(r"[\w./+-]+", node.value):
+    if not node.style and re.fullmatch(r"(shipped:)?[\w./+-]+", node.value):
         return str(node.value)
     return yaml.dump(node.value, default_style='"', allow_unicode=True, width=float("inf")).strip()

@@ -119,7 +119,7 @@ class StandardNetwork(nn.Module):
             network = cls.seeded(design, 0)
             shapes = {name: tuple(value.shape) for name, value in network.state_dict().items()}
             if unused := arrays.keys() - shapes.keys():
-                raise ValueError(f"its header leaves no place for {min(unused)}")
+                raise ValueError(f"it has an unexpected array, {min(unused)}")
             network.load_state_dict(
                 {name: torch.tensor(checked_array(arrays, name, np.float32, shape)) for name, shape in shapes.items()}
             )

@@ -2,9 +2,9 @@
 
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal
 
-from pydantic import AliasChoices, Field, PrivateAttr, model_validator
+from pydantic import Field, PrivateAttr
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.graph import Graph
@@ -14,16 +14,15 @@ from gnnpipe.kernels.runtime.simd import LANES
 from gnnpipe.models.line_graph.file import ClassifierModel
 from gnnpipe.models.line_graph.inference import Inference, graph_logits, prepared, runs_fused
 from gnnpipe.models.line_graph.network import LineGraphNetwork
-from gnnpipe.models.outside.formats import PROGRAMS, external_weights, model_format
+from gnnpipe.models.outside.formats import PROGRAMS, model_format
 from gnnpipe.stages.base import Needs
 from gnnpipe.stages.outside_classifier import GraphClassifier, OutsideClassifier
+from gnnpipe.stages.plugins import CodeName
 from gnnpipe.stages.settings import DescentTraining, GateTraining
-from gnnpipe.stages.torch_module import FileOrModule, ModuleName
 from gnnpipe.tensor import ExecutionContext
 
 _FOR_OWN_NETWORKS = ("precision", "inference")
 _FOR_OUTSIDE_MODELS = ("features", "scales", "edge_features", "undirected", "chunks", "all_threads", "output")
-_FOR_MODULES = ("weights", "arguments")
 
 
 class ClassifierTraining(DescentTraining, GateTraining):
@@ -35,7 +34,7 @@ class ClassifierTraining(DescentTraining, GateTraining):
     """An edge attends to at most this many continuing edges at either hit: those with the smallest kinks."""
     epochs: float = Field(default=40, gt=0)
     batch_edges: int = Field(default=20_000, gt=0)
-    """Events are cut into as many as 16 sectors of about this size, one for each step."""
+    """Events are cut into sectors of about this many edges, one for each step: at most 16 for gnnpipe's network."""
 
 
 class EdgeClassifier(GraphClassifier):
@@ -48,13 +47,6 @@ class EdgeClassifier(GraphClassifier):
 
     type = "edge_classifier"
 
-    model: FileOrModule = Field(validation_alias=AliasChoices("model", "module"))
-    """The `.safetensors` file that `gnnpipe train` wrote; a TorchScript, torch.export or ONNX file; or a torch module,
-    as `package.module:Class` or an entry point. All but the first are code: use only those that you trust."""
-    weights: Path | None = None
-    """For a torch module: its state dict, as safetensors or from `torch.save`."""
-    arguments: dict[str, Any] | None = Field(default=None, validation_alias=AliasChoices("arguments", "args", "kwargs"))
-    """For a torch module: its constructor's keyword arguments."""
     precision: Literal["float32", "bfloat16", "float16"] = "float32"
     """For gnnpipe's own network. The narrower types move scores near a cut, and are meant for GPUs."""
     inference: Inference = None
@@ -63,7 +55,8 @@ class EdgeClassifier(GraphClassifier):
     beam: tuple[float, float] | None = None
     """For gnnpipe's own network: where the beam line is, in mm. By default, where it was in training."""
     train: ClassifierTraining | None = None
-    """How `gnnpipe train` learns gnnpipe's own network."""
+    """How `gnnpipe train` learns the network. A torch module uses none of the keys of the gate, nor `width`, `rounds`
+    and `max_triplets`."""
 
     _outside: OutsideClassifier | None = PrivateAttr(default=None)
     _network: LineGraphNetwork = PrivateAttr()
@@ -71,22 +64,15 @@ class EdgeClassifier(GraphClassifier):
     _max_triplets: int = PrivateAttr()
     _is_fused: bool = PrivateAttr()
 
-    @model_validator(mode="after")
-    def _keys_fit_the_model(self) -> Self:
-        if isinstance(self.model, Path) and (key := self._first_set(_FOR_MODULES)):
-            raise ValueError(f"`{key}` goes with a torch module, as in model: 'my_file:MyNet'; a file needs none")
-        return self
-
     @property
     def file(self) -> Path:
-        """Where training reads and writes the network."""
-        if isinstance(self.model, ModuleName):
-            raise ConfigError(f"`gnnpipe train` learns only its own networks, not {self.model}; remove `train`")
+        """The file of gnnpipe's own network."""
+        assert isinstance(self.model, Path)
         return self.model
 
     @property
     def is_outside(self) -> bool:
-        if self._outside is not None or isinstance(self.model, ModuleName):
+        if self._outside is not None or isinstance(self.model, CodeName):
             return True
         try:
             return not hasattr(self, "_network") and model_format(self.model) in (*PROGRAMS, "checkpoint")
@@ -102,16 +88,12 @@ class EdgeClassifier(GraphClassifier):
     def columns_read(self) -> tuple[str, ...]:
         return self._outside.settings.node_features.names if self._outside else super().columns_read
 
-    @property
-    def companion_files(self) -> list[Path]:
-        return external_weights(self.model) if isinstance(self.model, Path) else []
-
     def load(self, context: ExecutionContext) -> None:
         self._outside = None
-        if isinstance(self.model, ModuleName) or model_format(self.model) in (*PROGRAMS, "checkpoint"):
+        if isinstance(self.model, CodeName) or model_format(self.model) in (*PROGRAMS, "checkpoint"):
             if key := self._first_set(_FOR_OWN_NETWORKS):
                 raise ConfigError(f"`{key}` is for gnnpipe's own networks, and {self.model} is not one; remove it")
-            self._outside = OutsideClassifier.load(self, self.model, self.arguments or {}, self.weights, context)
+            self._outside = OutsideClassifier.load(self, context)
             return
         try:
             model = ClassifierModel.load(self.model)
@@ -130,7 +112,3 @@ class EdgeClassifier(GraphClassifier):
             return self._outside(graph, context)
         logits = graph_logits(self._network, self._gate, self._max_triplets, graph, self._is_fused, context)
         return replace(graph, scores=logits, score_kind="logits")
-
-    def _first_set(self, keys: tuple[str, ...]) -> str | None:
-        """The first of these keys that is not at its default."""
-        return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)

@@ -10,7 +10,7 @@ from pydantic import Field, PrivateAttr
 
 from gnnpipe.errors import EventError
 from gnnpipe.graph import Graph
-from gnnpipe.models.outside.inputs import without_unused_nodes
+from gnnpipe.models.outside.inputs import ModelInput
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.stages.settings import DescentTraining
 from gnnpipe.tensor import ExecutionContext, Tensor
@@ -75,9 +75,9 @@ class InteractionNetwork(Stage):
             design, edge_index = self._network.design, graph.edge_index.torch(read_only=True)
             design.note_misfit(graph, self.model)
             nodes, features = design.node_features.matrix(graph), design.node_features.edge_features(graph, edge_index)
-            if self.hide_unused_nodes:
-                nodes, edge_index = without_unused_nodes(nodes, edge_index)
-            logits = self._network(nodes, edge_index, features)
+            given = ModelInput(nodes, edge_index)
+            given = given.without_unused_nodes() if self.hide_unused_nodes else given
+            logits = self._network(given.nodes, given.edge_index, features)
             if not logits.isfinite().all():
                 raise EventError(f"{self.model} gave scores that are not finite; check the hits' units and features")
             return replace(graph, scores=Tensor(logits[:, None].contiguous()), score_kind="logits")

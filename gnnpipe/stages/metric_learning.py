@@ -1,21 +1,25 @@
 """The stage that builds a graph from the neighbours in a learned embedding."""
 
 from pathlib import Path
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 import torch
 from pydantic import AliasChoices, Field, PrivateAttr
 
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.graph import Graph
+from gnnpipe.graph.hits import FEATURE_NAMES
 from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, pointed_outward, squared_reach
 from gnnpipe.kernels.edges.radius_graph import radius_graph
-from gnnpipe.models.outside.formats import external_weights, load_outside, model_format
+from gnnpipe.models.outside.formats import load_outside, model_format
+from gnnpipe.models.outside.inputs import ModelInput, NodeFeatures
 from gnnpipe.models.outside.model import OutsideModel
-from gnnpipe.models.outside.torch_models import ModuleModel
+from gnnpipe.models.outside.torch_models import ModuleModel, UserModule
 from gnnpipe.models.standard import Design, Embedding
 from gnnpipe.stages.base import Gives, Needs
-from gnnpipe.stages.settings import DescentTraining, ParticleChoice, ReadsFeatures
+from gnnpipe.stages.plugins import CodeName
+from gnnpipe.stages.settings import DescentTraining, ParticleChoice
+from gnnpipe.stages.torch_module import TakesModule
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
@@ -33,7 +37,7 @@ class EmbeddingTraining(DescentTraining, ParticleChoice):
     """The true edges in a step. All other pairs of their hits, and of as many random ones, are its false edges."""
 
 
-class MetricLearning(ReadsFeatures):
+class MetricLearning(TakesModule):
     """Replaces the edges by the pairs of hits that a model puts close together.
 
     The model maps the features of each hit to a point. Each hit is joined to its nearest `neighbours` within `radius`,
@@ -44,9 +48,6 @@ class MetricLearning(ReadsFeatures):
     type = "metric_learning"
     gives: ClassVar[Gives] = Gives(edges=True)
 
-    model: Path
-    """The `.safetensors` file that `gnnpipe train` wrote, or a TorchScript, torch.export or ONNX file. All but the
-    first are code: use only those that you trust."""
     radius: float = Field(default=1.6, gt=0, validation_alias=AliasChoices("radius", "r", "r_max", "r_val", "rVal"))
     """The greatest Euclidean distance between the ends of an edge (ACTS's `rVal`)."""
     neighbours: int = Field(
@@ -64,10 +65,11 @@ class MetricLearning(ReadsFeatures):
     hits: Literal["all", "unused"] = "all"
     """`unused` leaves out the hits that have a track, for a second pass."""
     train: EmbeddingTraining | None = None
-    """How `gnnpipe train` learns gnnpipe's own embedding, and the radius."""
+    """How `gnnpipe train` learns the embedding, and the radius. A torch module chooses its own sizes."""
 
     _model: OutsideModel = PrivateAttr()
     _design: Design | None = PrivateAttr(default=None)
+    _features: NodeFeatures | None = PrivateAttr(default=None)
 
     @property
     def needs(self) -> Needs:
@@ -76,24 +78,28 @@ class MetricLearning(ReadsFeatures):
 
     @property
     def columns_read(self) -> tuple[str, ...]:
-        return (*super().columns_read, *(self._design.node_features.names if self._design else ()))
-
-    @property
-    def companion_files(self) -> list[Path]:
-        return external_weights(self.model)
+        return (*super().columns_read, *(self._features.names if self._features else ()))
 
     def load(self, context: ExecutionContext) -> None:
-        if model_format(self.model) == "safetensors":
+        self._design = None
+        if isinstance(self.model, CodeName):
+            self._model = self.trained_module(context)
+            self._features = self.with_features_of(self._model).node_features
+        elif model_format(self.model) == "safetensors":
             network = Embedding.load(self.model)
             self._model, self._design = ModuleModel(self.model, network, context), network.design
+            self._features = network.design.node_features
             self._check_own_features(network.design)
-            return
-        self._model, self._design = load_outside(self.model, context), None
-        if not self._model.inputs or self._model.required_inputs > 1:
+        else:
+            self._model, self._features = load_outside(self.model, context), self.node_features
+        self.check_inputs(self._model)
+
+    def check_inputs(self, model: OutsideModel) -> None:
+        if not model.inputs or model.required_inputs > 1:
             raise ConfigError(
-                f"{self.model} takes {self._model.required_inputs} inputs, but an embedding takes only the nodes [N,F]"
+                f"{self.model} takes {model.required_inputs} inputs, but an embedding takes only the nodes [N,F]"
             )
-        if misfit := self._model.misfit(0, (None, len(self.features) if self.features else None)):
+        if misfit := model.misfit(0, (None, len(self.features) if self.features else None)):
             raise ConfigError(misfit)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
@@ -115,23 +121,14 @@ class MetricLearning(ReadsFeatures):
     def embedded(self, graph: Graph, context: ExecutionContext) -> torch.Tensor:
         """Map the hits to [N,D] float32 points, on one thread, since torch's rounding depends on the threads."""
         with context, bounded_threads(1):
-            nodes = (self._design or self).node_features.matrix(graph)
+            assert self._features is not None
+            nodes = self._features.matrix(graph)
             if len(nodes) == 0:  # Many models fail on no rows.
                 return nodes
-            if self._design is not None:
+            if self._design is not None and isinstance(self.model, Path):
                 self._design.note_misfit(graph, self.model)
-            points = self._model(context, nodes)
-            if points.dim() != 2 or len(points) != graph.num_nodes or points.shape[1] == 0:
-                raise EventError(
-                    f"{self.model} gave shape {list(points.shape)} for {graph.num_nodes:,} hits; "
-                    "an embedding gives [N,D]"
-                )
-            if astray := int((~points.isfinite()).any(dim=1).sum()):
-                raise EventError(
-                    f"{self.model} gave NaN or infinity for {astray:,} of {len(points):,} hits; "
-                    "check its weights, and `features` and `scales` against what it was trained on"
-                )
-            return points
+            points = self._model(context, embedding_input(self._model, nodes, self._features))
+            return checked_points(points, graph.num_nodes, self.model)
 
     def _check_own_features(self, design: Design) -> None:
         scales = self.node_features.scales
@@ -141,3 +138,22 @@ class MetricLearning(ReadsFeatures):
                 raise ConfigError(
                     f"{self.model} was trained with other `{key}`, which are stored in the file; remove that key"
                 )
+
+
+def embedding_input(model: OutsideModel, nodes: torch.Tensor, features: NodeFeatures) -> Any:
+    """The nodes or, for a module written as `forward(batch)`, a PyG `Data` that also has each feature by name."""
+    if not (isinstance(model, UserModule) and model.names_a_batch):
+        return nodes
+    columns = dict(zip(map(str, features.features or FEATURE_NAMES), nodes.unbind(1), strict=False))
+    return model.as_batch(ModelInput(nodes, nodes.new_empty((2, 0), dtype=torch.int64)), columns).arguments()[0]
+
+
+def checked_points(points: torch.Tensor, hits: int, source: object) -> torch.Tensor:
+    if points.dim() != 2 or len(points) != hits or points.shape[1] == 0:
+        raise EventError(f"{source} gave shape {list(points.shape)} for {hits:,} hits; an embedding gives [N,D]")
+    if astray := int((~points.isfinite()).any(dim=1).sum()):
+        raise EventError(
+            f"{source} gave NaN or infinity for {astray:,} of {hits:,} hits; "
+            "check its weights, and `features` and `scales` against what it was trained on"
+        )
+    return points

@@ -1,10 +1,8 @@
 """Score edges with a model from outside, whose inputs and output follow ACTS's conventions."""
 
 import logging
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import torch
 from pydantic import AliasChoices, Field
@@ -14,12 +12,13 @@ from gnnpipe.graph import Graph
 from gnnpipe.io.snapshot import ScoreKind
 from gnnpipe.limits import check_edges
 from gnnpipe.models.outside.formats import Carried, load_outside
-from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, without_unused_nodes
+from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, ModelInput
 from gnnpipe.models.outside.model import OutsideModel
 from gnnpipe.models.outside.onnx_model import OnnxModel
+from gnnpipe.models.outside.torch_models import UserModule
 from gnnpipe.stages.base import Gives
-from gnnpipe.stages.settings import ReadsFeatures
-from gnnpipe.stages.torch_module import ModuleName, load_module
+from gnnpipe.stages.plugins import CodeName
+from gnnpipe.stages.torch_module import TakesModule
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import bounded_threads
 
@@ -30,7 +29,7 @@ _CHANGE_SIGN_WHEN_REVERSED = EDGE_FEATURE_NAMES[:4]
 log = logging.getLogger("gnnpipe")
 
 
-class GraphClassifier(ReadsFeatures):
+class GraphClassifier(TakesModule):
     """A stage whose model maps nodes [N,F], edge_index [2,E] and perhaps edge features [E,G] to one score an edge."""
 
     edge_features: bool | Literal["acts", "graph", "none"] | None = Field(
@@ -57,8 +56,12 @@ class GraphClassifier(ReadsFeatures):
     def gives(self) -> Gives:
         return Gives(scores=self.output, drops_edges=False)
 
+    def takes_batch(self, model: OutsideModel) -> bool:
+        return super().takes_batch(model) or (isinstance(model, UserModule) and len(model.inputs) == 1)
+
     def check_inputs(self, model: OutsideModel) -> None:
-        """Raise ConfigError if the model's inputs do not fit the settings, so that every event would fail."""
+        if self.takes_batch(model):
+            return
         if len(model.inputs) < 2 or model.required_inputs > 3:
             raise ConfigError(
                 f"{model.source} takes {model.required_inputs} input(s), but an edge classifier takes two or three: "
@@ -78,32 +81,38 @@ class GraphClassifier(ReadsFeatures):
 
     def scored(self, model: OutsideModel, graph: Graph, context: ExecutionContext) -> Graph:
         with context, bounded_threads(context.threads if self.all_threads else 1):
-            inputs = self.model_inputs(graph, self._passes_edge_features(model))
+            given = self.model_input(graph, model)
             if graph.num_edges == 0:  # Many models fail on no edges.
                 return replace(graph, scores=context.empty((0, 1)), score_kind=self.output)
-            nodes, edge_index, *features = inputs
-            pieces = zip(edge_index.chunk(self.chunks, 1), *(each.chunk(self.chunks) for each in features), strict=True)
-            # Copies, since a model may overwrite its inputs.
-            parts = [
-                _one_an_edge(model, context, *(each.clone(memory_format=torch.contiguous_format) for each in given))
-                for given in ((nodes, *piece) for piece in pieces)
-            ]
+            given = given.without_unused_nodes() if self.hide_unused_nodes else given
+            size = -(-given.edge_index.shape[1] // self.chunks)
+            pieces = (given.of_edges(slice(at, at + size)) for at in range(0, given.edge_index.shape[1], size))
+            parts = [one_score_an_edge(model(context, *piece.arguments()), piece, model.source) for piece in pieces]
             scores = self._checked(model, torch.cat(parts)[: graph.num_edges])
             return replace(graph, scores=Tensor(scores[:, None]), score_kind=self.output)
 
-    def model_inputs(self, graph: Graph, with_edge_features: bool) -> list[torch.Tensor]:
-        """Nodes, edge_index and perhaps edge features, before any split. Call it inside the context, and only read."""
+    def model_input(self, graph: Graph, model: OutsideModel) -> ModelInput:
+        """The whole graph as the model takes it. Call this inside the context, and do not write to the result."""
         nodes, edge_index = self.node_features.matrix(graph), graph.edge_index.torch(read_only=True)
         if self.undirected:
             check_edges(2 * graph.num_edges, "the undirected graph")
             edge_index = torch.cat([edge_index, edge_index.flip(0)], dim=1)
-        features = [self._edge_features(graph, edge_index)] if with_edge_features else []
-        if self.hide_unused_nodes:
-            nodes, edge_index = without_unused_nodes(nodes, edge_index)
-        return [nodes, edge_index, *features]
+        features = self._edge_features(graph, edge_index) if self._passes_edge_features(model) else None
+        given = ModelInput(nodes, edge_index, features)
+        if not (isinstance(model, UserModule) and self.takes_batch(model)):
+            return given
+        if features is not None:
+            is_acts = self.edge_features == "acts" or graph.edge_features is None
+            names = EDGE_FEATURE_NAMES if is_acts else graph.edge_feature_names
+            given = replace(given, edge_columns=dict(zip(names, features.unbind(1), strict=False)))
+        return model.as_batch(given, self.node_features.named(graph, nodes))
 
     def _passes_edge_features(self, model: OutsideModel) -> bool:
-        return model.required_inputs == 3 if self.edge_features is None else self.edge_features not in (False, "none")
+        if self.edge_features is not None:
+            return self.edge_features not in (False, "none")
+        return model.required_inputs == 3 or (
+            isinstance(model, UserModule) and bool(model.listed("edge_features")) and self.takes_batch(model)
+        )
 
     def _edge_features(self, graph: Graph, edge_index: torch.Tensor) -> torch.Tensor:
         if self.edge_features == "graph" and graph.edge_features is None:
@@ -134,11 +143,11 @@ class GraphClassifier(ReadsFeatures):
         return scores.nan_to_num()  # Infinite logits become the largest finite ones, which a dump can hold.
 
 
-def _one_an_edge(model: OutsideModel, context: ExecutionContext, *inputs: torch.Tensor) -> torch.Tensor:
-    scores, edges = model(context, *inputs), inputs[1].shape[1]
+def one_score_an_edge(scores: torch.Tensor, given: ModelInput, source: object) -> torch.Tensor:
+    edges = given.edge_index.shape[1]
     if scores.numel() != edges or scores.squeeze().dim() > 1:
         raise EventError(
-            f"{model.source} gave shape {list(scores.shape)} for {edges:,} edges and {len(inputs[0]):,} nodes; "
+            f"{source} gave shape {list(scores.shape)} for {edges:,} edges and {len(given.nodes):,} nodes; "
             "an edge classifier gives one score an edge, as [E] or [E,1]"
         )
     return scores.reshape(edges)
@@ -153,26 +162,21 @@ class OutsideClassifier:
     zero_if_missing: tuple[str, ...]
 
     @classmethod
-    def load(
-        cls,
-        settings: GraphClassifier,
-        source: Path | ModuleName,
-        arguments: Mapping[str, Any],
-        weights: Path | None,
-        context: ExecutionContext,
-    ) -> Self:
+    def load(cls, settings: GraphClassifier, context: ExecutionContext) -> Self:
         """The settings stored in an exported file fill in the keys that the config leaves unset."""
-        if isinstance(source, ModuleName):
-            model = load_module(source, arguments, weights, context)
+        model: OutsideModel
+        if isinstance(settings.model, CodeName):
+            model = settings.trained_module(context)
+            settings = settings.with_features_of(model)
         else:
-            model = load_outside(source, context)
+            model = load_outside(settings.model, context)
         carried = Carried.read(model)
         unset = {key: value for key, value in carried.settings().items() if getattr(settings, key) is None}
         settings = settings.model_copy(update=unset)
         settings.check_inputs(model)
         positions = [each for each in settings.features or () if isinstance(each, int)]
         if isinstance(model, OnnxModel) and positions != sorted(positions):
-            log.warning("%s gets its features in the listed order; ACTS would sort them for an ONNX file", source)
+            log.warning("%s gets its features in the listed order; ACTS would sort them for an ONNX file", model.source)
         return cls(model, settings, carried.zero_if_missing)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:

@@ -9,15 +9,53 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import reduce
-from importlib.metadata import EntryPoints
+from importlib.metadata import EntryPoints, entry_points
 from pathlib import Path
 from pkgutil import resolve_name
 from types import ModuleType
+from typing import TYPE_CHECKING, Annotated, Self
+
+from pydantic import AfterValidator
 
 from gnnpipe.errors import ConfigError
+from gnnpipe.stages.base import Settings
 
 _config_folder: ContextVar[Path | None] = ContextVar("config_folder", default=None)
 _imported_files: dict[str, Path] = {}
+
+
+class CodeName(Settings):
+    """The parsed form of `package.module:Name` or `FILE.py:Name`, in which a saved config stores it."""
+
+    name: str
+    """The name in `file`, or else the import path."""
+    file: Path | None = None
+    """The Python source."""
+
+    def __str__(self) -> str:
+        return self.name if self.file is None else f"{self.file}:{self.name}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        """A dotted path without a colon, such as torch.optim.AdamW, is understood too."""
+        if ":" not in text and "." not in text:
+            raise ValueError(f"'{text}' is not an import path; write it as module:name, such as torch.optim:AdamW")
+        file, name = locate(text if ":" in text else ":".join(text.rsplit(".", 1)))
+        return cls(name=name, file=file)
+
+    def load(self, group: str | None = None) -> object:
+        """Import it. A bare name is an entry point of the group. Raises ConfigError."""
+        return import_plugin(self.file, self.name, entry_points(group=group) if group else EntryPoints())
+
+
+def _parsed(given: str | CodeName) -> CodeName:
+    return CodeName.parse(given) if isinstance(given, str) else given
+
+
+if TYPE_CHECKING:
+    ImportPath = CodeName
+else:
+    ImportPath = Annotated[str | CodeName, AfterValidator(_parsed)]
 
 
 @contextmanager
@@ -40,10 +78,13 @@ def locate(spelling: str) -> tuple[Path | None, str]:
         candidates = [Path(os.path.normpath(base / given)) for base in (folder or Path.cwd(), Path.cwd())]
         return next(filter(os.path.isfile, candidates), candidates[0]), name
     if folder is not None and all(part.isidentifier() for part in where.split(".")):
-        stem = folder.joinpath(*where.split("."))
-        for file in (stem / "__init__.py", stem.with_suffix(".py")):
-            if file.is_file() and where.partition(".")[0] != "gnnpipe":
-                return file, name
+        # The working directory comes last, for a module that `--set` puts into a config that lies elsewhere.
+        package = where.partition(".")[0]
+        is_installed = where not in _imported_files and (package in sys.modules or importlib.util.find_spec(package))
+        for stem in (base.joinpath(*where.split(".")) for base in (folder, *([] if is_installed else [Path.cwd()]))):
+            for file in (stem / "__init__.py", stem.with_suffix(".py")):
+                if file.is_file() and package != "gnnpipe":
+                    return file, name
     return None, spelling
 
 
@@ -68,11 +109,20 @@ def source_file(module_name: str) -> Path | None:
     return _imported_files.get(module_name)
 
 
+def import_root(file: Path) -> Path:
+    """The folder from which a file is imported: its own, or that of its outermost package."""
+    return _top_package(file).parent
+
+
+def _top_package(file: Path) -> Path:
+    while (file.parent / "__init__.py").is_file() and file.parent != file:
+        file = file.parent
+    return file
+
+
 def _import_file(file: Path) -> ModuleType:
     """Import a file as part of its package, if it has one. The files beside it become importable too."""
-    top = file
-    while (top.parent / "__init__.py").is_file() and top.parent != top:
-        top = top.parent
+    top = _top_package(file)
     if str(top.parent) not in sys.path:
         sys.path.append(str(top.parent))
     importlib.invalidate_caches()

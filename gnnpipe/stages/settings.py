@@ -2,12 +2,13 @@
 
 import math
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, AliasChoices, Field, model_validator
 
 from gnnpipe.models.outside.inputs import NodeFeatures, scales_problem
 from gnnpipe.stages.base import Settings, Stage
+from gnnpipe.stages.plugins import ImportPath
 
 
 def _not_zero(scale: float | str) -> float | str:
@@ -63,8 +64,15 @@ class TrainingRun(Settings):
     """The seed chooses the held-out events, the copies, and the networks' first weights and batches."""
     held_out: float = Field(default=0.15, gt=0, lt=1)
     """The share of the events on which cuts are picked and models are judged."""
-    max_events: int = Field(default=64, ge=1)
-    """All the events' graphs are in memory at once, so only the first so many are used."""
+    max_events: int | None = Field(default=None, ge=1)
+    """Use only this many events, the first ones. By default all are used."""
+    max_fit_hits: int = Field(default=3_200_000, ge=1)
+    """Windows, gates, cuts and the track fit hold their sample in memory, so they use the first events, up to this many
+    hits. Edge classifiers, embeddings and module maps stream all the events."""
+    batches_per_step: int | None = Field(default=None, ge=1)
+    """A step averages the gradients of this many batches. By default, one for each process of the training."""
+    tensorboard: bool = False
+    """Also write the history for TensorBoard, in the folder `tensorboard`. It needs the extra of that name."""
     drop_shapes: float = Field(default=0.3, ge=0, le=1)
     """The share of the events with cluster shapes that are used without them, so that the models serve both."""
     volumes: list[int] | None = None
@@ -107,3 +115,25 @@ class DescentTraining(Settings):
     """Training ends after `epochs` passes or `max_steps` steps, whichever comes first."""
     learning_rate: float = Field(default=0.01, gt=0)
     """The peak learning rate. It rises over the first 2% of the steps, and falls to zero over the last 60%."""
+    keep: Literal["best", "last"] = "best"
+    """Which weights to keep: those with the lowest held-out loss, or those of the last step."""
+    loss: ImportPath | None = None
+    """Your own loss, as `module:name`. See [your own networks](own-networks.md#the-loss-and-the-optimiser)."""
+    loss_arguments: dict[str, Any] | None = None
+    """The loss's keyword arguments."""
+    optimizer: ImportPath | None = Field(default=None, validation_alias=AliasChoices("optimizer", "optimiser"))
+    """Another optimiser, such as `torch.optim:AdamW`. By default, Muon for the dense layers and Adam for the rest."""
+    optimizer_arguments: dict[str, Any] | None = Field(
+        default=None, validation_alias=AliasChoices("optimizer_arguments", "optimiser_arguments")
+    )
+    """The optimiser's keyword arguments, besides `lr`."""
+
+    @model_validator(mode="after")
+    def _arguments_have_their_code(self) -> Self:
+        for key in ("loss", "optimizer"):
+            if getattr(self, f"{key}_arguments") and getattr(self, key) is None:
+                raise ValueError(f"`{key}_arguments` needs `{key}`; add it, or remove them")
+        return self
+
+    def steps(self, batches: int, batches_per_step: int) -> int:
+        return min(math.ceil(self.epochs * batches / batches_per_step), self.max_steps)

@@ -1,96 +1,151 @@
-"""A user's own torch module as a model: its class, its arguments and its weights."""
+"""A user's own torch module as a stage's model: its class, its arguments and its weights."""
 
+import inspect
 import logging
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib.metadata import entry_points
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Self
 
-import safetensors.torch
 import torch
-from pydantic import AfterValidator
+from pydantic import AfterValidator, AliasChoices, Field, ValidationError, model_validator
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.models.outside.formats import model_format
+from gnnpipe.models.outside.formats import external_weights
 from gnnpipe.models.outside.model import OutsideModel, cause_of
-from gnnpipe.models.outside.torch_models import ModuleModel, quietly
-from gnnpipe.stages.base import Settings
-from gnnpipe.stages.plugins import import_plugin, locate
+from gnnpipe.models.outside.torch_models import UserModule
+from gnnpipe.models.outside.weights import read_weights
+from gnnpipe.stages.plugins import CodeName
+from gnnpipe.stages.settings import ReadsFeatures
 from gnnpipe.tensor import ExecutionContext
 
 ENTRY_POINT_GROUP = "gnnpipe.models"
 _IMPORT_PATH = re.compile(r"(\w+(\.\w+)*|.+\.py):[^\W\d][\w.]*")
-_CHECKPOINT_KEYS = ("state_dict", "model_state_dict", "model")
 
 log = logging.getLogger("gnnpipe")
 
 
-class ModuleName(Settings):
-    """The parsed form of `package.module:Class` or `FILE.py:Class`, in which a saved config stores it."""
-
-    name: str
-    """A saved config gives a torch module as a block. This is its name in `file`, or else its import path."""
-    file: Path | None = None
-    """The module's Python source."""
-
-    def __str__(self) -> str:
-        return self.name if self.file is None else f"{self.file}:{self.name}"
-
-
-def _file_or_module(given: "Path | ModuleName") -> "Path | ModuleName":
-    if isinstance(given, ModuleName):
+def _file_or_module(given: Path | CodeName) -> Path | CodeName:
+    if isinstance(given, CodeName):
         return given
     text = str(given)
     is_file_name = text.endswith((".pt", ".pt2", ".pth", ".onnx", ".safetensors"))
     if _IMPORT_PATH.fullmatch(text) and not is_file_name:
-        file, name = locate(text)
-        return ModuleName(name=name, file=file)
+        return CodeName.parse(text)
     is_entry_point = re.fullmatch(r"[\w-]+", text) and text in entry_points(group=ENTRY_POINT_GROUP).names
-    return ModuleName(name=text) if is_entry_point else given
+    return CodeName(name=text) if is_entry_point else given
 
 
-FileOrModule = Annotated[Path | ModuleName, AfterValidator(_file_or_module)]
+class TakesModule(ReadsFeatures):
+    """A stage whose model is a file, or a torch module with its weights."""
+
+    model: Annotated[Path | CodeName, AfterValidator(_file_or_module)] = Field(
+        validation_alias=AliasChoices("model", "module")
+    )
+    """The `.safetensors` file that `gnnpipe train` wrote; a TorchScript, torch.export or ONNX file; or a torch module,
+    as `package.module:Class` or an entry point. All but the first are code: use only those that you trust."""
+    weights: Path | None = None
+    """For a torch module: its state dict as safetensors or from `torch.save`, or a Lightning checkpoint."""
+    arguments: dict[str, Any] | None = Field(default=None, validation_alias=AliasChoices("arguments", "args", "kwargs"))
+    """For a torch module: its constructor's keyword arguments. They replace a checkpoint's hyper-parameters."""
+
+    @model_validator(mode="after")
+    def _keys_fit_the_model(self) -> Self:
+        if isinstance(self.model, Path) and (key := self._first_set(("weights", "arguments"))):
+            raise ValueError(f"`{key}` goes with a torch module, as in model: 'my_file:MyNet'; a file needs none")
+        return self
+
+    @property
+    def companion_files(self) -> list[Path]:
+        return external_weights(self.model) if isinstance(self.model, Path) else []
+
+    def check_inputs(self, model: OutsideModel) -> None:
+        """Raise ConfigError if the model's inputs do not fit the settings, so that every event would fail."""
+
+    def trained_module(self, context: ExecutionContext) -> UserModule:
+        """The module, ready to run. One that would run with random weights is refused."""
+        model = self.made_module(self.weights, 0, context)
+        if self.weights is None and any(parameter.requires_grad for parameter in model.module.parameters()):
+            # A constructor may load weights itself. It does not if another seed gives other values.
+            pairs = zip(model.module.parameters(), self.made_module(None, 1, context).module.parameters(), strict=False)
+            if any(torch.nn.parameter.is_lazy(one) or not one.equal(other) for one, other in pairs):
+                raise ConfigError(
+                    f"{self.model} has no `weights`, and is untrained: its parameters are random. Give its weights, "
+                    "or give the stage a `train:` block, run `gnnpipe train`, and use the config that this writes"
+                )
+            log.warning("%s has parameters but no `weights`: they stay as its constructor set them", self.model)
+        return model
+
+    def made_module(self, weights: Path | None, seed: int, context: ExecutionContext) -> UserModule:
+        """`model` is a class, or any function that gives a module. Raises ConfigError."""
+        assert isinstance(self.model, CodeName)
+        module, saved = self.model.load(ENTRY_POINT_GROUP), read_weights(weights) if weights else None
+        stored = saved.hyper_parameters if saved else {}
+        try:
+            with torch.random.fork_rng(devices=[]):  # Every worker must make the same module.
+                torch.default_generator.manual_seed(seed)
+                if callable(module) and not isinstance(module, torch.nn.Module):
+                    module = module(**_keywords(module, stored, self.arguments or {}))
+        except Exception as error:
+            cause = f"{type(error).__name__}: {error}"
+            raise ConfigError(f"cannot make {self.model}: {cause}; check `arguments`") from error
+        if not isinstance(module, torch.nn.Module):
+            raise ConfigError(
+                f"{self.model} gives {type(module).__name__}; name a torch.nn.Module, or a function that gives one"
+            )
+        try:
+            if saved:
+                module.load_state_dict(saved.state_for(module))
+        except (RuntimeError, TypeError, AttributeError) as error:
+            raise ConfigError(f"{weights} does not fit {self.model} ({cause_of(error)}); check `arguments`") from error
+        return UserModule(self.model, module, stored, context)
+
+    def with_features_of(self, model: UserModule) -> Self:
+        """Take the features that an acorn module lists in its `hparams`, unless the config chooses its own."""
+        if self.features is not None or not self.takes_batch(model) or not model.listed("node_features"):
+            return self
+        features = [str(name).removeprefix("hit_") for name in model.listed("node_features")]
+        chosen = {"features": features, "scales": self.scales or model.listed("node_scales") or None}
+        try:
+            return type(self).model_validate({key: getattr(self, key) for key in self.model_fields_set} | chosen)
+        except ValidationError as error:
+            remedy = "give the stage `features` and `scales`"
+            raise ConfigError(f"{self.model}: its node_features and node_scales do not fit; {remedy}") from error
+
+    def takes_batch(self, model: OutsideModel) -> bool:
+        """Whether the model is given one PyG `Data`, in place of tensors."""
+        return isinstance(model, UserModule) and model.names_a_batch
+
+    def _first_set(self, keys: tuple[str, ...]) -> str | None:
+        """The first of these keys that is not at its default."""
+        return next((key for key in keys if getattr(self, key) != type(self).model_fields[key].default), None)
 
 
-def load_module(
-    name: ModuleName, arguments: Mapping[str, Any], weights: Path | None, context: ExecutionContext
-) -> OutsideModel:
-    """`name` is a class, or any function that gives a module. Raises ConfigError."""
-    make = import_plugin(name.file, name.name, entry_points(group=ENTRY_POINT_GROUP))
+def _keywords(make: Callable[..., Any], stored: Mapping[str, Any], arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """Lightning modules take their hyper-parameters as keywords or, like acorn's, as one dictionary."""
     try:
-        with torch.random.fork_rng(devices=[]):  # Every worker must make the same module.
-            torch.default_generator.manual_seed(0)
-            module = make(**arguments) if callable(make) and not isinstance(make, torch.nn.Module) else make
-    except Exception as error:
-        raise ConfigError(f"cannot make {name}: {type(error).__name__}: {error}; check `arguments`") from error
-    if not isinstance(module, torch.nn.Module):
-        raise ConfigError(f"{name} gives {type(module).__name__}; name a torch.nn.Module, or a function that gives one")
-    if weights is not None:
-        _load_weights(module, name, weights)
-    elif isinstance(make, type) and any(parameter.requires_grad for parameter in module.parameters()):
-        log.warning("%s has parameters but no `weights`: they stay as its constructor set them", name)
-    return ModuleModel(name, module, context)
+        parameters = inspect.signature(make).parameters
+    except ValueError:  # A built-in class has no signature.
+        return dict(arguments)
+    named = {key: each for key, each in parameters.items() if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)}
+    takes_any = any(each.kind == each.VAR_KEYWORD for each in parameters.values())
+    unfilled = [key for key, each in named.items() if each.default is each.empty and key not in {**stored, **arguments}]
+    # With stored values, a single unfilled parameter of another name must be the dictionary too.
+    whole = "hparams" if "hparams" in named else unfilled[0] if stored and list(named) == unfilled[:1] else None
+    if whole is None or whole in stored:
+        return {
+            key: value for key, value in stored.items() if key in named or (takes_any and str(key)[0] != "_")
+        } | dict(arguments)
+    loose = {key: value for key, value in arguments.items() if key not in named}
+    merged = _HyperParameters({**stored, **arguments.get(whole, {}), **loose})
+    return {key: value for key, value in arguments.items() if key in named} | {whole: merged}
 
 
-def _load_weights(module: torch.nn.Module, name: ModuleName, path: Path) -> None:
-    state: Any
-    try:
-        if model_format(path) == "safetensors":
-            state = safetensors.torch.load_file(path)
-        else:
-            with quietly(), path.open("rb") as file:
-                state = torch.load(file, map_location="cpu", weights_only=True)
-    except ConfigError:
-        raise
-    except Exception as error:
-        raise ConfigError(
-            f"{path}: cannot be read as weights: it is damaged, or holds more than tensors and plain values; "
-            "write it with torch.save(model.state_dict(), FILE)"
-        ) from error
-    if isinstance(state, Mapping):
-        state = next((state[key] for key in _CHECKPOINT_KEYS if isinstance(state.get(key), Mapping)), state)
-    try:
-        module.load_state_dict(state)
-    except (RuntimeError, TypeError, AttributeError) as error:
-        raise ConfigError(f"{path} does not fit {name} ({cause_of(error)}); check `arguments`") from error
+class _HyperParameters(dict[str, Any]):
+    """As in Lightning, a value can be read as an item or as an attribute."""
+
+    def __getattr__(self, name: str) -> Any:
+        if name not in self:
+            raise AttributeError(name)
+        return self[name]

@@ -26,9 +26,10 @@ def train_cut(stage: ScoreCut, job: Job) -> ScoreCut:
     return stage.model_copy(update={"cut": cut})
 
 
-def check_cut(stage: ScoreCut, following: tuple[Stage, ...]) -> None:
+def plan_cut(stage: ScoreCut, following: tuple[Stage, ...]) -> ScoreCut:
     if stage.train is not None and stage.train.efficiency is None:
         _builder_chain(following)
+    return stage
 
 
 def _builder_chain(following: tuple[Stage, ...]) -> tuple[Stage, ...]:

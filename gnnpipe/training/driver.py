@@ -1,158 +1,193 @@
 """Train a config's stages in order, each on the output of those before it."""
 
-import shutil
-from dataclasses import replace
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from gnnpipe.config import Config, save_config
+from gnnpipe.config import Config
+from gnnpipe.config.save import save_config_with_moves
 from gnnpipe.config.schema import SHARED_KEYS
-from gnnpipe.config.stage_types import stage_label
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import EventRanges
-from gnnpipe.io.atomic import atomic_file
 from gnnpipe.io.readers.labelled import LabelledSource
 from gnnpipe.limits import applying_limits
-from gnnpipe.models.outside.formats import PROGRAMS, model_format
-from gnnpipe.pipeline.driver import load_models
-from gnnpipe.pipeline.step import apply_stage
 from gnnpipe.stages.base import Stage, role_of
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
-from gnnpipe.training.folder import TrainingFolder, digest, inputs_of, relocated
-from gnnpipe.training.job import Job, Reporter, Trainer
+from gnnpipe.training.history import History
+from gnnpipe.training.job import Job, Reporter, Silent
+from gnnpipe.training.plan import Step, plan_training
 from gnnpipe.training.sample import chosen_sources, read_sample
-from gnnpipe.training.trainers import trainer_of
-from gnnpipe.training.warm_start import earlier_stages
+from gnnpipe.training.storage.cache import CacheState, GraphCache
+from gnnpipe.training.storage.code_copy import copy_code, copy_file, source_files
+from gnnpipe.training.storage.folder import (
+    TrainingFolder,
+    digest,
+    inputs_of,
+    learned_settings,
+    most_events,
+    with_settings,
+)
+from gnnpipe.training.team import Team
+
+_ALONE = Team()
 
 
 def train(
-    config: Config, events: Path | str, output: Path, context: ExecutionContext, reporter: Reporter, overwrite: bool
-) -> Path:
+    config: Config, events: Path | str, output: Path, context: ExecutionContext, reporter: Reporter, overwrite: bool,
+    team: Team = _ALONE,
+) -> Path:  # fmt: skip
     """Train a config into a folder, and return the trained config's path. An interrupted training is resumed."""
-    settings = config.train or TrainingRun()
-    labels = [stage_label(position, stage) for position, stage in enumerate(config.stages)]
-    _check(config, labels, context)
-    starts = earlier_stages(config.stages, settings.start_from)
-    try:
-        load_models([start for start in starts if start], context)
-    except ConfigError as error:
-        raise ConfigError(f"cannot start from {settings.start_from}: {error}") from error
-    sources = chosen_sources(config, events, settings, reporter)
-    stages = relocated(config.stages, output.resolve())
-    folder = TrainingFolder(output, config, stages, _provenance(config, sources, starts), overwrite)
+    reporter, path = reporter if team.leads else Silent(), output.resolve()
+    steps = plan_training(config, path, context)
+    planned, code = [step.planned for step in steps], source_files(config.stages)
+    sources = chosen_sources(config, events, most_events(config, output, overwrite), reporter)
+    folder = TrainingFolder(output, config, planned)
+    if team.leads:
+        folder.open(_provenance(steps, sources, code, path), overwrite, team.size)
+        copy_code(code, path, replace=True)
 
-    with context, applying_limits(config.limits.bounds()):
-        sample = read_sample(sources, config, settings, context, reporter)
-        examples, training, held_out = sample.examples, sample.training, sample.held_out
-        for position, (original, label) in enumerate(zip(config.stages, labels, strict=True)):
-            planned = stages[position]
-            stage = folder.finished(position, planned)
-            if stage is None and (trainer := _trainer(original)):
-                for key, file in inputs_of(original).items():
-                    _copy(file, planned.files[key])
-                job = Job(
-                    label, [examples[i] for i in training], [examples[i] for i in held_out],
-                    tuple(stages[position + 1 :]), settings.seed * 1000 + position, folder.checkpoint(position),
-                    context, reporter, starts[position],
-                )  # fmt: skip
-                stage = trainer.train(planned, job)
-                del job
-            elif stage is None:
-                stage = _copied(original, planned, output, label, reporter)
-            stages[position] = stage
-            _advance(examples, stage.model_copy(), label, context, reporter)
-            figures = _edge_figures([examples[i] for i in held_out], context)
-            folder.finish(position, planned, stage, figures)
-            if stage.gives.edges or role_of(stage).threshold:
-                reporter.say(f"{label}: held out: " + ", ".join(f"{key} {value}" for key, value in figures.items()))
-
-    trained: dict[str, Any] = {"stages": tuple(stages), "input": None, "output": None, "from_stage": None}
-    trained |= {"events": None, "train": config.train and config.train.model_copy(update={"start_from": None})}
-    for key in SHARED_KEYS:  # A top-level value must not undo what training has measured, or has moved.
-        if getattr(config, key) is not None and (
-            values := {getattr(stage, key) for stage in stages if key in dict(stage)}
-        ):
-            trained[key] = values.pop() if len(values) == 1 else None
-    save_config(config.model_copy(update=trained), folder.config_path)
+    limits = replace(config.limits.bounds(), max_misfit=1)  # Earlier models may be tried on a new detector's events.
+    with context, applying_limits(limits), team.joined(context):
+        folder.record = team.from_leader(lambda: folder.record)
+        settings = (config.train or TrainingRun()).model_copy(update={"batches_per_step": folder.batches_per_step})
+        cache = GraphCache(folder.cache_path, context)
+        training = _Training(steps, settings, folder, cache, team, context, reporter)
+        stages = training.run(config.model_copy(update={"stages": tuple(planned)}), sources)
+    if team.leads:
+        save_config_with_moves(_trained(config, stages), folder.config_path, copy_code(code, path, replace=False))
+        cache.remove()
     return folder.config_path
 
 
-def _trainer(stage: Stage) -> Trainer | None:
-    """None if the stage is to stay as it is: it has no trainer, or it has its model and no `train:` block."""
-    asked = getattr(stage, "train", None) is not None
-    return trainer_of(stage) if asked or not all(file.exists() for file in stage.files.values()) else None
+@dataclass(frozen=True)
+class _Training:
+    steps: Sequence[Step]
+    settings: TrainingRun
+    folder: TrainingFolder
+    cache: GraphCache
+    team: Team
+    context: ExecutionContext
+    reporter: Reporter
 
+    def run(self, config: Config, sources: list[LabelledSource]) -> list[Stage]:
+        team = self.team
+        learned = team.from_leader(lambda: [self.folder.finished(step.position, step.planned) for step in self.steps])
+        if None in learned:
+            state = team.from_leader(lambda: self.cache.reopened(learned.index(None)))
+            if state is None:
+                state = read_sample(sources, config, self.cache, team, self.context, self.reporter)
+                self._commit(state)
+            else:
+                self.reporter.say(f"Resuming at {self.steps[state.stages_run].label}, with the graphs in the cache.")
+            for step in self.steps[state.stages_run :]:
+                if (settings := learned[step.position]) is None:
+                    settings = learned[step.position] = self._learn(step, state)
+                stage = with_settings(step.planned, settings)
+                figures = self._advance(step, stage, state)
+                if team.leads:
+                    self.folder.finish(step.position, stage, settings, figures)
+                self._commit(state.model_copy(update={"stages_run": step.position + 1}))
+        return [with_settings(step.planned, each or {}) for step, each in zip(self.steps, learned, strict=True)]
 
-def _check(config: Config, labels: list[str], context: ExecutionContext) -> None:
-    """Find now the mistakes that would otherwise end the training half way."""
-    if config.stages[0].needs.edges or config.stages[0].needs.tracks:
-        raise ConfigError(f"{labels[0]} needs a graph, but training starts from hits; put a graph builder first")
-    for position, (stage, label) in enumerate(zip(config.stages, labels, strict=True)):
-        if (field_map := stage.files.get("field")) and not field_map.is_file():
-            raise ConfigError(f"{label}: the field map {field_map} does not exist; give a file, or Bz in tesla")
-        if (trainer := _trainer(stage)) is None:
-            stage.model_copy().load(context)
-            continue
+    def _commit(self, state: CacheState) -> None:
+        self.team.from_leader(lambda: self.cache.commit(state))
+
+    def _learn(self, step: Step, state: CacheState) -> dict[str, Any]:
+        """Write the stage's files, and return the settings that it has learned."""
+        self.team.from_leader(lambda: self._copy_files(step))
+        if (trainer := step.trainer) is None:
+            return {}
+        name = step.planned.name or f"{step.position:02d}-{step.planned.type}"
+        training, held_out = self.cache.examples(step.position, state.training, state.held_out)
+        job = Job(
+            step.label, training, held_out, tuple(each.planned for each in self.steps[step.position + 1 :]),
+            self.settings.seed * 1000 + step.position, self.folder.checkpoint(step.position), self.context,
+            self.reporter, step.start, step.original, self.cache.path / "batches",
+            History(self.folder.path, name, self.settings.tensorboard), self.settings,
+            self.team if trainer.is_parallel else _ALONE,
+        )  # fmt: skip
+        stage = step.planned
         try:
-            trainer.check(stage, config.stages[position + 1 :])
-        except ConfigError as error:
-            raise ConfigError(f"{label}: {error}") from error
-        if foreign := [file for file in stage.files.values() if model_format(file) in PROGRAMS]:
-            raise ConfigError(
-                f"{label}: `gnnpipe train` learns only its own networks, and {foreign[0]} is not one; remove `train` "
-                "to keep this model, or name a new .safetensors file"
-            )
+            if trainer.is_parallel or self.team.leads:
+                stage = trainer.train(stage, job.sampled() if trainer.is_sampled else job)
+        except GnnpipeError as error:
+            if str(error).startswith(step.label):
+                raise
+            raise type(error)(f"{step.label}: {error}") from error
+        if not isinstance(stage, Stage):
+            raise GnnpipeError(f"{step.label}: its trainer returned {type(stage).__name__}; it must return the stage")
+        return self.team.from_leader(lambda: learned_settings(step.planned, stage))
+
+    def _copy_files(self, step: Step) -> None:
+        files = inputs_of(step.original) if step.trainer else step.original.files
+        copies = {file: step.planned.files[key] for key, file in files.items()}
+        if step.trainer is None:
+            copies |= {file: self.folder.path / file.name for file in step.original.companion_files}
+        for file, copy in copies.items():
+            if step.trainer is None:
+                self.reporter.say(f"{step.label}: is not trained, so {file.name} is copied as it is")
+            copy_file(file, copy)
+
+    def _advance(self, step: Step, stage: Stage, state: CacheState) -> dict[str, Any]:
+        """Run the stage on every example, and return its figures on the held-out ones."""
+        stage = stage.model_copy()
+        stage.load(self.context)
+        held_out, numbers = set(state.held_out), sorted({*state.training, *state.held_out})
+
+        def advance(number: int) -> list[int]:
+            example = self.cache.advance(number, step.position, stage, step.label)
+            return _edge_counts(example, self.context) if number in held_out else [0] * 5
+
+        def done(count: int) -> None:
+            if stage.files:
+                self.reporter.advance(f"{step.label}: running", count, len(numbers))
+
+        edges, found, wanted, pure, judged = np.sum(self.team.map(advance, numbers, done), axis=0).tolist()
+        shares = {"efficiency": (found, wanted), "purity": (pure, judged)}
+        figures = {"edges": edges // len(held_out)} | {
+            k: round(a / b, 4) if b else None for k, (a, b) in shares.items()
+        }
+        if stage.gives.edges or role_of(stage).threshold:
+            self.reporter.say(f"{step.label}: held out: " + ", ".join(f"{k} {value}" for k, value in figures.items()))
+        return figures
 
 
-def _provenance(config: Config, sources: list[LabelledSource], starts: list[Stage | None]) -> dict[str, str]:
-    """What a training depends on besides its config."""
+def _edge_counts(example: Example, context: ExecutionContext) -> list[int]:
+    """The edges; the true edges between unused hits that are found, and wanted; the pure edges, and the labelled."""
+    edge_index = context.download(example.graph.edge_index)
+    is_pure, weight = example.targets(edge_index)
+    unused, candidates = example.unused(context), edge_index[:, is_pure]
+    true = candidates[:, example.are_true(candidates) & unused[candidates].all(axis=0)]
+    found = len(np.unique(true.min(axis=0) * len(unused) + true.max(axis=0)))
+    wanted = unused[example.true_edges].all(axis=0)
+    return [len(weight), found, *(int(np.count_nonzero(each)) for each in (wanted, is_pure, weight))]
+
+
+def _provenance(steps: list[Step], sources: list[LabelledSource], code: list[Path], folder: Path) -> dict[str, str]:
+    """The digests of the files that a training depends on."""
     geometry = {file for source in sources if (file := source.geometry.file_for(source.path))}
     files = dict.fromkeys(file for source in sources for file in source.files() if file not in geometry)
-    maps = [stage.files["field"] for stage in config.stages if "field" in stage.files]
-    return ({"field map": digest(maps)} if maps else {}) | {
+    starts = [file for step in steps if step.start for file in step.start.files.values()]
+    own = [step.original.files.get("weights") for step in steps if step.trainer]
+    starts += [file for file in own if file and file.exists() and not file.is_relative_to(folder)]
+    optional = {"field map": [file for step in steps if (file := step.original.files.get("field"))], "code": code}
+    return {
         "events": f"{EventRanges.of(source.number for source in sources)}: {digest(list(files))}",
         "geometry": digest(sorted(geometry)),
-        "starting weights": digest([file for start in starts if start for file in start.files.values()]),
-    }
+        "starting weights": digest(starts),
+    } | {key: digest(paths) for key, paths in optional.items() if paths}
 
 
-def _copied(original: Stage, planned: Stage, output: Path, label: str, reporter: Reporter) -> Stage:
-    copies = {file: planned.files[key] for key, file in original.files.items()}
-    copies |= {file: output / file.name for file in original.companion_files}
-    for file, copy in copies.items():
-        reporter.say(f"{label}: has no `train:` block, so {file.name} is copied as it is")
-        _copy(file, copy)
-    return planned
-
-
-def _copy(file: Path, copy: Path) -> None:
-    with atomic_file(copy) as temporary:
-        shutil.copyfile(file, temporary)
-
-
-def _advance(examples: list[Example], stage: Stage, label: str, context: ExecutionContext, reporter: Reporter) -> None:
-    stage.load(context)
-    for index, example in enumerate(examples):
-        examples[index] = replace(example, graph=apply_stage(stage, label, example.graph, context))
-        if stage.files:
-            reporter.advance(f"{label}: running", index + 1, len(examples))
-
-
-def _edge_figures(examples: list[Example], context: ExecutionContext) -> dict[str, Any]:
-    """The mean number of edges, their efficiency for the true edges between unused hits, and their purity."""
-    edges = found = wanted = pure = judged = 0
-    for example in examples:
-        edge_index = context.download(example.graph.edge_index)
-        is_pure, weight = example.targets(edge_index)
-        unused = example.unused(context)
-        edges, pure, judged = edges + len(weight), pure + is_pure.sum(), judged + (weight > 0).sum()
-        candidates = edge_index[:, is_pure]
-        true = candidates[:, example.are_true(candidates) & unused[candidates].all(axis=0)]
-        found += len(np.unique(true.min(axis=0) * len(unused) + true.max(axis=0)))
-        wanted += unused[example.true_edges].all(axis=0).sum()
-    shares = {"efficiency": (found, wanted), "purity": (pure, judged)}
-    return {"edges": edges // len(examples)} | {key: round(a / b, 4) if b else None for key, (a, b) in shares.items()}
+def _trained(config: Config, stages: list[Stage]) -> Config:
+    changes: dict[str, Any] = dict.fromkeys(("input", "output", "from_stage", "events"))
+    changes |= {"stages": tuple(stages), "train": config.train and config.train.model_copy(update={"start_from": None})}
+    for key in SHARED_KEYS:  # A top-level value must not undo what training has measured, or has moved.
+        values = {getattr(stage, key) for stage in stages if key in dict(stage)}
+        if getattr(config, key) is not None and values:
+            changes[key] = values.pop() if len(values) == 1 else None
+    return config.model_copy(update=changes)

@@ -4,6 +4,7 @@ A plain map needs many thousands of events. Here each track is also used rotated
 the values that are cut on, only the modules that its hits are on.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -21,11 +22,13 @@ from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.gate import known_extents, known_layers
 from gnnpipe.training.job import Job
-from gnnpipe.training.standard import require_edges, wanted_edges, wanted_hits
+from gnnpipe.training.standard import groups_of, require_edges, wanted_edges, wanted_hits
+from gnnpipe.training.storage.store import filtered
 
 _CROSSINGS_A_MODULE = 800  # What `rotations: auto` aims at.
 _MOST_ROTATIONS = 255
 _MOST_MODULES = 2_000_000  # Three of them make one int64 key.
+_GROUPED_HITS = 1_000_000  # The events are read in groups of about this many hits.
 _MOST_UNSEEN = 0.03
 _LANDMARKS_A_MODULE = 24
 _LAYER_GAP = 1e6  # A fourth coordinate keeps each search within a layer.
@@ -71,54 +74,68 @@ class _Seen:
 
 def train_module_map(stage: ModuleMap, job: Job) -> ModuleMap:
     settings, context = stage.train or ModuleMapTraining(), job.context
-    examples = [example for example in job.training if not example.is_copy]
-    layers = known_layers(examples, context)
-    hits = np.concatenate([NodeFeatures(HIT_COLUMNS).matrix(example.graph).cpu().numpy() for example in examples])
-    keys = np.concatenate([_module_keys(example, layers, context) for example in examples])
-    modules, module = np.unique(keys, return_inverse=True)
+    examples = filtered(job.training, lambda example: not example.is_copy)
+    groups = [examples[group] for group in groups_of([len(each.particle) for each in examples], _GROUPED_HITS)]
+    layers, extents, modules, counts = _geometry(groups, context)
     if len(modules) > _MOST_MODULES:
         raise ConfigError(f"{job.label}: the events have {len(modules):,} modules, too many for a map; check module_id")
-    module, module_layer = module.astype(np.int32), (modules + 2**31) >> 32
-    firsts = np.cumsum([0, *(len(example.particle) for example in examples)])
-    steps = [_steps(example, stage, context) + first for example, first in zip(examples, firsts, strict=False)]
-    require_edges(sum(each.size for each in steps), job)
+    module_layer, random = (modules + 2**31) >> 32, np.random.default_rng(job.seed)
 
-    used, renumbered = np.unique(np.concatenate(steps, axis=1), return_inverse=True)
-    edges = np.ascontiguousarray(renumbered.reshape(2, -1))
-    chains = _chains(edges)
-    crossings = (edges.T, measure_doublets(hits[used], edges)), (chains.T, measure_triplets(hits[used], chains))
+    def hits_of(group: Sequence[Example]) -> tuple[Array, Array, Array]:
+        """The group's hits, their places among the modules, and its true edges, as those of one event."""
+        hits, keys, steps, first = [], [], [], 0
+        for example in group:
+            hits.append(NodeFeatures(HIT_COLUMNS).matrix(example.graph).cpu().numpy())
+            keys.append(_module_keys(example, layers, context))
+            steps.append(_steps(example, stage, context) + first)
+            first += len(example.particle)
+        module = np.searchsorted(modules, np.concatenate(keys)).astype(np.int32)
+        return np.concatenate(hits), module, np.concatenate(steps, axis=1)
+
+    kept, edge_count, used_count = [], 0, 0
+    for hits, module, steps in map(hits_of, groups):
+        rows = random.random(len(module)) * counts[module] < _LANDMARKS_A_MODULE
+        kept.append((hits[rows], module[rows]))
+        edge_count, used_count = edge_count + steps.shape[1], used_count + len(np.unique(steps))
+    require_edges(edge_count, job)
+    hits, module = map(np.concatenate, zip(*kept, strict=True))
+    landmarks = _Landmarks(hits, module, module_layer, context)
     rotations = settings.rotations
     if rotations == "auto":
-        rotations = min(_CROSSINGS_A_MODULE * len(modules) // len(used), _MOST_ROTATIONS)
+        rotations = min(_CROSSINGS_A_MODULE * len(modules) // used_count, _MOST_ROTATIONS)
 
-    random = np.random.default_rng(job.seed)
-    landmarks = _Landmarks(hits, module, module_layer, random, context)
-    seen = [_Seen.of(rows[:0].astype(np.int32), values[:0]) for rows, values in crossings]
-    # Many rotations of a small sample are merged at once, since a merge sorts all the links so far.
     angles = random.uniform(0, 2 * np.pi, rotations + 1)
-    for group in np.array_split(np.arange(rotations + 1), min(rotations + 1, 1 + rotations * len(used) // 2_000_000)):
-        places = [
-            landmarks.modules_at(hits[used], module[used], angles[turn]) if turn else module[used] for turn in group
-        ]
-        for kind, (rows, values) in enumerate(crossings):
-            new = _Seen.of(np.concatenate([place[rows] for place in places]), np.tile(values, (len(group), 1)))
-            seen[kind] = seen[kind].merged(new, len(modules))
-        job.reporter.advance(f"{job.label}: following tracks", int(group[-1]) + 1, rotations + 1)
+    seen: list[_Seen] = []
+    for number, (hits, module, steps) in enumerate(map(hits_of, groups)):
+        used, renumbered = np.unique(steps, return_inverse=True)
+        hits, module, edges = hits[used], module[used], np.ascontiguousarray(renumbered.reshape(2, -1))
+        chains = _chains(edges)
+        crossings = (edges.T, measure_doublets(hits, edges)), (chains.T, measure_triplets(hits, chains))
+        seen = seen or [_Seen.of(rows[:0].astype(np.int32), values[:0]) for rows, values in crossings]
+        # Many rotations of a small sample are merged at once, since a merge sorts the whole table.
+        parts = min(rotations + 1, 1 + rotations * len(used) // 2_000_000)
+        for turns in np.array_split(np.arange(rotations + 1), parts) if len(used) else ():
+            places = [landmarks.modules_at(hits, module, angles[turn]) if turn else module for turn in turns]
+            for kind, (rows, values) in enumerate(crossings):
+                new = _Seen.of(np.concatenate([place[rows] for place in places]), np.tile(values, (len(turns), 1)))
+                seen[kind] = seen[kind].merged(new, len(modules))
+            done = number * len(angles) + int(turns[-1]) + 1
+            job.reporter.advance(f"{job.label}: following tracks", done, len(groups) * len(angles))
 
     doublets, triplets = seen
     known = _keys(doublets.modules, len(modules))
     halves = [np.searchsorted(known, _keys(triplets.modules[:, end : end + 2], len(modules))) for end in (0, 1)]
     ModuleMapModel(
-        layers, known_extents(examples, layers, context), modules,
+        layers, extents, modules,
         doublets.modules, doublets.bounds(module_layer, settings.margin),
         np.stack(halves, axis=1).astype(np.int32), triplets.bounds(module_layer, settings.margin),
     ).save(stage.model)  # fmt: skip
     job.reporter.say(
         f"{job.label}: {len(known):,} doublets and {len(triplets.counts):,} triplets of {len(modules):,} modules, "
-        f"from {edges.shape[1]:,} true edges and {rotations} rotations"
+        f"from {edge_count:,} true edges and {rotations} rotations"
     )
     # The share of the hits that are alone on their module estimates that of new hits on unseen ones.
-    if (unseen := (np.bincount(module) == 1).sum() / len(module)) > _MOST_UNSEEN:
+    if (unseen := (counts == 1).sum() / counts.sum()) > _MOST_UNSEEN:
         job.reporter.say(
             f"{job.label}: warning: too few hits for a module map: about {unseen:.0%} of a new event's will be on "
             "modules that it has never seen. Give more events, or build the graph with layer_graph or metric_learning"
@@ -126,15 +143,28 @@ def train_module_map(stage: ModuleMap, job: Job) -> ModuleMap:
     return stage
 
 
+def _geometry(groups: Sequence[Sequence[Example]], context: ExecutionContext) -> tuple[Array, Array, Array, Array]:
+    """The layers, their extents, the modules' keys, and the number of hits on each module."""
+    own_layers = [known_layers(group, context) for group in groups]
+    layers = np.unique(np.concatenate(own_layers))
+    extents = np.full((len(groups), len(layers), 4), np.nan)
+    modules: Array = np.empty(0, np.int64)
+    counts: Array = np.empty(0)
+    for number, (group, own) in enumerate(zip(groups, own_layers, strict=True)):
+        extents[number, np.searchsorted(layers, own)] = known_extents(group, own, context)
+        keys = np.concatenate([_module_keys(example, layers, context) for example in group])
+        modules, places = np.unique(np.append(modules, keys), return_inverse=True)
+        counts = np.bincount(places, np.append(counts, np.ones(len(keys))))
+    is_lowest = np.array([True, False, True, False])
+    return layers, np.where(is_lowest, np.nanmin(extents, axis=0), np.nanmax(extents, axis=0)), modules, counts
+
+
 class _Landmarks:
     """Some real hits of each module, which stand in for the detector's geometry."""
 
-    def __init__(
-        self, hits: Array, module: Array, module_layer: Array, random: np.random.Generator, context: ExecutionContext
-    ) -> None:
-        rows = np.flatnonzero(random.random(len(module)) * np.bincount(module)[module] < _LANDMARKS_A_MODULE)
-        self._module, self._module_layer, self._context = module[rows], module_layer, context
-        self._tree = build_tree(context, context.upload(self._points(hits[rows], module[rows], 0.0)))
+    def __init__(self, hits: Array, module: Array, module_layer: Array, context: ExecutionContext) -> None:
+        self._module, self._module_layer, self._context = module, module_layer, context
+        self._tree = build_tree(context, context.upload(self._points(hits, module, 0.0)))
 
     def modules_at(self, hits: Array, module: Array, angle: float) -> Array:
         """The modules that these hits, which are on `module`, come to when they are turned."""

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -18,59 +18,74 @@ from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Reporter
+from gnnpipe.training.standard import groups_of
+from gnnpipe.training.storage.cache import CacheState, GraphCache
+from gnnpipe.training.team import Team
 from gnnpipe.training.trainers import trainer_of
 from gnnpipe.truth import Truth
 
-
-@dataclass(frozen=True)
-class Sample:
-    """`training` and `held_out` are positions among `examples`. No copy is made of a held-out event."""
-
-    examples: list[Example]
-    training: list[int]
-    held_out: list[int]
+_AUGMENTED_HITS = 2_000_000  # The most hits of copies that are in memory at once.
 
 
-def chosen_sources(config: Config, path: Path | str, settings: TrainingRun, reporter: Reporter) -> list[LabelledSource]:
+def chosen_sources(config: Config, path: Path | str, most: int | None, reporter: Reporter) -> list[LabelledSource]:
     sources = find_labelled(path, config.detector, config.table)
     if config.events is not None:
         present, wanted = EventRanges.of(source.number for source in sources), EventRanges.parse(config.events)
         if not (sources := [source for source in sources if source.number in wanted]):
             raise ConfigError(f"{path} has the events {present}, and none of {wanted}; choose others with --events")
-    if len(sources) > settings.max_events:
-        reporter.say(f"Using the first {settings.max_events} of {len(sources)} events; train.max_events sets that.")
-    return sources[: settings.max_events]
+    if most is not None and len(sources) > most:
+        reporter.say(f"Using the first {most} of {len(sources)} events; train.max_events sets that.")
+    return sources[:most]
+
+
+def read_example(
+    source: LabelledSource, config: Config, frame: Frame, with_shapes: bool, context: ExecutionContext
+) -> Example:
+    columns_read = [name for stage in config.stages for name in stage.columns_read]
+    try:
+        example = Example.read(
+            source, (config.train or TrainingRun()).volumes, with_shapes, context, columns_read, frame
+        )
+        _check_needs(example, source, config)
+    except EventError as error:
+        raise EventError(f"{source.name}: {error}. Repair this event, or leave it out with --events.") from error
+    return example
 
 
 def read_sample(
-    sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
-) -> Sample:
-    examples = _read(sources, config, settings, context, reporter)
-    training, held_out = _split(len(examples), settings, reporter)
+    sources: list[LabelledSource], config: Config, cache: GraphCache, team: Team, context: ExecutionContext,
+    reporter: Reporter,
+) -> CacheState:  # fmt: skip
+    """Fill the cache with the events, and with copies of those to learn from."""
+    settings = config.train or TrainingRun()
+    order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
+    with_shapes = (order >= int(settings.drop_shapes * len(sources))).tolist()
+    frame = team.from_leader(lambda: training_frame(sources, config))
+
+    def read(number: int) -> int:
+        example = read_example(sources[number], config, frame, with_shapes[number], context)
+        cache.add(number, example)
+        return len(example.particle)
+
+    hits = team.map(read, range(len(sources)), lambda done: reporter.advance("reading events", done, len(sources)))
+    training, held_out = _split(len(sources), settings, reporter)
     learned, judged = (EventRanges.of(sources[each].number for each in part) for part in (training, held_out))
     reporter.say(f"Learning from the events {learned}; held out: {judged}.")
-    if settings.augment != "auto" or any(each and each.wants_copies for each in map(trainer_of, config.stages)):
-        if copies := augmented([examples[each] for each in training], settings, context):
-            reporter.say(f"Adding {len(copies)} rotated, mirrored and overlaid copies; train.augment sets that.")
-        training = [*training, *range(len(examples), len(examples) + len(copies))]
-        examples += copies
-    return Sample(examples, training, held_out)
 
+    def add_copies() -> list[int]:
+        numbers = []
+        if settings.augment != "auto" or any(each and each.wants_copies for each in map(trainer_of, config.stages)):
+            [examples] = cache.examples(0, training)
+            for number, copy in enumerate(
+                _copies(examples, [hits[each] for each in training], settings, context), len(sources)
+            ):
+                cache.add(number, copy)
+                numbers.append(number)
+        return numbers
 
-def _read(
-    sources: list[LabelledSource], config: Config, settings: TrainingRun, context: ExecutionContext, reporter: Reporter
-) -> list[Example]:
-    order = np.random.default_rng([settings.seed, 1]).permutation(len(sources))
-    columns_read = [name for stage in config.stages for name in stage.columns_read]
-    examples, frame = [], training_frame(sources, config)
-    for source, with_shapes in zip(sources, order >= int(settings.drop_shapes * len(sources)), strict=True):
-        try:
-            examples.append(Example.read(source, settings.volumes, bool(with_shapes), context, columns_read, frame))
-            _check_needs(examples[-1], source, config)
-        except EventError as error:
-            raise EventError(f"{source.name}: {error}. Repair this event, or leave it out with --events.") from error
-        reporter.advance("reading events", len(examples), len(sources))
-    return examples
+    if copies := team.from_leader(add_copies):
+        reporter.say(f"Adding {len(copies)} rotated, mirrored and overlaid copies; train.augment sets that.")
+    return CacheState(training=training + copies, held_out=held_out)
 
 
 def readable(sources: Sequence[LabelledSource]) -> Iterator[tuple[Event, Truth]]:
@@ -95,6 +110,16 @@ def _check_needs(example: Example, source: LabelledSource, config: Config) -> No
                 remedy = "; start with the stage assign_layers, or use `gnnpipe train auto`" * (name == "layer_id")
                 raise EventError(f"{source.path} has no column {name}, which {stage.type} needs{remedy}")
         present.update(stage.gives.columns)
+
+
+def _copies(
+    examples: Sequence[Example], hits: list[int], settings: TrainingRun, context: ExecutionContext
+) -> Iterator[Example]:
+    """Only a small sample gets copies unasked. A number of copies is made group by group, to bound the memory."""
+    is_counted = not isinstance(settings.augment, str | bool)
+    groups = groups_of(hits, _AUGMENTED_HITS // max(int(settings.augment), 1)) if is_counted else [slice(None)]
+    for number, group in enumerate(groups):
+        yield from augmented(examples[group], settings.model_copy(update={"seed": settings.seed + number}), context)
 
 
 def _split(count: int, settings: TrainingRun, reporter: Reporter) -> tuple[list[int], list[int]]:

@@ -1,5 +1,7 @@
 """What the trainers of the standard stages share."""
 
+from collections.abc import Sequence
+from itertools import pairwise
 from typing import TypeVar
 
 import numpy as np
@@ -37,10 +39,27 @@ def require_edges(count: int, job: Job) -> None:
         )
 
 
+def require_batches(count: int) -> None:
+    if count == 0:
+        raise ConfigError("the earlier stages leave it no labelled edges; loosen them, or give more events")
+
+
+def groups_of(hits: Sequence[int], most: int) -> list[slice]:
+    """Divide events of these sizes into runs of about `most` hits."""
+    group = (np.cumsum(hits) - hits) // max(most, 1)
+    bounds = [0, *(np.flatnonzero(np.diff(group)) + 1).tolist(), len(hits)]
+    return [slice(*each) for each in pairwise(bounds)]
+
+
 def extent_of(job: Job) -> tuple[float, float, float]:
-    r = np.concatenate([example.r for example in job.training])
-    z = np.concatenate([job.context.download(example.graph.hits["z"]) for example in job.training])
-    return float(r.min()), float(r.max()), float(np.abs(z).max())
+    """The least r, the greatest r and the greatest |z| of the training's hits."""
+
+    def extent(example: Example) -> list[float]:
+        z = job.context.download(example.graph.hits["z"])
+        return [example.r.min(initial=np.inf), example.r.max(initial=0), np.abs(z).max(initial=0)]
+
+    least, greatest, length = np.transpose(job.team.map(extent, job.training, lambda done: None))
+    return float(least.min()), float(greatest.max()), float(length.max())
 
 
 def earlier_network(kind: type[Network], design: Design, job: Job) -> Network | None:
@@ -52,5 +71,5 @@ def earlier_network(kind: type[Network], design: Design, job: Job) -> Network | 
     if network.design.node_features != design.node_features:
         raise ConfigError(f"{job.label}: cannot start from {path}, which has other features; use the same, or neither")
     network.design = network.design.model_copy(update={"extent": design.extent})
-    job.reporter.say(f"{job.label}: starting from {path.name}, with its sizes")
+    job.reporter.say(f"{job.label}: starting from {path.name}, whose sizes are kept")
     return network

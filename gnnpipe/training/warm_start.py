@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import TypeVar
 
 import torch
 
@@ -11,8 +12,17 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.models.line_graph.file import ClassifierModel, GateModel
 from gnnpipe.models.line_graph.network import LineGraphNetwork
 from gnnpipe.stages.base import Stage
+from gnnpipe.stages.plugins import CodeName
+from gnnpipe.stages.settings import DescentTraining
 
 RATE_SHARE = 0.3  # The share of the learning rate to use. The full rate would soon erase what the weights know.
+
+
+Settings = TypeVar("Settings", bound=DescentTraining)
+
+
+def slowed(settings: Settings) -> Settings:
+    return settings.model_copy(update={"learning_rate": RATE_SHARE * settings.learning_rate})
 
 
 def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Stage | None]:
@@ -23,7 +33,7 @@ def earlier_stages(stages: Sequence[Stage], start_from: Path | None) -> list[Sta
     matches: list[Stage | None] = [None] * len(stages)
     for likeness in (lambda stage: stage.name, _width, type):
         for position, stage in enumerate(stages):
-            alike = [each for each in earlier if type(each) is type(stage) and likeness(each) == likeness(stage)]
+            alike = [each for each in earlier if _kind(each) == _kind(stage) and likeness(each) == likeness(stage)]
             if matches[position] is None and alike and likeness(stage):
                 matches[position] = alike[0]
                 earlier = [each for each in earlier if each is not alike[0]]
@@ -36,8 +46,14 @@ def _width(stage: Stage) -> int | None:
     return getattr(getattr(stage, "train", None), "width", None)
 
 
+def _kind(stage: Stage) -> tuple[type, str | None]:
+    """A torch module can start only from a module of the same name."""
+    model = getattr(stage, "model", None)
+    return type(stage), model.name.rpartition(":")[2] if isinstance(model, CodeName) else None
+
+
 def _has_own_model(stage: Stage) -> bool:
-    return bool(stage.files) and not getattr(stage, "is_outside", False)
+    return "weights" in stage.files or (bool(stage.files) and not getattr(stage, "is_outside", False))
 
 
 def _config_file(start_from: Path) -> Path:

@@ -102,7 +102,7 @@ def test_too_few_hits_give_an_empty_graph(context, run, files, count):
         ("Flat", {}, EventError, r"gave shape \[2\]"),
         ("Same", {"features": ["cell_count"]}, EventError, "hit column 'cell_count'"),
         ("Classifier", {}, ConfigError, "takes 2 inputs"),
-        ("interaction", {}, ConfigError, "another stage's"),
+        ("interaction", {}, ConfigError, "for another stage"),
         ("own", {"features": ["r"]}, ConfigError, "trained with other `features`"),
     ],
 )

@@ -7,7 +7,7 @@ from gnnpipe.stages.base import role_of
 from gnnpipe.stages.select import EdgeLimit
 
 
-@pytest.mark.parametrize("name", STAGE_TYPES)
+@pytest.mark.parametrize("name", [name for name in STAGE_TYPES if released_role(name) != Role()])
 def test_a_run_without_recorded_roles_gets_those_of_its_stages(name):
     assert role_of(STAGE_TYPES[name].model_construct()) == released_role(name)
 

@@ -17,8 +17,8 @@ from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.standard import Embedding
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training import driver
-from gnnpipe.training.embedding import hinge_loss
-from gnnpipe.training.interaction import on_longest_paths
+from gnnpipe.training.networks.embedding import hinge_loss, pair_distances
+from gnnpipe.training.networks.interaction import on_longest_paths
 from tests.support.barrel import columns_of, graph_of
 from tests.training.barrel import barrel_event, write_barrel
 
@@ -136,7 +136,7 @@ def test_successive_edges_skip_no_hit_that_the_graph_can_reach(context):
 @pytest.mark.parametrize("spread", [0, 1e6])
 def test_the_embeddings_loss_stays_finite(spread):
     points = (spread * torch.arange(24.0).reshape(12, 2)).requires_grad_()
-    loss = hinge_loss(points, torch.tensor([1, 2, 3, 4, 1, 2, 3, 4, 0, 0, 5, 6]))
+    loss = hinge_loss(*pair_distances(points, torch.tensor([1, 2, 3, 4, 1, 2, 3, 4, 0, 0, 5, 6]))[:3])
     loss.backward()
     assert loss > 1
     assert torch.cat([loss[None], points.grad.flatten()]).isfinite().all()

@@ -3,6 +3,7 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pandas
 import pytest
 import torch
 import yaml
@@ -12,9 +13,10 @@ from gnnpipe import load_config
 from gnnpipe.cli import main
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training import classifier, descent
 from gnnpipe.training.cuts import track_merit
 from gnnpipe.training.examples import Example
+from gnnpipe.training.networks import descent, objective
+from gnnpipe.training.storage import store
 from gnnpipe.truth import NOISE, UNLABELLED
 from tests.training.barrel import write_barrel
 
@@ -35,7 +37,9 @@ def gnnpipe(*arguments, status=0):
 
 
 def models(folder):
-    return {name: (folder / name).read_bytes() for name in ("windows.npz", "gnn.safetensors", "config.yaml")}
+    return {
+        name: (folder / name).read_bytes() for name in ("windows.npz", "gnn.safetensors", "config.yaml", "history.csv")
+    }
 
 
 @pytest.fixture(scope="module")
@@ -80,27 +84,46 @@ def test_a_cut_keeps_its_share_of_the_held_out_true_edges(trained):
     assert after["purity"] > before["purity"]
 
 
+def test_the_history_has_every_step_and_the_held_out_figures_at_intervals(trained):
+    history = pandas.read_csv(trained / "history.csv")
+    assert list(history) == ["stage", "step", "loss", "held_out_loss", "auc", "purity"]
+    assert (set(history.stage), list(history.step)) == ({"01-edge_classifier"}, list(range(1, 41)))
+    first, *_, last = history.dropna().itertuples()
+    assert (first.step, last.step) == (4, 40)
+    assert last.held_out_loss < first.held_out_loss
+    assert last.auc > max(first.auc, 0.9)
+
+
+def test_nothing_changes_if_no_example_or_batch_stays_in_memory(trained, train, tmp_path, monkeypatch):
+    monkeypatch.setattr(store, "MEMORY_BYTES", 0)
+    train(tmp_path)
+    assert models(tmp_path) == models(trained)
+
+
 def test_the_seed_decides_the_models(trained, train, tmp_path):
-    train(tmp_path / "same")
     train(tmp_path / "other", "--set", "train.seed=1")
-    assert models(tmp_path / "same") == models(trained)
     assert models(tmp_path / "other")["gnn.safetensors"] != models(trained)["gnn.safetensors"]
 
 
 def test_an_interrupted_training_resumes_to_the_same_models(trained, train, tmp_path, monkeypatch):
-    steps, edge_loss = [], descent.edge_loss
+    steps, gradient = [], descent.Descent._gradient
 
     def interrupting(*arguments):
         steps.append(None)
         if len(steps) == 15:
             raise KeyboardInterrupt
-        return edge_loss(*arguments)
+        return gradient(*arguments)
 
     monkeypatch.setattr(descent, "CHECKPOINT_SECONDS", 0)
-    monkeypatch.setattr(classifier, "edge_loss", interrupting)
+    monkeypatch.setattr(descent.Descent, "_gradient", interrupting)
     train(tmp_path, status=130)
     assert not (tmp_path / "config.yaml").exists()
-    assert "resuming at step 14 of 40" in train(tmp_path).stderr
+    with (tmp_path / "history.csv").open("a") as file:
+        file.write("01-edge_classifier,15,0.5,,,\n01-edge_cl")  # As if it was killed after its checkpoint.
+    messages = train(tmp_path).stderr
+    assert "resuming at step 14 of 40" in messages
+    assert "reading events" not in messages
+    assert not (tmp_path / "graph-cache").exists()
     assert (models(tmp_path), len(steps), list(tmp_path.glob("checkpoint*"))) == (models(trained), 41, [])
 
 
@@ -150,7 +173,7 @@ def test_targets_and_merit_on_paper(folder):
 @pytest.mark.parametrize("label", [0.0, 1.0])
 def test_extreme_logits_give_a_finite_loss_and_gradient(logit, label):
     logits = torch.tensor([logit], requires_grad=True)
-    loss = descent.edge_loss(logits, torch.tensor([label]), torch.ones(1))
+    loss = objective.edge_loss(logits, torch.tensor([label]), torch.ones(1))
     loss.backward()
     wrong = float((logit > 0) != label)
     assert (loss.item(), logits.grad.abs().item()) == pytest.approx((100 * wrong, wrong), abs=1e-6)

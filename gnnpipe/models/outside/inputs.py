@@ -2,7 +2,8 @@
 
 import math
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -104,6 +105,13 @@ class NodeFeatures:
         phi_unit = columns[1][1] if is_named and not _stand_in(graph, "phi") else math.pi
         return acts_edge_features(_scaled_matrix(graph, columns), edge_index, phi_unit)
 
+    def named(self, graph: Graph, nodes: Tensor) -> dict[str, Tensor]:
+        """Every hit column and eta by name. Those among the features are the scaled ones of `nodes`."""
+        columns = {name: graph.hits[name].torch(read_only=True) for name in graph.hits}
+        if (eta := _column(graph, "eta")) is not None:
+            columns["eta"] = eta.float()
+        return columns | dict(zip((name for name, _ in self._columns(graph)), nodes.unbind(1), strict=True))
+
     def _columns(self, graph: Graph) -> list[tuple[str, float]]:
         own = graph.feature_names
         if beyond := [each for each in self.features or () if isinstance(each, int) and each >= len(own)]:
@@ -148,8 +156,45 @@ def acts_edge_features(nodes: Tensor, edge_index: Tensor, phi_unit: float = math
     return torch.stack([dr, dphi, dz, deta, slope, slope * (source[:, 0] + target[:, 0]) / 2], dim=1)
 
 
-def without_unused_nodes(nodes: Tensor, edge_index: Tensor) -> tuple[Tensor, Tensor]:
-    """The rows of the nodes that have an edge, in order, and the edges renumbered to match."""
-    is_used = torch.zeros(len(nodes), dtype=torch.bool, device=nodes.device)
-    is_used[edge_index.flatten()] = True
-    return nodes[is_used], (is_used.cumsum(0) - 1)[edge_index]
+@dataclass(frozen=True)
+class ModelInput:
+    """A model's tensors. If there are `columns`, the model takes them all by name in one PyG `Data`, as acorn's do."""
+
+    nodes: Tensor
+    edge_index: Tensor
+    edge_features: Tensor | None = None
+    columns: dict[str, Tensor] = field(default_factory=dict)
+    edge_columns: dict[str, Tensor] = field(default_factory=dict)
+
+    def of_edges(self, rows: Tensor | slice) -> Self:
+        return replace(
+            self,
+            edge_index=self.edge_index[:, rows],
+            edge_features=None if self.edge_features is None else self.edge_features[rows],
+            edge_columns={name: column[rows] for name, column in self.edge_columns.items()},
+        )
+
+    def without_unused_nodes(self) -> Self:
+        """Keep only the nodes that have an edge, in order, and renumber the edges to match."""
+        is_used = torch.zeros(len(self.nodes), dtype=torch.bool, device=self.nodes.device)
+        is_used[self.edge_index.flatten()] = True
+        edge_index = (is_used.cumsum(0) - 1)[self.edge_index]
+        columns = {name: column[is_used] for name, column in self.columns.items()}
+        return replace(self, nodes=self.nodes[is_used], edge_index=edge_index, columns=columns)
+
+    def arguments(self) -> list[Any]:
+        """What to call the model with. These are copies, since a model may overwrite its inputs."""
+        given = {"x": self.nodes, "edge_index": self.edge_index, "edge_attr": self.edge_features}
+        copies = {
+            name: tensor.clone(memory_format=torch.contiguous_format)
+            for name, tensor in (given | self.columns | self.edge_columns).items()
+            if tensor is not None
+        }
+        if not self.columns:
+            return list(copies.values())
+        from torch_geometric.data import Data
+
+        # Newer versions of acorn put hit_ or edge_ before each name.
+        prefixed = {f"hit_{name}": copies[name] for name in self.columns if not name.startswith("hit_")}
+        prefixed |= {f"edge_{name}": copies[name] for name in self.edge_columns}
+        return [Data(**prefixed | copies, num_nodes=len(self.nodes))]

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 
@@ -36,23 +37,32 @@ class OutsideModel(ABC):
     def __init__(self, source: object, inputs: Sequence[Declared], required_inputs: int, carried: str = "") -> None:
         self.source, self.inputs, self.required_inputs, self.carried = source, inputs, required_inputs, carried
 
-    def __call__(self, context: ExecutionContext, *tensors: torch.Tensor) -> torch.Tensor:
-        """Its one output as float32, on the context's device. It may overwrite the tensors. Raises EventError."""
-        fitted = [self._fitted(place, tensor) for place, tensor in enumerate(tensors)]
+    def __call__(self, context: ExecutionContext, *inputs: Any) -> torch.Tensor:
+        """Its one output as float32, on the context's device. It may overwrite the inputs. Raises EventError."""
+        with torch.no_grad():
+            return self.differentiable(context, *inputs).detach()
+
+    def differentiable(self, context: ExecutionContext, *inputs: Any) -> torch.Tensor:
+        """The same call for training. The inputs are tensors, or one PyG `Data`."""
+        are_tensors = isinstance(inputs[0], torch.Tensor)
+        fitted = [self._fitted(place, each) if are_tensors else each for place, each in enumerate(inputs)]
         try:
-            with context, torch.no_grad():
+            with context:
                 output = self._run(context, fitted)
         except (GnnpipeError, MemoryError, torch.OutOfMemoryError):
             raise
         except Exception as error:
             if "can't allocate memory" in str(error) or "out of memory" in str(error):
                 raise MemoryError(cause_of(error)) from error
-            shapes = ", ".join(str(list(tensor.shape)) for tensor in tensors)
+            shapes = ", ".join(str(list(each.shape)) for each in inputs) if are_tensors else ""
+            given = (
+                f"inputs of shapes {shapes}" if are_tensors else f"a batch with {', '.join(sorted(inputs[0].keys()))}"
+            )
             raise EventError(
-                f"{self.source} failed on inputs of shapes {shapes} ({cause_of(error)}); "
+                f"{self.source} failed on {given} ({cause_of(error)}); "
                 "check `features` and the other keys against what it was trained on"
             ) from error
-        return self._only_tensor(output).detach().to(context.device.torch, torch.float32)
+        return self._only_tensor(output).to(context.device.torch, torch.float32)
 
     @abstractmethod
     def _run(self, context: ExecutionContext, tensors: list[torch.Tensor]) -> object: ...

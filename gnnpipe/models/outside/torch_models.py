@@ -5,13 +5,15 @@ import inspect
 import logging
 import re
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
 
+from gnnpipe.models.outside.inputs import ModelInput
 from gnnpipe.models.outside.model import CARRIED_KEY, Declared, OutsideModel
 from gnnpipe.tensor import ExecutionContext
 
@@ -65,7 +67,7 @@ class ModuleModel(OutsideModel):
     """A module, scripted or not, in evaluation mode."""
 
     def __init__(self, source: object, module: torch.nn.Module, context: ExecutionContext, carried: str = "") -> None:
-        self._module = module.eval().to(context.device.torch)
+        self.module = module.eval().to(context.device.torch)
         self._on_cpu: torch.nn.Module | None = None
         most, required = _input_counts(module)
         is_double = {parameter.dtype for parameter in module.parameters()} == {torch.float64}
@@ -76,13 +78,39 @@ class ModuleModel(OutsideModel):
         with torch.jit.optimized_execution(False):  # type: ignore[attr-defined]
             if self._on_cpu is None:
                 try:
-                    return self._module(*tensors)
+                    return self.module(*tensors)
                 except RuntimeError as error:
                     if not context.device.is_cuda or "same device" not in str(error):
                         raise
-                    self._on_cpu = copy.deepcopy(self._module).cpu()
+                    self._on_cpu = copy.deepcopy(self.module).cpu()
             self._note_fallback("it creates tensors on the CPU, probably because it was traced there")
             return self._on_cpu(*(tensor.cpu() for tensor in tensors))
+
+
+class UserModule(ModuleModel):
+    """A module made from its class. `hyper_parameters` are those that its weights' file holds."""
+
+    def __init__(
+        self, source: object, module: torch.nn.Module, hyper_parameters: dict[str, Any], context: ExecutionContext
+    ) -> None:
+        super().__init__(source, module, context)
+        self.hyper_parameters = hyper_parameters
+        is_python = not isinstance(module, torch.jit.ScriptModule)
+        first = next(iter(inspect.signature(module.forward).parameters), None) if is_python else None
+        self.names_a_batch = self.required_inputs == 1 and first in ("batch", "data", "graph", "event")
+
+    def listed(self, key: str) -> list[Any]:
+        """A list among the module's `hparams`, such as acorn's node_features."""
+        hparams = getattr(self.module, "hparams", None) or self.hyper_parameters
+        found = (hparams if isinstance(hparams, Mapping) else getattr(hparams, "__dict__", {})).get(key)
+        return list(found) if isinstance(found, Sequence) and not isinstance(found, str) else []
+
+    def as_batch(self, given: ModelInput, columns: dict[str, torch.Tensor]) -> ModelInput:
+        """In PyG, `x` is the node features and `y` the labels, so the coordinates take those names only on request."""
+        hidden = {"x", "y"}.difference(self.listed("node_features"))
+        return replace(
+            given, columns={f"hit_{name}" if name in hidden else name: each for name, each in columns.items()}
+        )
 
 
 def _input_counts(module: torch.nn.Module) -> tuple[int, int]:

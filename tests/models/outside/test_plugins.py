@@ -140,9 +140,10 @@ class Random(Passing):
         torch.nn.init.normal_(self.weight)
 
 
-def test_without_weights_a_module_is_the_same_each_time_and_warns(classify, cpu, caplog):
-    first, second = (classify(bare_graph(cpu, *random_graph()), f"{__name__}:Random") for _ in range(2))
-    np.testing.assert_array_equal(first, second)
+def test_without_weights_a_random_module_is_refused_and_a_fixed_one_warns(classify, cpu, caplog):
+    with pytest.raises(ConfigError, match="Random has no `weights`, and is untrained"):
+        classify(bare_graph(cpu, *random_graph()), f"{__name__}:Random")
+    classify(bare_graph(cpu, *random_graph()), PASSING)
     assert "has parameters but no `weights`" in caplog.text
 
 
@@ -172,8 +173,6 @@ def test_a_bad_module_is_found_before_any_event(project, keys, message):
 def test_a_module_may_replace_a_shipped_classifier_whose_train_block_stays():
     stage = load_config("trackml-fast", [f"stages.gnn.model={PASSING}"]).stages[1]
     assert (str(stage.model), stage.is_outside) == (PASSING, True)
-    with pytest.raises(ConfigError, match="learns only its own networks"):
-        _ = stage.file
 
 
 def test_a_file_with_a_colon_in_its_name_is_a_file(project):

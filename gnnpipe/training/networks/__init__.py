@@ -1,0 +1,1 @@
+"""Gradient descent on streamed batches, and the trainers of the networks that take nodes and edges."""
