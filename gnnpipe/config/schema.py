@@ -54,7 +54,7 @@ class RunSettings(Settings):
     output: Path | None = None
     """Where results go. By default, out/ in the working directory."""
     formats: Formats = ("csv",)
-    """What to write besides the CSV tracks: any of parquet, root, prototracks, graph, submission and pyg."""
+    """What to write besides the CSV tracks: any of parquet, root, prototracks, graph, submission, pyg and analysis."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto: a GPU if one can be used."""
     threads: Count | None = None
