@@ -66,7 +66,9 @@ def _gap(expected, found):
     """The largest difference in a score, or in a track parameter, where it is relative for those above 1."""
     gaps = [0.0] if expected.scores is None else (found.scores - expected.scores).ravel()
     if (parameters := expected.track_parameters) is not None:
-        gaps = np.append(gaps, (found.track_parameters - parameters) / np.abs(parameters).clip(min=1))
+        # A value that cannot be measured is NaN. If that is so on one side only, the gap is NaN, and fails.
+        compared = ~(np.isnan(parameters) & np.isnan(found.track_parameters))
+        gaps = np.append(gaps, ((found.track_parameters - parameters) / np.abs(parameters).clip(min=1))[compared])
     return float(np.abs(gaps).max(initial=0))
 
 
