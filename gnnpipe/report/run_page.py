@@ -71,6 +71,8 @@ def _run_warnings(findings: Findings) -> Iterator[str]:
     for key, finding in _HIT_WARNINGS.items():
         if count := max((each.get(key, 0) for each in notes), default=0):
             yield f"{count:,} hits {finding}."
+    if empty := findings.run.summary.get("events_without_tracks"):
+        yield f"Events without any track: {empty:,}."
     if failed := sum(record.status == "failed" for record in findings.run.records.values()):
         yield f"Failed events: {failed:,}. Their causes are at the end of the page."
 

@@ -140,6 +140,7 @@ def test_a_run_that_cut_every_edge(paper):
     paper.report()
     assert "9 of 9 targets lost" in paper.page()
     assert "There are no tracks." in paper.page()
+    assert "Events without any track: 3." in paper.page()
 
 
 def test_a_run_that_ends_in_a_graph(paper):
