@@ -15,6 +15,8 @@ Array = NDArray[Any]
 
 POSITION_COLUMNS = ("x", "y", "z")
 TIME_COLUMN = "t"
+# The second track of a hit that two tracks share, or 0.
+SHARED_TRACK_COLUMN = "shared_track_id"
 GEOMETRY_COLUMNS = ("volume_id", "layer_id", "module_id")
 # The module's u and v axes, each times thickness / pitch, and the cluster's extent in cells. A track of direction d
 # has size_u - 1 = |d.U| / |d.w| on average, w being the unit normal. All are 0 for a hit of unknown shape.

@@ -8,6 +8,7 @@ import numpy as np
 from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, Array, Event
+from gnnpipe.frame import Frame
 from gnnpipe.io.checks import as_floats, require_unique, warn_once
 from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.truth import NOISE, UNLABELLED, Particles, Truth
@@ -102,6 +103,13 @@ def estimated_particles(
     def given(role: str) -> Array:
         return values[role][inner].astype(np.float64) if role in values else np.zeros(len(inner))
 
+    # Curvature in a solenoid says nothing of tracks that cross parallel planes.
+    has_field = "field_tesla" in layout.model_fields_set
+    if not (has_field or values.keys() & {"p", "pt", "px"}) and len(inner) and Frame.of_hits(hits).is_planar:
+        unknown = np.full((len(inner), 3), np.nan)
+        vertex = np.column_stack([given(role) for role in VERTEX]) if "vz" in values else unknown
+        charge = given("charge") if "charge" in values else unknown[:, 0]
+        return Particles(particle_id, vertex, unknown, charge, np.nan_to_num(given("pdg_id")).astype(np.int64))
     with np.errstate(all="ignore"):
         rise, run = position[outer, 2] - position[inner, 2], radius[outer] - radius[inner]
         slope = np.where(run > 1, rise / run, position[outer, 2] / radius[outer])

@@ -11,7 +11,7 @@ from gnnpipe.event import Event, event_name
 from gnnpipe.io.checks import blaming, file_version, stored_in
 from gnnpipe.io.readers.doubts import doubt_hits
 from gnnpipe.io.readers.modules import GeometrySource
-from gnnpipe.io.readers.parts import part_names
+from gnnpipe.io.readers.parts import exists_in, part_names
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables.columns import TableLayout
 from gnnpipe.io.tables.flat import NoEventError as NoEventError
@@ -89,7 +89,7 @@ class Source:
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
-        """Fail if the file is not the one whose events were listed. That is then the cause of any other error too."""
+        """Fail if the files are not those that were listed. That is then the cause of any other error too."""
         self._check_version()
         try:
             yield
@@ -100,6 +100,10 @@ class Source:
         with blaming(self.path):
             if self.version and file_version(self.path) != self.version:
                 raise EventError("the file has changed since its events were listed; run again when it is complete")
+            # A part that came later would be read without being recorded, and one that went would be missed.
+            parts = part_names(self.path.name, self.reader.beside, exists_in(self.path.parent))
+            if changed := {*map(str.lower, parts)} ^ {*map(str.lower, self.beside)}:
+                raise EventError(f"{min(changed)} has come or gone since the events were listed; run again")
 
     def files(self) -> list[Path]:
         """Every file that `read` depends on. Events may share a file."""

@@ -68,7 +68,8 @@ def read_utf8(path: Path, rows_are_hits: bool = False) -> bytes:
 
 def _as_utf8(data: bytes) -> bytes:
     """Excel and PowerShell save UTF-16. Arrow must be told a file's encoding, so Python's own test tells it."""
-    return data.decode(json.detect_encoding(data), "replace").encode()
+    encoding = json.detect_encoding(data)
+    return data if encoding == "utf-8" and data.isascii() else data.decode(encoding, "replace").encode()
 
 
 def find_header(data: bytes, is_known: Callable[[str], bool], enough: int) -> Header:

@@ -116,3 +116,16 @@ def test_a_file_that_is_replaced_after_its_events_were_listed(tmp_path, write):
     write(tmp_path / "new").replace(path)
     with pytest.raises(EventError, match="has changed since its events were listed"):
         last.read()
+
+
+def test_cells_that_arrive_after_the_events_were_listed(tmp_path):
+    (source,) = find_inputs(put(tmp_path, hits="hit_id,x,y,z\n1,30,0,0\n"))
+    put(tmp_path, cells="hit_id,ch0,ch1,value\n1,0,0,1\n")
+    with pytest.raises(EventError, match=r"cells\.csv has come or gone"):
+        source.read()
+
+
+def test_no_momenta_are_invented_for_a_telescope(read):
+    columns = {"x": np.cos(PARTICLE), "y": np.sin(PARTICLE), "z": RADIUS, "particle_id": PARTICLE}
+    particles = read(columns)[0][1].particles
+    assert (len(particles.pt), np.isnan([particles.momentum, particles.vertex]).all()) == (40, True)

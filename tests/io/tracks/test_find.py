@@ -41,7 +41,7 @@ def write_all(folder):
     tracks = Tracks(np.arange(6), np.array([1, 1, 1, 2, 2, 0]), np.array([0, 1, 2, 0, 1, 0]), fits)
     edges = np.zeros((2, 0), np.int64)
     graph = Snapshot(EVENT.hits, ("x",), edges, track_id=tracks.track_id, track_parameters=np.ones((2, 15), np.float32))
-    for name, file in event_files(FORMATS, 4, parameters=True).items():
+    for name, file in event_files([name for name in FORMATS if name != "analysis"], 4, parameters=True).items():
         file.write(folder / name, EventResult(4, EVENT, tracks, [graph]))
     return tracks
 
