@@ -35,7 +35,7 @@ Beam = tuple[float, float]
 def upload_conditions(layers: Array, physics: Array, field: float, beam: Beam, context: ExecutionContext) -> Conditions:
     physics = np.pad(physics, (0, FULL_WIDTH - PHYSICS_WIDTH))
     physics[[BEND, BEAM_X, BEAM_Y]] = GEV_PER_TESLA_MM * abs(field), *beam
-    return Conditions(context.upload(layers), context.upload(physics))
+    return Conditions(context.upload(layers), context.upload(physics), physics)
 
 
 @dataclass(frozen=True)

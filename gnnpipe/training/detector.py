@@ -101,7 +101,8 @@ class _Likelihood(Likelihood):
     def _innovations(self, values: Array, tracks: Array) -> Array:
         conditions = upload_conditions(*_tables(values, self._extents), self._field, self._beam, self._context)
         chosen = np.flatnonzero(tracks) + 1
-        return innovations(self._context, self._hits, self._tracks, chosen, self._sizes[tracks], conditions)
+        rows = innovations(self._context, self._hits, self._tracks, chosen, self._sizes[tracks], [conditions])
+        return np.asarray(rows[0])
 
 
 def fit_detector(

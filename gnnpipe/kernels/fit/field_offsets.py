@@ -20,13 +20,13 @@ _TAIL = 3.0  # Pulls beyond this count less.
 
 
 def field_offsets(innovations: Callable[[Array], Array], *, uniform: bool) -> Array:
-    """The tilts and shifts, or zeros. `innovations` filters a sample of tracks in a field with the given offsets."""
+    """The tilts and shifts, or zeros. `innovations` filters a sample of tracks once for each row of offsets."""
     offsets = np.zeros(len(_NUDGES))
     free = _TILTS if uniform else len(_NUDGES)  # A uniform field is the same wherever it is moved.
     with np.errstate(all="ignore"):
-        here = innovations(offsets)
+        here, *nudged = innovations(np.vstack([offsets, np.diag(_NUDGES)[:free]]))
         width = np.sqrt(here[:, 2:])
-        moves = [(innovations(nudge)[:, :2] - here[:, :2]) / width for nudge in np.diag(_NUDGES)[:free]]
+        moves = [(there[:, :2] - here[:, :2]) / width for there in nudged]
         pulls, slopes = (here[:, :2] / width).ravel(), np.reshape(moves, (free, -1))
     usable = np.isfinite(pulls) & (abs(slopes) < _TAIL).all(axis=0)
     pulls, slopes, found = pulls[usable], slopes[:, usable], np.zeros(free)

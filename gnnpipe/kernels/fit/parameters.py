@@ -1,5 +1,6 @@
 """Each track's parameters at the perigee, and how well a description of the detector fits the tracks."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 
@@ -27,6 +28,7 @@ class Conditions:
 
     layers: Tensor
     physics: Tensor
+    host_physics: Array
 
 
 @dataclass(frozen=True)
@@ -121,18 +123,26 @@ def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, t
 
 
 def innovations(
-    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, chosen: Array, sizes: Array, conditions: Conditions
+    context: ExecutionContext,
+    hits: LocatedHits,
+    tracks: TrackHits,
+    chosen: Array,
+    sizes: Array,
+    conditions: Sequence[Conditions],
 ) -> Array:
     """The filter's predicted residuals, for the `chosen` tracks, which must be fittable and have these sizes.
 
-    Each hit, and then the beam line, has a row: two independent residuals, and their variances.
+    For each of the `conditions`, each hit and then the beam line has a row: two independent residuals, and their
+    variances.
     """
     offsets = np.concatenate([[0], np.cumsum(sizes + 1)])
-    result = context.empty((int(offsets[-1]), 4), float64)
-    measure_innovations(
-        context, len(chosen), context.upload(chosen), context.upload(offsets), tracks.starts, tracks.members,
-        hits.points, hits.layer, conditions.layers, conditions.physics, tracks.scratch(context), result,
-    )  # fmt: skip
+    result, scratch = context.empty((len(conditions), int(offsets[-1]), 4), float64), tracks.scratch(context)
+    numbers, first_rows = context.upload(chosen), context.upload(offsets)
+    for place, each in enumerate(conditions):
+        measure_innovations(
+            context, len(chosen), numbers, first_rows, tracks.starts, tracks.members, hits.points, hits.layer,
+            each.layers, each.physics, scratch, result[place],
+        )  # fmt: skip
     return context.download(result)
 
 

@@ -1,6 +1,7 @@
 """Refine one event's tracks: launch the kernels of each round, and keep the tables between rounds."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -126,23 +127,26 @@ class Refinement:
         return chosen, totals
 
     def measured_conditions(self) -> Conditions:
-        """The `conditions`, with the field tilted and moved as far as the tracks show that it is."""
-        context, (sample, sizes) = self._context, self._sample()
+        """The `conditions`, with the field tilted and moved as far as the tracks show. Call it before any round."""
+        context, (sample, sizes), known = self._context, self._sample, self.conditions
         if len(sample) < _FEWEST_FOR_FIELD:
-            return self.conditions
-        physics, on_hits = context.download(self.conditions.physics), np.ones((sizes + 1).sum(), bool)
+            return known
+        on_hits = np.ones((sizes + 1).sum(), bool)
         on_hits[np.cumsum(sizes + 1) - 1] = False  # A beam that is off the axis must not pass for a tilted field.
 
-        def moved(offsets: Array) -> Conditions:
-            return Conditions(self.conditions.layers, context.upload(np.append(physics[:TILT_X], offsets)))
+        def moved(offsets: Array) -> list[Conditions]:
+            physics = np.hstack([np.tile(known.host_physics[:TILT_X], (len(offsets), 1)), offsets])
+            return [Conditions(known.layers, *each) for each in zip(context.upload(physics), physics, strict=True)]
 
         def residuals(offsets: Array) -> Array:
-            return np.asarray(innovations(context, self.hits, self.tracks, sample, sizes, moved(offsets))[on_hits])
+            return innovations(context, self.hits, self.tracks, sample, sizes, moved(offsets))[:, on_hits]
 
-        return moved(field_offsets(residuals, uniform=not physics[SHAPE:LENGTH].any()))
+        found = field_offsets(residuals, uniform=not known.host_physics[SHAPE:LENGTH].any())
+        return moved(found[None])[0] if found.any() else known
 
+    @cached_property
     def _sample(self) -> tuple[Array, Array]:
-        """The numbers and sizes of some tracks that can be fitted."""
+        """The numbers and sizes of some of the given tracks that can be fitted."""
         sizes = np.diff(self._context.download(self.tracks.starts))
         sample = np.flatnonzero((sizes[1:] >= FEWEST_HITS) & (sizes[1:] <= MOST_HITS)) + 1
         sample = sample[:: 1 + len(sample) // _SAMPLE].copy()
@@ -151,8 +155,8 @@ class Refinement:
     def _likeliest(self, conditions: tuple[Conditions, ...]) -> Conditions:
         if len(conditions) == 1:
             return conditions[0]
-        sample, sizes = self._sample()
-        rows = (innovations(self._context, self.hits, self.tracks, sample, sizes, each) for each in conditions)
+        sample, sizes = self._sample
+        rows = innovations(self._context, self.hits, self.tracks, sample, sizes, conditions)
         found = np.array([deviances(each, sizes + 1) for each in rows])
         # No one track may decide, since it may be a fake.
         return conditions[int((found - found.min(axis=0)).clip(max=10).sum(axis=1).argmin())]

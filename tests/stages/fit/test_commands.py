@@ -21,6 +21,8 @@ STAGES = [
     {"type": "fit_tracks", "model": "fit.npz", "field": FIELD, "train": {"steps": 90}},
 ]
 PARAMETERS, TRACKS = "event000000040-parameters.csv", "event000000040-tracks.csv"
+FORMATS = ("--format", "analysis")
+ANALYSIS = [f"analysis/{name}/event000000040.parquet" for name in ("tracks", "hits")]
 HEADER = "track_id,hits,charge,pt,eta,phi,d0,z0,sigma_pt,sigma_eta,sigma_phi,sigma_d0,sigma_z0,chi2,ndf,quality,p"
 
 
@@ -48,7 +50,7 @@ def events(folder):
 
 @pytest.fixture(scope="module")
 def finished(folder, config, events):
-    gnnpipe("run", config, "--input", events, "--output", folder / "out", "--dump")
+    gnnpipe("run", config, "--input", events, "--output", folder / "out", "--dump", *FORMATS)
     return folder / "out"
 
 
@@ -112,8 +114,8 @@ def test_evaluate_measures_what_is_in_the_file(events, out):
 
 @pytest.mark.parametrize("dump", ["01-connected_components", "02-refine_tracks", "03-fit_tracks"])
 def test_a_restart_gives_the_same_files(config, out, tmp_path, dump):
-    gnnpipe("run", config, "--input", out / "dump" / "*" / dump, "--output", tmp_path / "again")
-    for name in (PARAMETERS, TRACKS):
+    gnnpipe("run", config, "--input", out / "dump" / "*" / dump, "--output", tmp_path / "again", *FORMATS)
+    for name in (PARAMETERS, TRACKS, *ANALYSIS):
         assert (tmp_path / "again" / name).read_bytes() == (out / name).read_bytes()
 
 
@@ -126,10 +128,20 @@ def test_a_dump_whose_parameters_are_of_other_tracks_is_refused(config, out, tmp
 
 
 def test_a_rerun_restores_lost_parameters_and_leaves_the_tracks(config, events, out):
-    content, stamp = (out / PARAMETERS).read_bytes(), (out / TRACKS).stat().st_mtime_ns
-    (out / PARAMETERS).unlink()
-    gnnpipe("run", config, "--input", events, "--output", out)
-    assert ((out / PARAMETERS).read_bytes(), (out / TRACKS).stat().st_mtime_ns) == (content, stamp)
+    stamp = (out / TRACKS).stat().st_mtime_ns
+    for lost in (out / PARAMETERS, out / ANALYSIS[1]):
+        content = lost.read_bytes()
+        lost.unlink()
+        gnnpipe("run", config, "--input", events, "--output", out, *FORMATS)
+        assert (lost.read_bytes(), (out / TRACKS).stat().st_mtime_ns) == (content, stamp)
+
+
+def test_a_dump_from_before_p_gives_the_same_parameters(config, out, tmp_path):
+    (dump,) = out.glob("dump/*/03-fit_tracks")
+    np.save(dump / "track_parameters.npy", np.load(dump / "track_parameters.npy")[:, :15])
+    gnnpipe("run", config, "--input", dump, "--output", tmp_path / "again")
+    found, expected = (read_parameters(folder / PARAMETERS) for folder in (tmp_path / "again", out))
+    np.testing.assert_allclose(list(found.values()), list(expected.values()), rtol=1e-6)
 
 
 def test_tracks_changed_after_the_fit_leave_no_stale_parameters(config, events, out):
@@ -137,7 +149,11 @@ def test_tracks_changed_after_the_fit_leave_no_stale_parameters(config, events, 
     data["stages"].append(data["stages"][2])
     config.with_name("longer.yaml").write_text(yaml.safe_dump(data))
     gnnpipe("run", config.with_name("longer.yaml"), "--input", events, "--output", out, "--overwrite", "--dump")
-    assert [path.name for path in out.glob("*.csv")] == [TRACKS]
+    assert [path.name for path in (*out.glob("*.csv"), *out.rglob("*.parquet"))] == [TRACKS]
+    refusal = gnnpipe(
+        "run", config.with_name("longer.yaml"), "--input", events, "--output", out / "no", *FORMATS, status=2
+    )
+    assert "analysis holds fitted tracks" in refusal.stderr
     assert [path.parent.name for path in out.glob("dump/*/*/track_parameters.npy")] == ["03-fit_tracks"]
 
 
