@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from gnnpipe.pipeline import Pipeline, read_events
     from gnnpipe.stages.base import Gives, Needs, Stage
     from gnnpipe.tracks import Tracks
+    from gnnpipe.training.dataset import GraphDataset
 
 __version__ = "0.1.0"
 
@@ -32,6 +33,7 @@ __all__ = [
     "Gives",
     "GnnpipeError",
     "Graph",
+    "GraphDataset",
     "Needs",
     "Pipeline",
     "Stage",
@@ -54,6 +56,7 @@ _NAMES_IN = {
     "pipeline": ("Pipeline", "read_events"),
     "stages.base": ("Gives", "Needs", "Stage"),
     "tracks": ("Tracks",),
+    "training.dataset": ("GraphDataset",),
 }
 
 if not TYPE_CHECKING:
