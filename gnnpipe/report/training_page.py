@@ -14,25 +14,26 @@ from gnnpipe.io.run.finished import holds_a_run
 from gnnpipe.report.charts import BLUE, VERMILION, Axis, Plot, Point, Series
 from gnnpipe.report.markup import table
 from gnnpipe.report.page import Page, caption, folded_file
+from gnnpipe.training.history import FILE_NAME, PURITY_EFFICIENCY
 
 Curves = Mapping[str, dict[int, float]]
 """One stage's history: for each column, its values by step."""
 
 _COLUMNS = ("loss", "held_out_loss", "auc", "purity")
-_PURITY = "purity at a fixed efficiency"
+_PURITY = f"purity at {PURITY_EFFICIENCY:.0%} efficiency"
 _MOST_POINTS = 300
 _WIDEST_LINEAR_RANGE = 20
 
 
 def holds_a_training(path: Path) -> bool:
     """A folder that has had a run written into it counts as that run's."""
-    return any((path / name).is_file() for name in ("training.json", "history.csv")) and not holds_a_run(path)
+    return any((path / name).is_file() for name in ("training.json", FILE_NAME)) and not holds_a_run(path)
 
 
 def training_page(folder: Path) -> Page:
     """It works on an unfinished training too. Raises ConfigError if there is no history that can be read."""
     page = Page(folder.resolve().name)
-    history = _read_history(folder / "history.csv", page.warnings)
+    history = _read_history(folder / FILE_NAME, page.warnings)
     if history:
         header = ("stage", "steps", "lowest held-out loss", "at step", "AUC", _PURITY)
         rows = (_summary(stage, curves) for stage, curves in history.items())
