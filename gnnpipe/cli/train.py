@@ -61,6 +61,8 @@ def command(
 ) -> None:
     """Learn the models and cuts of CONFIG's stages, following their `train:` blocks.
 
+    With `auto` for CONFIG, the stages are chosen to suit the events.
+
     DIR/config.yaml then runs as it is. Running the same command again goes on from the last checkpoint.
     Several processes share a training with --workers, or under torchrun.
     """
@@ -69,14 +71,17 @@ def command(
     from gnnpipe.batch.placement import device_for, granted_threads
     from gnnpipe.cli.terminal import SECONDS_BETWEEN_LINES, plain_console, showing_log
     from gnnpipe.config import load_config
+    from gnnpipe.config.load import build_config
     from gnnpipe.tensor import ExecutionContext, limit_threads
     from gnnpipe.tensor.heap import keep_freed_memory
+    from gnnpipe.training.auto import AUTO, auto_config, given_settings
     from gnnpipe.training.driver import train
     from gnnpipe.training.team import Team
 
     chosen = {"events": events, "train.start_from": config_file if start_from == _OWN else start_from}
     quoted = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items() if value is not None]
-    config = load_config(config_file, [*overrides, *quoted])
+    changes = [*overrides, *quoted]
+    config = given_settings(changes) if config_file == AUTO else load_config(config_file, changes)
     source = config.input if path is None else path
     if not source or not output:
         raise click.UsageError("Give the events with --input, and a folder with --output.")
@@ -97,6 +102,8 @@ def command(
         reporter = _Reporter(bar, SECONDS_BETWEEN_LINES)
         if team.leads:
             reporter.say(f"Training on {context.device}{f', in {team.size} processes' if team.size > 1 else ''}.")
+        if config_file == AUTO:
+            config = build_config(team.from_leader(lambda: auto_config(source, config, reporter)), Path(AUTO), changes)
         trained = train(config, source, Path(output).expanduser(), context, reporter, overwrite, team)
     if team.leads:
         click.echo(f"Wrote {trained}")

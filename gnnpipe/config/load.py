@@ -32,6 +32,11 @@ def load_config(path_or_name: Path | str, overrides: Sequence[str] = ()) -> Conf
     path = find_config(path_or_name)
     with _blaming(str(path)):
         data = _read(path)
+    return build_config(data, path, overrides)
+
+
+def build_config(data: dict[str, Any], path: Path, overrides: Sequence[str] = ()) -> Config:
+    """Make a config of plain data, as if it had been read from `path`. The data is used up."""
     overridden = []
     for override in [overrides] if isinstance(overrides, str) else overrides:
         with _blaming(f"--set {override}"):

@@ -7,6 +7,7 @@ from gnnpipe.stages.interaction_network import InteractionNetwork
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.metric_learning import MetricLearning
 from gnnpipe.stages.module_map import ModuleMap
+from gnnpipe.stages.planar_fit import FitPlanar
 from gnnpipe.stages.select import EdgeLimit, JunctionRemoval, ScoreCut, Sigmoid
 from gnnpipe.stages.track_builders import BestFirst, ConnectedComponents, Walkthrough
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
@@ -27,5 +28,6 @@ _BUILT_IN: list[type[Stage]] = [
     Walkthrough,
     RefineTracks,
     FitTracks,
+    FitPlanar,
 ]
 STAGE_TYPES = {stage.type: stage for stage in _BUILT_IN}

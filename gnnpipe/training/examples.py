@@ -94,7 +94,7 @@ class Example:
         particle: NOISE, UNLABELLED, or a number from 1.
         second_particle: If any hit is shared, each hit's other particle, or NOISE.
         pt: In GeV. Like `radius` (of production, from the beam line), `p` and `charge`, it is NaN where unknown.
-        true_edges: [2,T], in the direction of flight.
+        true_edges: [2,T], in the direction of the frame's edges.
         fields: The Bz that each hard particle's path and true momentum imply.
         is_copy: It is made of moved and overlaid events, and its module numbers mean nothing.
         is_repeat: Its tracks are also in another example.
@@ -128,7 +128,7 @@ class Example:
         rows = rows_of(context.download(graph.hits["hit_id"]), truth.hit_id)
         ids, second_ids, particles = truth.particle_id[rows], _second_ids(truth)[rows], truth.particles
         particle, second = np.split(numbered(np.concatenate([ids, second_ids])), 2)
-        edges = np.argsort(rows)[true_edges(event, truth)]
+        edges = np.argsort(rows)[true_edges(event, truth, frame)]
 
         listed = np.where(ids > NOISE, rows_of(ids, particles.particle_id), -1)
         starts = frame.local(dict(zip("xyz", particles.vertex.T, strict=True)))

@@ -11,6 +11,7 @@ from gnnpipe.stages.interaction_network import InteractionNetwork
 from gnnpipe.stages.layer_graph import LayerGraph
 from gnnpipe.stages.metric_learning import MetricLearning
 from gnnpipe.stages.module_map import ModuleMap
+from gnnpipe.stages.planar_fit import FitPlanar
 from gnnpipe.stages.plugins import CodeName, import_plugin, import_root, locate, plugins_beside, source_file
 from gnnpipe.stages.select import ScoreCut
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
@@ -22,6 +23,7 @@ from gnnpipe.training.module_map import train_module_map
 from gnnpipe.training.networks.embedding import train_embedding
 from gnnpipe.training.networks.interaction import train_interaction
 from gnnpipe.training.networks.modules import ModuleStage, plan_module, train_classifier_module
+from gnnpipe.training.planar import train_planar
 from gnnpipe.training.tracks import train_fitter, train_refiner
 from gnnpipe.training.windows import train_windows
 
@@ -46,6 +48,7 @@ TRAINERS: dict[type[Stage], Trainer] = {
     InteractionNetwork: Trainer(train_interaction, is_parallel=True),
     ScoreCut: Trainer(train_cut, plan_cut, is_sampled=True),
     RefineTracks: Trainer(train_refiner, is_sampled=True),
+    FitPlanar: Trainer(train_planar),
     FitTracks: Trainer(train_fitter, is_sampled=True),
 }
 

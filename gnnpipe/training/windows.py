@@ -158,9 +158,8 @@ def _wanted_edges(example: Example, stage: LayerGraph, settings: WindowsTraining
     if stage.hits == "unused":
         wanted &= example.unused(search.context)
     points, layer = search.context.download_all([hits.points, hits.layer])
-    progress, edges = points[:, 3], example.true_edges
-    if search.trajectory.frame.is_planar:  # Edges follow the axis, whichever way the particles fly.
-        progress = points[:, 2]
+    progress, edges = points[:, 2 if search.trajectory.frame.is_planar else 3], example.true_edges
+    if example.frame.is_planar:  # Those follow the axis, but a helix leads away from it.
         edges = np.where(progress[edges[1]] > progress[edges[0]], edges, edges[::-1])
     source, target = edges
     leads_on = (progress[target] > progress[source]) & (layer[target] != layer[source])

@@ -1,0 +1,212 @@
+"""`gnnpipe train auto`: look at the events, and write the config that suits them."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+
+from gnnpipe.config import Config
+from gnnpipe.config.load import build_config
+from gnnpipe.config.paths import find_config
+from gnnpipe.config.yaml_text import read_yaml
+from gnnpipe.errors import ConfigError
+from gnnpipe.evaluation.edges import true_edges
+from gnnpipe.event import TIME_COLUMN, Event
+from gnnpipe.frame import Frame, count_planes, positions
+from gnnpipe.training.job import Reporter
+from gnnpipe.training.sample import chosen_sources, readable, training_frame
+from gnnpipe.truth import NOISE, Truth
+
+AUTO = "auto"
+Entry = dict[str, Any]
+
+_SURVEYED_HITS = 200_000
+_FEWEST_PARTICLES = 200
+_CROWDED_PLANE = 100  # Hits. Beyond this, wide windows about a beam line give too many edges for a single pass.
+_CROWDED_BARREL = 20_000  # Hits an event.
+_RARE = 0.002  # Of the particles, or of their hits.
+_MOSTLY = 0.7
+_CUT = 0.75  # Lower cuts find no more particles between planes, and make more fakes.
+_ANYWHERE = 1e6  # mm
+
+
+@dataclass(frozen=True)
+class Findings:
+    """What a sample of the events shows. `particles` is scaled to all of them, and counts those with three hits."""
+
+    frame: Frame
+    planes: int
+    has_layers: bool
+    hits: int
+    particles: int
+    fewest_hits: int
+    shared: float
+    outward: float
+    time: str | None
+
+    @classmethod
+    def of(cls, labelled: Iterator[tuple[Event, Truth]], events: int, frame: Frame) -> Self:
+        sample: list[tuple[Event, Truth]] = []
+        while sum(len(event) for event, _ in sample) < _SURVEYED_HITS and (pair := next(labelled, None)):
+            sample.append(pair)
+        if not sample:
+            raise ConfigError("none of the events can be read; `gnnpipe evaluate` or `gnnpipe run` will say why")
+        sizes = np.concatenate([np.unique(truth.links[1], return_counts=True)[1] for _, truth in sample])
+        main = sum((truth.particle_id > NOISE).sum() for _, truth in sample)
+        steps = [(event, true_edges(event, truth, frame)) for event, truth in sample]
+        rises = np.concatenate([np.subtract(*frame.flight_coordinate(e.hits)[edges[::-1]]) > 0 for e, edges in steps])
+        along = np.concatenate([positions(event.hits) @ frame.axis for event, _ in sample])
+        return cls(
+            frame=frame,
+            planes=count_planes(along) if frame.is_planar else 0,
+            has_layers=all(_has_layers(event) for event, _ in sample if len(event)),
+            hits=round(np.mean([len(event) for event, _ in sample])),
+            particles=round((sizes >= 3).sum() * events / len(sample)),
+            fewest_hits=4 if len(sizes) and np.mean(sizes == 3) < _RARE else 3,
+            shared=sizes.sum() / max(main, 1) - 1,
+            outward=float(rises.mean()) if len(rises) else 0.0,
+            time=_time_problem([event for event, _ in sample]),
+        )
+
+    def describe(self) -> Iterator[str]:
+        frame = self.frame
+        axis, main = "({:.3f}, {:.3f}, {:.3f})".format(*frame.axis), int(np.argmax(np.abs(frame.axis)))
+        if abs(frame.axis[main]) == 1:
+            axis = ("+" if frame.axis[main] > 0 else "-") + "xyz"[main]
+        if not frame.is_planar:
+            yield "Detector: a barrel around the z axis."
+        elif frame.flight == "forward":
+            yield f"Detector: {self.planes} planes, which the particles cross along {axis}."
+        else:
+            yield f"Detector: {self.planes} planes along {axis.lstrip('+')}, with collisions between them."
+        if frame.field is None:
+            yield "Field: unknown, since the truth has no momenta and charges. Set it with --set field=TESLA."
+        else:
+            yield "Field: ({:g}, {:g}, {:g}) T.".format(*frame.field) if any(frame.field) else "Field: none."
+        yield "Beam: off the axis, at [{:g}, {:g}] mm.".format(*frame.beam) if any(frame.beam) else "Beam: on the axis."
+        layers = "with layer numbers" if self.has_layers else "without layer numbers, so the layers will be learned"
+        yield f"Density: {self.hits:,} hits an event, {layers}; {self.particles:,} particles in all."
+        yield f"Time: {self.time or 'measured, and used in the windows and the networks'}."
+        if self.shared >= _RARE:
+            yield f"Shared hits: {self.shared:.1%} of the particles' hits."
+
+
+def _has_layers(event: Event) -> bool:
+    return "layer_id" in event.hits and any(np.ptp(event.hits.get(name, 0)) for name in ("layer_id", "volume_id"))
+
+
+def _time_problem(events: Sequence[Event]) -> str | None:
+    """Why the times cannot be used, or None if they can."""
+    if not all(TIME_COLUMN in event.hits for event in events):
+        return "not measured"
+    return None if any(len(e) and np.ptp(e.hits[TIME_COLUMN]) for e in events) else "the same for all hits, so not used"
+
+
+def given_settings(overrides: Sequence[str]) -> Config:
+    """What the overrides say of everything but the stages, which are not chosen yet."""
+    general = [override for override in overrides if not override.startswith("stages")]
+    return build_config({"stages": [{"type": "sigmoid"}]}, Path(AUTO), general)
+
+
+def auto_config(events: Path | str, given: Config, reporter: Reporter) -> Entry:
+    """A config as plain data. Raises ConfigError, with the reason, for events that none of its pipelines can serve."""
+    sources = chosen_sources(given, events, given.train and given.train.max_events, reporter)
+    found = Findings.of(readable(sources), len(sources), training_frame(sources, given))
+    for line in found.describe():
+        reporter.say(line)
+    _check(found)
+
+    passes, stages = _planar_stages(found) if found.frame.is_planar else _barrel_stages(found, given.field)
+    reporter.say(f"Passes: {passes}.")
+    for stage in stages:
+        if stage["type"] in ("layer_graph", "edge_classifier") and found.time is None:
+            stage["train"]["time"] = True
+    if not found.has_layers:
+        stages.insert(0, {"type": "assign_layers", "name": "layers", "model": "layers.npz", "train": {}})
+    data: Entry = {"stages": stages}
+    if found.frame.is_planar:
+        data["train"] = {"held_out": 0.1, "augment": "auto" if found.particles < 10 * _FEWEST_PARTICLES else False}
+    elif any(found.frame.beam):
+        data["beam"] = list(found.frame.beam)
+    return data
+
+
+def _check(found: Findings) -> None:
+    if found.particles == 0:
+        raise ConfigError(
+            "no particle in the truth has three hits, so there is nothing to learn; check its particle ids"
+        )
+    if not found.frame.is_planar and found.outward < _MOSTLY:
+        raise ConfigError(
+            "the hits do not lie on parallel planes, and the particles do not fly outward from the z axis as in a "
+            "collider's barrel. If the beam runs along x or y, make it z under table.columns. Otherwise try "
+            "`gnnpipe train metric-learning`, which assumes no layout"
+        )
+    if found.particles < _FEWEST_PARTICLES:
+        raise ConfigError(
+            f"the events have only {found.particles} particles with three or more hits, and at least "
+            f"{_FEWEST_PARTICLES} are needed; train on more events"
+        )
+
+
+def _barrel_stages(found: Findings, given_field: Any) -> tuple[str, list[Entry]]:
+    """A shipped recipe, with this detector's field."""
+    if found.hits > _CROWDED_BARREL:
+        recipe, passes = "trackml", "three with helices, for hard, soft and displaced tracks, as the events are dense"
+    else:
+        recipe, passes = "colliderml", "one with helices in wide windows, as the events are sparse"
+    field = found.frame.field[2] if given_field is None and found.frame.field else given_field
+    stages = [stage for stage in read_yaml(find_config(recipe))["stages"] if field or "field" not in stage]
+    for stage in stages:
+        stage |= {key: Path(stage[key]).name for key in ("windows", "model") if key in stage}
+        if "field" in stage and given_field is None:
+            stage["field"] = field
+    return passes + ("; then refining and a helix fit" if field else "; no fit, which would need a field"), stages
+
+
+def _planar_stages(found: Findings) -> tuple[str, list[Entry]]:
+    if found.frame.flight == "forward":
+        passes = "one with chords"
+        stages = _pass("", [_network(32, 3, 400, 6000)], found.fewest_hits, pair_efficiency=1)
+    elif found.hits < _CROWDED_PLANE * found.planes:
+        passes = "one with chords in wide windows, with a small filter before the network"
+        networks = [_network(16, 2, 800, 15_000), _network(32, 4, 3500, 10_000)]
+        stages = _pass("", networks, found.fewest_hits, pair_efficiency=0.998)
+    else:
+        passes = "two with chords, for tracks from the beam line and then for the rest, as the planes are crowded"
+        networks = [_network(16, 2, 600, 15_000), _network(32, 4, 800, 10_000)]
+        stages = _pass("prompt_", networks, found.fewest_hits + 1, max_production_radius=1.0, pair_efficiency=0.99)
+        stages += _pass("rest_", networks, found.fewest_hits, pair_efficiency=0.98)
+        stages[len(stages) // 2]["hits"] = "unused"
+    if found.shared >= _RARE:
+        stages[-1]["share_cut"] = _CUT
+    stages.append({"type": "fit_planar", "name": "fit", "model": "fit.npz", "train": {}})
+    return f"{passes}; then a planar fit", stages
+
+
+def _network(width: int, rounds: int, steps: int, batch_edges: int) -> Entry:
+    return {"width": width, "rounds": rounds, "max_steps": steps, "batch_edges": batch_edges}
+
+
+def _pass(
+    prefix: str, networks: list[Entry], min_hits: int, pair_efficiency: float, max_production_radius: float = _ANYWHERE
+) -> list[Entry]:
+    """A graph of chords, one or two networks with their cuts, and the tracks."""
+    chords = {"trajectory": "chord", "max_production_radius": max_production_radius, "gate_efficiency": 0.9995}
+    windows = chords | {"coverage": 1, "pair_efficiency": pair_efficiency}
+    stages: list[Entry] = [
+        {"type": "layer_graph", "name": f"{prefix}graph", "windows": f"{prefix}windows.npz", "train": windows}
+    ]
+    for network in networks:
+        is_filter = network is not networks[-1]
+        name = prefix + ("filter" if is_filter else "gnn")
+        train = chords | network | ({"max_triplets": 4} if is_filter else {"gate_efficiency": 0.9999})
+        cut = {"name": f"{name}_cut", "cut": 0.01, "train": {"efficiency": 0.998}}
+        stages.append({"type": "edge_classifier", "name": name, "model": f"{name}.safetensors", "train": train})
+        stages += [
+            {"type": "sigmoid"},
+            {"type": "score_cut"} | (cut if is_filter else {"name": f"{prefix}cut", "cut": _CUT}),
+        ]
+    return [*stages, {"type": "best_first", "name": f"{prefix}tracks", "min_hits": min_hits, "overlap": 0}]
