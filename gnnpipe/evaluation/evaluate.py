@@ -7,18 +7,18 @@ from pathlib import Path
 from typing import Any
 
 from gnnpipe.errors import ConfigError, EventError
-from gnnpipe.evaluation.budget import BudgetSums
 from gnnpipe.evaluation.criteria import Matching, Selection
-from gnnpipe.evaluation.fates import Fates, fair_views
 from gnnpipe.evaluation.figures import region_figures
 from gnnpipe.evaluation.graphs import EdgeCounts, EdgeJudge
 from gnnpipe.evaluation.json_form import json_form
+from gnnpipe.evaluation.losses.budget import BudgetSums
+from gnnpipe.evaluation.losses.fates import Fates, fair_views
+from gnnpipe.evaluation.losses.steps import Replay, StepReader, tracks_in
 from gnnpipe.evaluation.matching import Match
 from gnnpipe.evaluation.outcomes import Outcomes, match_event, outcomes_of
 from gnnpipe.evaluation.particles import LabelCensus, only_volumes
 from gnnpipe.evaluation.resolution import Residuals, parameter_residuals, resolutions
 from gnnpipe.evaluation.results import Evaluation, Region, StageEdges
-from gnnpipe.evaluation.steps import Replay, StepReader, tracks_in
 from gnnpipe.evaluation.tables import Tables, particle_table, track_table
 from gnnpipe.evaluation.targets import Choices, choose_criteria
 from gnnpipe.evaluation.warnings import Caveats, field_warnings, option_warnings

@@ -4,10 +4,10 @@ import dataclasses
 from dataclasses import dataclass
 from typing import Literal
 
-from gnnpipe.evaluation.budget import Budget
 from gnnpipe.evaluation.criteria import HARD_PT, Matching, Selection
 from gnnpipe.evaluation.graphs import EdgeCounts
 from gnnpipe.evaluation.json_form import Hidden, Inline
+from gnnpipe.evaluation.losses.budget import Budget
 from gnnpipe.evaluation.rates import Bin, Rate
 from gnnpipe.evaluation.resolution import Resolution
 from gnnpipe.evaluation.tables import Tables

@@ -10,7 +10,7 @@ import pyarrow as pa
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.criteria import Selection
-from gnnpipe.evaluation.fates import UNJUDGED, Fates, Place
+from gnnpipe.evaluation.losses.fates import UNJUDGED, Fates, Place
 from gnnpipe.evaluation.matching import Match, picked
 from gnnpipe.event import Array, Event
 from gnnpipe.io.atomic import atomic_file

@@ -8,9 +8,9 @@ from rich.console import RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from gnnpipe.evaluation.budget import FORWARD_ETA, KINDS, SHORT_LAYERS, SOFT_P, SOFT_PT, Budget, Loss
 from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS
-from gnnpipe.evaluation.fates import Place
+from gnnpipe.evaluation.losses.budget import FORWARD_ETA, KINDS, SHORT_LAYERS, SOFT_P, SOFT_PT, Budget, Loss
+from gnnpipe.evaluation.losses.fates import Place
 from gnnpipe.evaluation.rates import Bin, Rate, rate_digits
 from gnnpipe.evaluation.resolution import OUTLIER_PULL, Range, Statistics
 from gnnpipe.evaluation.results import Evaluation, Region, StageEdges

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array
-from gnnpipe.io.checks import NODE_DTYPES, as_parameters
+from gnnpipe.io.checks import as_parameters
+from gnnpipe.io.event_checks import NODE_DTYPES
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.tensor import Tensor
 

@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Literal, overload
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import event_name
-from gnnpipe.io.run.dump import STAGE_FOLDER, Dump, is_graph_folder, read_dump
+from gnnpipe.io.run.dump import STAGE_FOLDER, is_graph_folder
+from gnnpipe.io.run.dump_reading import Dump, read_dump
 from gnnpipe.io.run.finished import EVENT_FOLDER, EventFolder, RunFolder, holds_a_run, stage_folders
 
 if TYPE_CHECKING:

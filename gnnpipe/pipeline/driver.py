@@ -14,7 +14,7 @@ from gnnpipe.errors import ConfigError, collect_notes
 from gnnpipe.event import Event, event_name
 from gnnpipe.graph import Graph
 from gnnpipe.graph.hits import with_cluster_features
-from gnnpipe.io.checks import checked_event, checked_snapshot, without_idle_modules
+from gnnpipe.io.event_checks import checked_event, checked_snapshot, without_idle_modules
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.snapshot import Snapshot

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from gnnpipe.event import POSITION_COLUMNS, SHAPE_COLUMNS
+from gnnpipe.event import POSITION_COLUMNS, SHAPE_COLUMNS, SHARED_TRACK_COLUMN
 from gnnpipe.graph import Graph
-from gnnpipe.graph.shared_hits import SHARED_TRACK_ID, hits_on_tracks
+from gnnpipe.graph.shared_hits import hits_on_tracks
 from gnnpipe.kernels.runtime.arrays import stable_order
 from gnnpipe.kernels.tracks.order import track_order
 from gnnpipe.stages.base import Stage
@@ -16,7 +16,7 @@ from gnnpipe.tensor import ExecutionContext
 from gnnpipe.tracks import TRACK_DTYPES, Analysis, Tracks, parameter_table
 
 # Hit columns that the pipeline made for itself, and those whose names the table of hits already has.
-_NOT_KEPT = {"r", "phi", "flight", SHARED_TRACK_ID, *SHAPE_COLUMNS, "event_id", *TRACK_DTYPES}
+_NOT_KEPT = {"r", "phi", "flight", SHARED_TRACK_COLUMN, *SHAPE_COLUMNS, "event_id", *TRACK_DTYPES}
 
 
 @dataclass(frozen=True)

@@ -8,12 +8,12 @@ import numpy as np
 
 from gnnpipe.errors import EventError, GnnpipeError
 from gnnpipe.evaluation.criteria import Selection
+from gnnpipe.evaluation.losses.steps import StepReader
 from gnnpipe.evaluation.results import Evaluation
-from gnnpipe.evaluation.steps import StepReader
 from gnnpipe.event import POSITION_COLUMNS, Array, Event, event_name
 from gnnpipe.frame import Frame
 from gnnpipe.io.checks import rows_of
-from gnnpipe.io.run.dump import Dump
+from gnnpipe.io.run.dump_reading import Dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.io.run.inputs import find_source
 from gnnpipe.report.layers import Layer, LayerMaker

@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.evaluation.budget import Budget
 from gnnpipe.evaluation.evaluate import Options, score_run
+from gnnpipe.evaluation.losses.budget import Budget
+from gnnpipe.evaluation.losses.steps import Replay
 from gnnpipe.evaluation.results import Evaluation, Region
-from gnnpipe.evaluation.steps import Replay
 from gnnpipe.event import Array, EventRanges, event_name
 from gnnpipe.inspection.describe.funnel import FunnelRow, stage_rows
 from gnnpipe.inspection.labels import Labels, find_truth

@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from xml.etree.ElementTree import Element, fromstring
 
-from gnnpipe.evaluation.fates import CAUSES
+from gnnpipe.evaluation.losses.fates import CAUSES
 from gnnpipe.evaluation.text import budget_legend, budget_scope, definitions, parameter_tables, rate_text
 from gnnpipe.event import EventRanges, event_name
 from gnnpipe.inspection.describe.funnel import FunnelRow

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 from itertools import accumulate, pairwise
 
-from gnnpipe.evaluation.budget import KINDS, Loss, Losses
 from gnnpipe.evaluation.criteria import HARD_PT
-from gnnpipe.evaluation.fates import UNJUDGED
+from gnnpipe.evaluation.losses.budget import KINDS, Loss, Losses
+from gnnpipe.evaluation.losses.fates import UNJUDGED
 from gnnpipe.event import EventRanges
 from gnnpipe.report.charts import (
     BLUE,

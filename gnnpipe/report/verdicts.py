@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from gnnpipe.evaluation.fates import CAUSES, INCOMPLETE
+from gnnpipe.evaluation.losses.fates import CAUSES, INCOMPLETE
 from gnnpipe.event import Array
 from gnnpipe.io.run.finished import RunFolder
 

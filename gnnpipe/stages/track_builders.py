@@ -5,6 +5,7 @@ from dataclasses import replace
 
 from pydantic import Field
 
+from gnnpipe.event import SHARED_TRACK_COLUMN
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.outward import OUTWARD_COLUMNS, squared_reach
 from gnnpipe.kernels.edges.select import at_least
@@ -14,8 +15,6 @@ from gnnpipe.kernels.tracks.sharing import borrowers_of_hits
 from gnnpipe.kernels.tracks.walkthrough import walkable, walkthrough
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.tensor import ExecutionContext, Tensor, int32, int64
-
-SHARED_TRACK = "shared_track_id"
 
 
 class TrackBuilder(Stage):
@@ -65,7 +64,7 @@ class BestFirst(TrackBuilder):
 
     @property
     def gives(self) -> Gives:
-        return Gives(tracks=True, columns=() if self.share_cut is None else (SHARED_TRACK,))
+        return Gives(tracks=True, columns=() if self.share_cut is None else (SHARED_TRACK_COLUMN,))
 
     def clusters(self, graph: Graph, track_id: Tensor, context: ExecutionContext) -> Tensor:
         assert graph.scores is not None
@@ -80,9 +79,13 @@ class BestFirst(TrackBuilder):
         ends, hits = ends_by_rank(context, sure.edge_index, sure.scores), graph.hits
         borrowers = borrowers_of_hits(context, hits, ends, roots, max(self.min_hits, 2))
         labels = label_tracks(context, roots, track_id, self.min_hits, borrowers)
-        earlier = hits[SHARED_TRACK].to(context, int32) if SHARED_TRACK in hits else context.zeros((hits.rows,), int32)
+        earlier = (
+            hits[SHARED_TRACK_COLUMN].to(context, int32)
+            if SHARED_TRACK_COLUMN in hits
+            else context.zeros((hits.rows,), int32)
+        )
         shared = label_shared(context, borrowers, labels, earlier)
-        return replace(graph, hits=hits.with_columns({SHARED_TRACK: shared}), track_id=labels)
+        return replace(graph, hits=hits.with_columns({SHARED_TRACK_COLUMN: shared}), track_id=labels)
 
 
 class Walkthrough(TrackBuilder):

@@ -9,8 +9,9 @@ from pydantic import Field, PrivateAttr, field_validator
 
 from gnnpipe.detector import GEV_PER_TESLA_MM
 from gnnpipe.errors import note
+from gnnpipe.event import SHARED_TRACK_COLUMN
 from gnnpipe.graph import Graph
-from gnnpipe.graph.shared_hits import SHARED_TRACK_ID, hits_on_tracks
+from gnnpipe.graph.shared_hits import hits_on_tracks
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
 from gnnpipe.kernels.fit.analysis import analyse_helices
 from gnnpipe.kernels.fit.candidates import HOLES
@@ -115,12 +116,12 @@ class RefineTracks(TrackStage):
         track_id = refinement.renumbered(refinement.track_id, numbers)
         if (given := len(refinement.tracks)) and not track_id.torch(read_only=True).any():
             note("no_tracks", 1, f"rejected every track (there were {given:,}); see min_hits, min_quality and field")
-        if SHARED_TRACK_ID in graph.hits:
-            second = graph.hits[SHARED_TRACK_ID].torch(read_only=True).long()
+        if SHARED_TRACK_COLUMN in graph.hits:
+            second = graph.hits[SHARED_TRACK_COLUMN].torch(read_only=True).long()
             has_stayed = graph.track_id.torch(read_only=True) == refinement.track_id.torch(read_only=True)
             is_shared = has_stayed & (track_id.torch(read_only=True) > 0) & (second > 0) & (second <= given)
             shared = refinement.renumbered(Tensor(second * is_shared), numbers).to(context, int32)
-            graph = replace(graph, hits=graph.hits.with_columns({SHARED_TRACK_ID: shared}))
+            graph = replace(graph, hits=graph.hits.with_columns({SHARED_TRACK_COLUMN: shared}))
         return replace(graph, track_id=track_id)
 
 

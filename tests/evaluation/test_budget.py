@@ -7,7 +7,7 @@ from scipy.sparse.csgraph import connected_components
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.evaluate import Options, evaluate
-from gnnpipe.evaluation.reach import lowest_connected
+from gnnpipe.evaluation.losses.reach import lowest_connected
 from gnnpipe.evaluation.targets import Choices
 from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.dump import dump_folder, write_dump

@@ -3,7 +3,7 @@
 import numpy as np
 
 from gnnpipe.event import Event
-from gnnpipe.io.checks import checked_event
+from gnnpipe.io.event_checks import checked_event
 from gnnpipe.tracks import Tracks
 from gnnpipe.truth import Particles, Truth
 

@@ -5,7 +5,8 @@ import pytest
 
 from gnnpipe.event import SHAPE_COLUMNS
 from gnnpipe.inspection.rerun import graph_parts
-from gnnpipe.io.run.dump import dump_folder, read_dump
+from gnnpipe.io.run.dump import dump_folder
+from gnnpipe.io.run.dump_reading import read_dump
 from tests.inspection.small_run import report, save_windows
 
 

@@ -6,7 +6,7 @@ import pyarrow as pa
 import pytest
 
 from gnnpipe import Event, EventError
-from gnnpipe.io.checks import checked_event, without_idle_modules
+from gnnpipe.io.event_checks import checked_event, without_idle_modules
 from tests.io.small_files import lists
 
 HITS = {"hit_id": [2**53 + 1, 4, 9], "x": [1.0, 2, 3], "y": [4.0, 5, 6], "z": [7.0, 8, 9], "layer_id": [1, 1, 2]}

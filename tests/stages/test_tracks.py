@@ -5,7 +5,7 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.graph import Graph
-from gnnpipe.io.run.dump import read_dump
+from gnnpipe.io.run.dump_reading import read_dump
 from gnnpipe.pipeline.result import download_tracks
 from gnnpipe.stages import BestFirst, ConnectedComponents
 from tests.support.barrel import columns_of, graph_of

@@ -10,7 +10,8 @@ import numpy as np
 from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
 from gnnpipe.inspection.describe.histogram import Histogram, score_histogram
-from gnnpipe.io.run.dump import DUMP_ARRAYS, as_vector
+from gnnpipe.io.run.dump import DUMP_ARRAYS
+from gnnpipe.io.run.dump_reading import as_vector
 from gnnpipe.limits import check_edges
 
 Role = Literal["edge_index", "scores", "track_id"]

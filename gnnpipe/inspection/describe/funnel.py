@@ -14,7 +14,7 @@ from gnnpipe.evaluation.graphs import EdgeCounts, EdgeRates
 from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.event import Array
 from gnnpipe.inspection.describe.histogram import Histogram, add_histograms, score_histogram
-from gnnpipe.io.run.dump import Dump
+from gnnpipe.io.run.dump_reading import Dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 
 if TYPE_CHECKING:

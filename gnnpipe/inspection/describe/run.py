@@ -17,7 +17,8 @@ from gnnpipe.inspection.describe.arrays import ArrayFacts, Details, array_role, 
 from gnnpipe.inspection.describe.funnel import FunnelRow, noting, stage_rows
 from gnnpipe.inspection.describe.histogram import score_histogram
 from gnnpipe.inspection.target import Target
-from gnnpipe.io.run.dump import Dump, DumpMeta, map_array, read_meta
+from gnnpipe.io.run.dump import DumpMeta, read_meta
+from gnnpipe.io.run.dump_reading import Dump, map_array
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
@@ -164,7 +165,7 @@ def _as_made(graph: Snapshot, target: Target, position: int | None) -> Snapshot:
 
 
 def _add_truth(report: Description, target: Target, dump: Dump, truth: "EventTruth") -> None:
-    from gnnpipe.evaluation.steps import tracks_in
+    from gnnpipe.evaluation.losses.steps import tracks_in
 
     if "edge_index" not in dump:
         raise ConfigError(f"--truth judges edges and tracks, and {dump.path} has no edges")

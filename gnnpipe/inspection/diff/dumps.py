@@ -6,13 +6,14 @@ from functools import cached_property
 
 import numpy as np
 
-from gnnpipe.evaluation.steps import SHARED_TRACK, tracks_in
-from gnnpipe.event import Array
+from gnnpipe.evaluation.losses.steps import tracks_in
+from gnnpipe.event import SHARED_TRACK_COLUMN, Array
 from gnnpipe.inspection.describe.arrays import array_role
 from gnnpipe.inspection.diff.edges import Edges, Pairing, compare_tracks, pair_edges
 from gnnpipe.inspection.diff.results import Crossings, Example, Parts, Sets, Tolerances, Values
 from gnnpipe.io.checks import require_shape, rows_of
-from gnnpipe.io.run.dump import Dump, DumpMeta, as_vector
+from gnnpipe.io.run.dump import DumpMeta
+from gnnpipe.io.run.dump_reading import Dump, as_vector
 from gnnpipe.tracks import PARAMETER_COLUMNS, Tracks, current_parameters, parameter_table
 
 _BY_EDGE = ("scores", "edge_features")
@@ -74,7 +75,7 @@ class DumpPair:
         names = [name for name in dict.fromkeys((*a, *b)) if name not in a.meta.omitted + b.meta.omitted]
         if only is None and "track_id" in a and "track_id" in b:
             names = [
-                name for name in names if name not in (SHARED_TRACK, "track_parameters")
+                name for name in names if name not in (SHARED_TRACK_COLUMN, "track_parameters")
             ]  # These go with the tracks.
         parts.arrays = {}
         for name in names if only is None else only:

@@ -11,7 +11,8 @@ from gnnpipe.inspection.diff import results
 from gnnpipe.inspection.diff.dumps import DumpPair, track_differences
 from gnnpipe.inspection.diff.results import Parts, Tolerances
 from gnnpipe.inspection.target import Target
-from gnnpipe.io.run.dump import Dump, DumpMeta, is_graph_folder, map_array
+from gnnpipe.io.run.dump import DumpMeta, is_graph_folder
+from gnnpipe.io.run.dump_reading import Dump, map_array
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 
 StagePair = tuple[StageInfo, StageInfo]

@@ -8,12 +8,12 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import ConfigError, EventError, GnnpipeError
-from gnnpipe.evaluation.steps import SHARED_TRACK, Replay, Step, StepReader, tracks_in
-from gnnpipe.event import Array
+from gnnpipe.evaluation.losses.steps import Replay, Step, StepReader, tracks_in
+from gnnpipe.event import SHARED_TRACK_COLUMN, Array
 from gnnpipe.inspection.diff.edges import compare_tracks
 from gnnpipe.inspection.diff.results import Tolerances
 from gnnpipe.inspection.scoring import replay_graph
-from gnnpipe.io.run.dump import Dump, read_dump
+from gnnpipe.io.run.dump_reading import Dump, read_dump
 from gnnpipe.io.run.finished import RunFolder, StageInfo
 from gnnpipe.io.run.inputs import find_source, first_stage
 from gnnpipe.io.snapshot import Snapshot
@@ -128,8 +128,8 @@ def _share_hits(a: Snapshot, b: Snapshot) -> bool:
 
 def _with_own_tracks(hits: Mapping[str, Array], own: Mapping[str, Array]) -> dict[str, Array]:
     """The states share their hit columns, except for the one that gives a shared hit's second track."""
-    common = {name: column for name, column in hits.items() if name != SHARED_TRACK}
-    return common | ({SHARED_TRACK: own[SHARED_TRACK]} if SHARED_TRACK in own else {})
+    common = {name: column for name, column in hits.items() if name != SHARED_TRACK_COLUMN}
+    return common | ({SHARED_TRACK_COLUMN: own[SHARED_TRACK_COLUMN]} if SHARED_TRACK_COLUMN in own else {})
 
 
 def _dumped_states(run: RunFolder, dumps: Mapping[int, Dump]) -> list[State]:

@@ -5,7 +5,7 @@ from itertools import product
 
 import numpy as np
 
-from gnnpipe.evaluation.reach import lowest_connected
+from gnnpipe.evaluation.losses.reach import lowest_connected
 from gnnpipe.event import Array
 from gnnpipe.inspection.explain.reasons import Reasons, best_rival, competing
 from gnnpipe.inspection.explain.results import Reason

@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from gnnpipe.evaluation.criteria import Matching
-from gnnpipe.evaluation.fates import INCOMPLETE, Fates, fair_views
-from gnnpipe.evaluation.steps import Step
+from gnnpipe.evaluation.losses.fates import INCOMPLETE, Fates, fair_views
+from gnnpipe.evaluation.losses.steps import Step
 from gnnpipe.event import Array
 from gnnpipe.inspection.explain.history import History, State
 from gnnpipe.inspection.explain.hits import HitFacts

@@ -11,7 +11,8 @@ from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Cells, Event
 from gnnpipe.io import acts_ids
 from gnnpipe.io.acts_ids import NO_MEASUREMENT, decode_geometry_id, measurement_ids
-from gnnpipe.io.checks import blaming, checked_event, require_unique, rows_of
+from gnnpipe.io.checks import blaming, require_unique, rows_of
+from gnnpipe.io.event_checks import checked_event
 from gnnpipe.io.readers.acts_truth import TRUTH_PARTS, read_acts_truth
 from gnnpipe.io.readers.modules import is_acts_geometry, place_on_surfaces
 from gnnpipe.io.readers.parts import find_part, part_files

@@ -9,7 +9,8 @@ import numpy as np
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, Array
 from gnnpipe.io.acts_ids import encode_geometry_id
-from gnnpipe.io.checks import blaming, checked_snapshot, ready_graph
+from gnnpipe.io.checks import blaming
+from gnnpipe.io.event_checks import checked_snapshot, ready_graph
 from gnnpipe.io.readers.acts_csv import Measurements, Spacepoints, header_keys
 from gnnpipe.io.readers.parts import part_names
 from gnnpipe.io.readers.source import Options, Reader, Source

@@ -9,7 +9,8 @@ import pyarrow as pa
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, TIME_COLUMN, Array, Cells, Event
 from gnnpipe.io.acts_ids import NO_MEASUREMENT, decode_geometry_id, encode_geometry_id, measurement_ids
-from gnnpipe.io.checks import as_integers, as_times, blaming, checked_event
+from gnnpipe.io.checks import as_integers, as_times, blaming
+from gnnpipe.io.event_checks import checked_event
 from gnnpipe.io.readers.acts_csv import measurement_positions, spacepoint_event
 from gnnpipe.io.readers.acts_truth import particles_of_measurements, single_ids, unpacked_ids
 from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, particles_from

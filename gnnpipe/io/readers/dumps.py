@@ -7,7 +7,8 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import event_name
 from gnnpipe.io.readers.parts import EVENT_NUMBER, number_in_name
 from gnnpipe.io.readers.source import Reader, Source
-from gnnpipe.io.run.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_dump, read_meta
+from gnnpipe.io.run.dump import STAGE_FOLDER, DumpMeta, is_graph_folder, read_meta
+from gnnpipe.io.run.dump_reading import read_dump
 from gnnpipe.io.snapshot import Snapshot
 
 

@@ -8,7 +8,8 @@ import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, TIME_COLUMN, Array, Event
-from gnnpipe.io.checks import as_integers, blaming, checked_event, warn_once
+from gnnpipe.io.checks import as_integers, blaming, warn_once
+from gnnpipe.io.event_checks import checked_event
 from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, particles_from, truth_from_pairs
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Reader, Source
 from gnnpipe.io.readers.table import split_events

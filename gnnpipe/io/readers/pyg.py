@@ -10,7 +10,8 @@ import numpy as np
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Event
-from gnnpipe.io.checks import as_floats, as_integers, checked_snapshot, ready_graph, require_shape, warn_once
+from gnnpipe.io.checks import as_floats, as_integers, require_shape, warn_once
+from gnnpipe.io.event_checks import checked_snapshot, ready_graph
 from gnnpipe.io.readers.doubts import looks_like_mev
 from gnnpipe.io.readers.modules import is_acts_geometry, read_geometry
 from gnnpipe.io.readers.particles import estimated_particles, our_particle_ids, truth_beside_hits, truth_from_pairs

@@ -9,7 +9,8 @@ import numpy as np
 from gnnpipe.errors import EventError
 from gnnpipe.event import POSITION_COLUMNS, TIME_COLUMN, Array, Event
 from gnnpipe.io.acts_ids import decode_geometry_id
-from gnnpipe.io.checks import HIT_DTYPES, as_floats, blaming, checked_event, warn_once
+from gnnpipe.io.checks import as_floats, blaming, warn_once
+from gnnpipe.io.event_checks import HIT_DTYPES, checked_event
 from gnnpipe.io.readers.doubts import doubt_events
 from gnnpipe.io.readers.particles import NO_PARTICLE_COLUMN, truth_beside_hits
 from gnnpipe.io.readers.source import UNNUMBERED, NoEventError, Reader, Source

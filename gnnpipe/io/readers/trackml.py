@@ -8,7 +8,8 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Cells, Event, event_name
-from gnnpipe.io.checks import CELL_DTYPES, HIT_DTYPES, blaming, checked_event, require_unique, rows_of
+from gnnpipe.io.checks import blaming, require_unique, rows_of
+from gnnpipe.io.event_checks import CELL_DTYPES, HIT_DTYPES, checked_event
 from gnnpipe.io.readers.particles import (
     MOMENTUM,
     VERTEX,

@@ -10,7 +10,8 @@ from typing import Any
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import EventRanges, event_name
-from gnnpipe.io.run.dump import STAGE_FOLDER, Dump
+from gnnpipe.io.run.dump import STAGE_FOLDER
+from gnnpipe.io.run.dump_reading import Dump
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
 from gnnpipe.roles import Role, released_role

@@ -14,7 +14,8 @@ from typing import BinaryIO
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
 from gnnpipe.io.atomic import PARTIAL, is_abandoned, remove, staging_in
-from gnnpipe.io.run.dump import dump_folder, is_whole_dump
+from gnnpipe.io.run.dump import dump_folder
+from gnnpipe.io.run.dump_reading import is_whole_dump
 from gnnpipe.io.run.records import Identity, Plan, Record, read_stored, write_text
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)

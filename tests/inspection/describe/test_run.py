@@ -10,7 +10,8 @@ import pytest
 from gnnpipe.errors import ConfigError
 from gnnpipe.inspection.describe.histogram import add_histograms, score_histogram
 from gnnpipe.inspection.target import load_dump
-from gnnpipe.io.run.dump import read_dump, write_dump
+from gnnpipe.io.run.dump import write_dump
+from gnnpipe.io.run.dump_reading import read_dump
 from tests.inspection.small_run import BIG, SCORES, dump, gnnpipe, report
 
 

@@ -6,7 +6,8 @@ import numpy as np
 import pytest
 
 from gnnpipe.inspection.diff.edges import Edges, pair_edges
-from gnnpipe.io.run.dump import read_dump, write_dump
+from gnnpipe.io.run.dump import write_dump
+from gnnpipe.io.run.dump_reading import read_dump
 from tests.inspection.small_run import BIG, STAGES, dump, gnnpipe, report
 
 

@@ -13,7 +13,8 @@ from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.trackml import TrackML
-from gnnpipe.io.run.dump import read_dump, write_dump
+from gnnpipe.io.run.dump import write_dump
+from gnnpipe.io.run.dump_reading import read_dump
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables import parquet as parquet_table
 from tests.io.root_files import edm4hep_events, put_acts, put_edm4hep, put_root

@@ -6,7 +6,7 @@ import torch
 
 from gnnpipe.cli import main
 from gnnpipe.event import Event
-from gnnpipe.io.checks import checked_event
+from gnnpipe.io.event_checks import checked_event
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.formats import READERS
 from gnnpipe.io.readers.labelled import find_labelled

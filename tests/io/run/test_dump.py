@@ -6,8 +6,9 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Event
-from gnnpipe.io.checks import checked_event, checked_snapshot
-from gnnpipe.io.run.dump import is_graph_folder, read_dump, write_dump
+from gnnpipe.io.event_checks import checked_event, checked_snapshot
+from gnnpipe.io.run.dump import is_graph_folder, write_dump
+from gnnpipe.io.run.dump_reading import read_dump
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.limits import Limits, applying_limits
 

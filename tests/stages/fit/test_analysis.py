@@ -7,8 +7,8 @@ import pytest
 import yaml
 
 from gnnpipe.errors import collect_notes
+from gnnpipe.event import SHARED_TRACK_COLUMN
 from gnnpipe.frame import Frame
-from gnnpipe.graph.shared_hits import SHARED_TRACK_ID
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.kernels.fit.propagation import BEAM
 from gnnpipe.models.track_model import TrackModel
@@ -137,7 +137,7 @@ def test_a_tilted_field_is_measured_from_the_tracks(fit, context):
 
 def sharing(graph, hit_id, track, context):
     column = np.where(context.download(graph.hits["hit_id"]) == hit_id, track, 0).astype(np.int32)
-    return replace(graph, hits=graph.hits.with_columns({SHARED_TRACK_ID: context.upload(column)}))
+    return replace(graph, hits=graph.hits.with_columns({SHARED_TRACK_COLUMN: context.upload(column)}))
 
 
 @pytest.mark.parametrize("layout", ["barrel", "planes"])
@@ -166,4 +166,4 @@ def test_refining_renumbers_the_second_track_of_a_shared_hit(refiner, context):
         stage.load(context)
         for second, renumbered in ((4, 3), (1, 0)):
             graph = stage(sharing(graph_of(event, track_id, context), hit_id, second, context), context)
-            assert context.download(graph.hits[SHARED_TRACK_ID]).sum() == renumbered
+            assert context.download(graph.hits[SHARED_TRACK_COLUMN]).sum() == renumbered

@@ -8,8 +8,9 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.event import Array
-from gnnpipe.io.run.dump import TOPOLOGY, Dump, is_graph_folder, omitted_arrays, read_dump
+from gnnpipe.event import SHARED_TRACK_COLUMN, Array
+from gnnpipe.io.run.dump import TOPOLOGY, is_graph_folder, omitted_arrays
+from gnnpipe.io.run.dump_reading import Dump, read_dump
 from gnnpipe.io.run.finished import EVENT_FOLDER, RunFolder, StageInfo, stage_folders
 from gnnpipe.io.run.inputs import first_stage, given_graph
 from gnnpipe.io.snapshot import Snapshot
@@ -20,7 +21,6 @@ Replay = Callable[[int, Snapshot], Mapping[str, Array]]
 """Takes a graph builder's position and dump, and returns its edges after each of its parts. Raises GnnpipeError."""
 
 INPUT = StageInfo(-1, "input", recorded_role=Role(loss="input"))
-SHARED_TRACK = "shared_track_id"
 
 
 @dataclass(frozen=True)
@@ -127,8 +127,8 @@ class StepReader:
 def tracks_in(hit_id: Array, track_id: Array | None, columns: Mapping[str, Array]) -> Tracks:
     """Return a graph's tracks, in no order. A hit that two tracks share gets a second row."""
     track_id = 0 * hit_id if track_id is None else track_id
-    if SHARED_TRACK in columns:
-        second = columns[SHARED_TRACK].reshape(-1)
+    if SHARED_TRACK_COLUMN in columns:
+        second = columns[SHARED_TRACK_COLUMN].reshape(-1)
         hit_id, track_id = np.append(hit_id, hit_id[second > 0]), np.append(track_id, second[second > 0])
     return Tracks(hit_id, track_id, 0 * hit_id)
 

@@ -6,10 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from gnnpipe.evaluation.criteria import HARD_PT, Matching
+from gnnpipe.evaluation.losses.reach import Reach, ReachJudge
+from gnnpipe.evaluation.losses.steps import Step
 from gnnpipe.evaluation.matching import Match
 from gnnpipe.evaluation.particles import only_hits
-from gnnpipe.evaluation.reach import Reach, ReachJudge
-from gnnpipe.evaluation.steps import Step
 from gnnpipe.event import Array, Event
 from gnnpipe.frame import Frame
 from gnnpipe.tracks import Tracks

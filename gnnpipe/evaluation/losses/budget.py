@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import HARD_PT, PRIMARY_RADIUS, PT_THRESHOLDS, Selection
-from gnnpipe.evaluation.fates import Fates, Place, best_from_here_on
 from gnnpipe.evaluation.json_form import Hidden, Inline
+from gnnpipe.evaluation.losses.fates import Fates, Place, best_from_here_on
 from gnnpipe.evaluation.particles import SeenParticles, above
 from gnnpipe.evaluation.rates import Rate
 from gnnpipe.event import Array, EventRanges

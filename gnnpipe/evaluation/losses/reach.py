@@ -6,10 +6,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from gnnpipe.evaluation.criteria import Matching
+from gnnpipe.evaluation.losses.steps import Step
 from gnnpipe.evaluation.matching import Members, find_overlaps, picked, track_members
 from gnnpipe.evaluation.particles import seen_particles
 from gnnpipe.evaluation.score import hit_weights
-from gnnpipe.evaluation.steps import Step
 from gnnpipe.event import Array, Event
 from gnnpipe.frame import Frame
 from gnnpipe.io.checks import rows_of

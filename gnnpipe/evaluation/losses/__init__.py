@@ -1,0 +1,1 @@
+"""Follows each particle through a run's dumps, to say where it was lost."""
