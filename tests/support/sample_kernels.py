@@ -27,3 +27,11 @@ def add_without_twin(n, source, target, total):
     for i in prange(n):
         target[i] += 1
         total[i] = source[i] + target[i]
+
+
+@kernel
+def count_visits(n, refused, visits):
+    for i in prange(n):
+        if i == refused:
+            raise ValueError("this item is refused")
+        visits[i] += 1

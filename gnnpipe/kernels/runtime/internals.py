@@ -11,10 +11,13 @@ import pickle
 import sys
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from pkgutil import resolve_name
+from types import SimpleNamespace
 from typing import Any
 
+import llvmlite.binding
 import numba
 
 from gnnpipe.kernels.runtime.cache import cache_folders, file_of, hash_sources
@@ -34,11 +37,82 @@ def supported_options(**options: bool) -> dict[str, bool]:
     return {name: value for name, value in options.items() if hasattr(known, name)}
 
 
-def cache_on_disk(dispatcher: Any) -> None:
+def lean_compiler(*, noalias: bool = False) -> dict[str, Any]:
+    """The option of `njit` that optimises a kernel once, as a whole.
+
+    By itself Numba optimises every helper three times and makes machine code of it, which is never run.
+    """
+    try:
+        return {"pipeline_class": _lean_pipeline(noalias)}
+    except (ImportError, AttributeError):
+        return {}
+
+
+@cache
+def _lean_pipeline(noalias: bool) -> type:
+    base = _private("codegen:JITCodeLibrary")
+    for name in ("_optimize_functions", "_optimize_final_module", "_finalize_final_module", "_ensure_finalized"):
+        getattr(base, name)
+    new_builder, new_options = llvmlite.binding.create_pass_builder, llvmlite.binding.create_pipeline_tuning_options
+
+    class Whole(base):  # type: ignore[misc, valid-type]
+        def _optimize_functions(self, module: Any) -> None:
+            module.data_layout = self._codegen._data_layout
+
+        def _optimize_final_module(self) -> None:
+            options = new_options(speed_level=min(int(numba.config.OPT), 2))
+            options.loop_vectorization, options.slp_vectorization = True, False
+            builder = new_builder(self._codegen._tm, options)
+            passes = builder.getModulePassManager()
+            if hasattr(passes, "add_refprune_pass"):
+                passes.add_refprune_pass()
+            passes.run(self._final_module, builder)
+
+    class Linked(Whole):
+        """A helper's code, which is only ever linked into a kernel's."""
+
+        codegen = SimpleNamespace(set_env=lambda name, environment: None)
+
+        def _optimize_final_module(self) -> None:
+            pass
+
+        def _finalize_final_module(self) -> None:
+            self._finalize_dynamic_globals()
+            self._finalized = True
+
+        def get_pointer_to_function(self, name: str) -> int:
+            self._ensure_finalized()
+            return 0
+
+    class Lean(_private("compiler:Compiler")):  # type: ignore[misc]
+        def compile_extra(self, function: Callable[..., Any]) -> Any:
+            state = self.state
+            library = Linked if state.flags.no_cpython_wrapper else Whole
+            state.library = library(state.targetctx.codegen(), function.__qualname__)
+            state.library.enable_object_caching()
+            state.flags.noalias = noalias
+            return super().compile_extra(function)
+
+    return Lean
+
+
+def without_literals(dispatcher: Any) -> Any:
+    """Compile a helper once for all the integer constants that it is given. LLVM folds them in all the same."""
+    with suppress(AttributeError):
+        template = dispatcher.get_call_template
+        dispatcher.get_call_template = lambda kinds, keywords: template(tuple(map(_plain, kinds)), keywords)
+    return dispatcher
+
+
+def _plain(kind: Any) -> Any:
+    return kind.literal_type if isinstance(kind, numba.types.IntegerLiteral | numba.types.BooleanLiteral) else kind
+
+
+def cache_on_disk(dispatcher: Any, source: Callable[..., Any]) -> None:
     """Give a Numba function the kernel cache, unless it has no source file to hash, as in a notebook."""
     with suppress(AttributeError):
-        if file_of(dispatcher.py_func.__module__).is_file():
-            dispatcher._cache = _DiskCache(dispatcher.py_func, dispatcher._cache)
+        if file_of(source.__module__).is_file():
+            dispatcher._cache = _DiskCache(source, dispatcher._cache)
     # This hook imports other packages' Numba extensions, which loading compiled code does not need.
     dispatcher._compilation_chain_init_hook = lambda: None
 

@@ -1,17 +1,17 @@
 """Running a kernel: as a parallel Numba function on the CPU, or as its twin on CUDA."""
 
 import inspect
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias, cast
 
-import numba
 import numpy as np
 
 from gnnpipe.errors import note
 from gnnpipe.kernels.runtime import cuda
-from gnnpipe.kernels.runtime.compile import compile_cached, inline, serial
+from gnnpipe.kernels.runtime.compile import inline, parallel, serial
+from gnnpipe.kernels.runtime.parallel import prange
 from gnnpipe.tensor import ExecutionContext, Tensor
 from gnnpipe.tensor.threads import numba_turn
 
@@ -19,7 +19,6 @@ __all__ = ["Kernel", "inline", "kernel", "prange", "serial", "signed", "unsigned
 
 Argument: TypeAlias = Tensor | bool | int | float | np.generic
 
-prange: Callable[..., Iterable[int]] = numba.prange
 # prange counts unsigned, and Numba makes a float of a variable that is both signed and unsigned.
 signed: Callable[[Any], int] = cast(Any, np.int64)
 # An unsigned index spares Numba's check for a negative one.
@@ -38,7 +37,7 @@ class Kernel:
         self.name = function.__name__
         self.parameters = tuple(inspect.signature(function).parameters)
         self.path = Path(inspect.getfile(function))
-        self.compiled = compile_cached(function, parallel=True)
+        self.compiled = parallel(function)
         self.__doc__ = function.__doc__
 
     @cached_property

@@ -7,18 +7,11 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from gnnpipe.kernels.runtime import compile
-from gnnpipe.kernels.runtime.internals import supported_options
+from gnnpipe.kernels.runtime.compile import inline
+
+__all__ = ["inline", "store"]
 
 _intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic
-
-
-def inline(function: compile.Function) -> compile.Function:
-    """Like `compile.inline`, but without Numba's slow reference counting, so the function must not allocate.
-
-    Only compiled code can call it, since the wrappers that would unpack Python's tuples are slow to compile.
-    """
-    return compile.inline(function, **supported_options(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True))
 
 
 @_intrinsic

@@ -11,7 +11,7 @@ from gnnpipe.errors import collect_notes
 from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE, read_source
 from gnnpipe.tensor import ExecutionContext, float64, int32
 from tests.support.host_cuda import HostCudaContext
-from tests.support.sample_kernels import add_without_twin, draw_tickets, transform
+from tests.support.sample_kernels import add_without_twin, count_visits, draw_tickets, transform
 
 
 @pytest.mark.parametrize("n", [0, 1, BLOCK_SIZE - 1, BLOCK_SIZE, BLOCK_SIZE + 1, 5000])
@@ -21,6 +21,17 @@ def test_a_kernel_covers_its_items_and_rounds_as_float32_without_fusing(context,
     transform(context, n, context.upload(source), 0.1, np.float64(0.3), np.int32(2), True, target)
     expected = -(source[::2] * np.float32(0.1) + np.float32(0.3))
     np.testing.assert_array_equal(context.download(target), [*expected, 7])
+
+
+@pytest.mark.parametrize("threads", [1, 2])
+@pytest.mark.parametrize("n", [1, 2, 63, 64, 65, 10_001])
+def test_the_threads_visit_each_item_once_and_pass_an_error_on(threads, n):
+    context = ExecutionContext(threads=threads)
+    visits = context.zeros(n + 1, int32)
+    count_visits(context, n, -1, visits)
+    assert visits.numpy().tolist() == [1] * n + [0]
+    with pytest.raises(ValueError, match="this item is refused"):
+        count_visits(context, n, n - 1, visits)
 
 
 def test_the_host_runs_a_twins_threads_in_changing_order():
