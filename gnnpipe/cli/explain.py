@@ -1,8 +1,12 @@
 """`gnnpipe explain`."""
 
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import click
+
+if TYPE_CHECKING:
+    from gnnpipe.evaluation.criteria import MatchRule
 
 
 @click.command("explain")
@@ -12,6 +16,14 @@ import click
 @click.option("--track", metavar="ID", type=int, help="A track, by its number in the tracks file.")
 @click.option("--hit", metavar="ID", type=int, help="A hit, by its id in the input.")
 @click.option("--truth", metavar="EVENTS", help="Events with truth. By default, the run's input.")
+@click.option(
+    "--match",
+    "--matching",
+    "matching",
+    type=click.Choice(["double", "track", "particle", "perfect", "lhcb"]),
+    default="double",
+    help="When a particle counts as found, as in gnnpipe evaluate.",
+)
 @click.option("--replay/--no-replay", default=True, help="Run stages again, in memory, where dumps are missing.")
 @click.option("--threads", type=click.IntRange(1), help="Bounds a replay's threads.")
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object instead of tables.")
@@ -22,6 +34,7 @@ def command(
     track: int | None,
     hit: int | None,
     truth: str | None,
+    matching: "MatchRule",
     replay: bool,
     threads: int | None,
     as_json: bool,
@@ -51,7 +64,7 @@ def command(
         raise ConfigError(f"{truth or f'the input of {run}'} has no truth for event {number}; pass --truth EVENTS")
     labels, notes = None, []
     try:
-        labels = sources.read(number) if number in sources else None
+        labels = sources.read(number, matching) if number in sources else None
     except EventError as error:
         if truth is not None or particle is not None:
             raise

@@ -8,13 +8,13 @@ from pathlib import Path
 import numpy as np
 
 from gnnpipe.errors import EventError, GnnpipeError
-from gnnpipe.evaluation.criteria import Matching, Selection
+from gnnpipe.evaluation.criteria import Matching, MatchRule, Selection
 from gnnpipe.evaluation.figures import region_figures
 from gnnpipe.evaluation.graphs import EdgeJudge
 from gnnpipe.evaluation.json_form import Inline
 from gnnpipe.evaluation.outcomes import Outcomes, match_event
 from gnnpipe.evaluation.particles import LabelCensus, only_volumes
-from gnnpipe.evaluation.targets import choose_criteria
+from gnnpipe.evaluation.targets import Choices, choose_criteria
 from gnnpipe.event import Array
 from gnnpipe.io.readers.labelled import LabelledSource, find_labelled
 from gnnpipe.io.run.finished import RunFolder, holds_a_run
@@ -34,8 +34,10 @@ class Labels(dict[int, LabelledSource]):
         """The targets that `gnnpipe evaluate` has by default for these events."""
         return choose_criteria(self.values())[0]
 
-    def read(self, number: int) -> "EventTruth":
-        return EventTruth(self[number], self.selection)
+    def read(self, number: int, rule: MatchRule = "double") -> "EventTruth":
+        if rule == "double":
+            return EventTruth(self[number], self.selection, Matching())
+        return EventTruth(self[number], *choose_criteria(self.values(), Choices(matching=rule)))
 
 
 def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels:
@@ -54,10 +56,10 @@ def find_truth(run: RunFolder | None, given: Path | str | None = None) -> Labels
 
 
 class EventTruth:
-    """One event's truth, with the targets and the matching that `gnnpipe evaluate` has by default."""
+    """One event's truth, with the targets and the matching to judge by."""
 
-    def __init__(self, source: LabelledSource, selection: Selection) -> None:
-        self.path, self.selection = source.path, selection
+    def __init__(self, source: LabelledSource, selection: Selection, matching: Matching) -> None:
+        self.path, self.selection, self.matching = source.path, selection, matching
         self.event, self.truth = source.read(with_cells=False)
 
     @cached_property
@@ -76,12 +78,12 @@ class EventTruth:
 
     def outcomes(self, tracks: Tracks) -> TrackOutcomes:
         self.require_hits(tracks.hit_id)
-        whole, census = match_event(self.event, self.truth, tracks, self.selection, Matching()), LabelCensus()
+        whole, census = match_event(self.event, self.truth, tracks, self.selection, self.matching), LabelCensus()
         census.add(self.event, self.truth)
         if not census.unlabelled:
             return whole, None
         inside = only_volumes(self.event, self.truth, census.labelled_volumes)
-        return whole, match_event(*inside, tracks, self.selection, Matching())
+        return whole, match_event(*inside, tracks, self.selection, self.matching)
 
 
 @dataclass(frozen=True)

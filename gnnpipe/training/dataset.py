@@ -131,7 +131,7 @@ class GraphDataset(Dataset):  # type: ignore[misc]
                 stage_data(each, lambda file: digest([file]), {"name", "dump", "train"}) for each in config.stages
             ],
             "volumes": config.train and config.train.volumes,
-            **config.model_dump(mode="json", include={"table", "beam", "field"}, exclude_defaults=True),
+            **config.model_dump(mode="json", include={"table", "beam", "field", "mask_modules"}, exclude_defaults=True),
         }
         record = _Record(made_by=made_by, events={f"{each.name}.pyg": digest(each.files()) for each in self._sources})
         try:

@@ -15,7 +15,9 @@ from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.graph import Graph
 from gnnpipe.graph.hits import wants_cluster_features, with_cluster_features
 from gnnpipe.io.checks import rows_of
+from gnnpipe.io.event_checks import without_idle_modules
 from gnnpipe.io.readers.labelled import LabelledSource
+from gnnpipe.pipeline.masking import MASKED, with_mask
 from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.truth import NOISE, UNLABELLED, Truth
@@ -118,12 +120,14 @@ class Example:
     @classmethod
     def read(
         cls, source: LabelledSource, volumes: list[int] | None, with_shapes: bool, context: ExecutionContext,
-        columns_read: Sequence[str] = (), frame: Frame = AROUND_Z,
+        columns_read: Sequence[str] = (), frame: Frame = AROUND_Z, masked: Sequence[tuple[int, int, int]] = (),
     ) -> Self:  # fmt: skip
+        """The hits outside the `volumes`, and those on `masked` modules, are left out."""
         event, truth = source.read(with_cells=with_shapes or wants_cluster_features(columns_read))
         event = replace(with_cluster_features(event, columns_read), cells=event.cells if with_shapes else None)
-        if volumes is not None:
-            event, truth = _within(volumes, event, truth)
+        if volumes is not None or masked:
+            event, truth = _without_left_out(event, truth, volumes, masked)
+        event = event if "module_id" in columns_read else without_idle_modules(event)
         graph = Graph.from_event(event, context)
         rows = rows_of(context.download(graph.hits["hit_id"]), truth.hit_id)
         ids, second_ids, particles = truth.particle_id[rows], _second_ids(truth)[rows], truth.particles
@@ -204,9 +208,13 @@ def _second_ids(truth: Truth) -> Array:
     return ids
 
 
-def _within(volumes: list[int], event: Event, truth: Truth) -> tuple[Event, Truth]:
-    if "volume_id" not in event.hits:
-        raise EventError("train.volumes needs the column volume_id")
-    keep = np.isin(event.hits["volume_id"], volumes)
+def _without_left_out(
+    event: Event, truth: Truth, volumes: list[int] | None, masked: Sequence[tuple[int, int, int]]
+) -> tuple[Event, Truth]:
+    keep = with_mask(event, masked).hits[MASKED] == 0 if masked else np.ones(len(event), bool)
+    if volumes is not None:
+        if "volume_id" not in event.hits:
+            raise EventError("train.volumes needs the column volume_id")
+        keep &= np.isin(event.hits["volume_id"], volumes)
     hits = {name: column[keep] for name, column in event.hits.items()}
     return replace(event, hits=hits), truth.of_hits(keep)

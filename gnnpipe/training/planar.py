@@ -115,7 +115,8 @@ def train_planar(stage: FitPlanar, job: Job) -> FitPlanar:
     sigma_u, sigma_v = 1000 * np.median(model.planes[:, SIGMA_U : SIGMA_U + 2], axis=0)
     job.reporter.say(f"{job.label}: {len(model.planes)} planes, which resolve {sigma_u:.3g} µm and {sigma_v:.3g} µm")
     _report_momenta(model, field, job)
-    return stage
+    # `evaluate` reads no model, so the line that d0 refers to must stand in the config too.
+    return stage.model_copy(update={"beam": frame.beam}) if frame.flight == "outward" and any(frame.beam) else stage
 
 
 def _in_true_field(stage: FitPlanar, frame: Frame, job: Job) -> FitPlanar:

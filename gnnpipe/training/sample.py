@@ -43,9 +43,8 @@ def read_example(
 ) -> Example:
     columns_read = [name for stage in config.stages for name in stage.columns_read]
     try:
-        example = Example.read(
-            source, (config.train or TrainingRun()).volumes, with_shapes, context, columns_read, frame
-        )
+        volumes = (config.train or TrainingRun()).volumes
+        example = Example.read(source, volumes, with_shapes, context, columns_read, frame, config.mask_modules)
         _check_needs(example, source, config)
     except EventError as error:
         raise EventError(f"{source.name}: {error}. Repair this event, or leave it out with --events.") from error

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch_geometric.loader import DataLoader
 
-from gnnpipe.training.dataset import GraphDataset
+from gnnpipe import GraphDataset, load_config
 from gnnpipe.truth import UNLABELLED
 from tests.training.barrel import barrel_event, write_barrel
 from tests.training.test_train import gnnpipe
@@ -49,6 +49,19 @@ def test_the_class_gives_the_same_graphs_and_they_can_be_batched(small, tmp_path
     batch = next(iter(DataLoader(kept, batch_size=2)))
     assert (len(kept), batch.event_id.tolist()) == (4, [0, 1])
     assert batch.batch[batch.true_edge_index[0]].bincount().tolist() == [750, 750]
+
+
+def test_masked_modules_are_left_out_and_a_module_id_that_says_nothing_is_ignored(small, tmp_path):
+    def with_modules(event, truth):
+        return replace(event, hits={**event.hits, "module_id": event.hits["hit_id"] % (1 + event.number)}), truth
+
+    events = write_barrel(tmp_path / "events", [0, 1], with_modules)
+    idle, masked = GraphDataset(load_config(small / "graph/config.yaml", ["mask_modules=[[41,2,1]]"]), events)
+    hits = barrel_event(1)[0].hits
+    assert "module_id" not in idle.hits
+    assert (
+        sorted(masked.hit_id.tolist()) == hits["hit_id"][(hits["layer_id"] != 2) | (hits["hit_id"] % 2 == 0)].tolist()
+    )
 
 
 def test_a_folder_is_completed_but_never_mixed(small, tmp_path):

@@ -9,7 +9,6 @@ from typing import Literal
 import numpy as np
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.evaluation.criteria import Matching
 from gnnpipe.evaluation.edges import along_particles, owned_edges
 from gnnpipe.evaluation.matching import Match
 from gnnpipe.event import Array, event_name
@@ -134,7 +133,9 @@ class Explainer:
             for label, shared in labels.most_common()
         ]
         alone = Tracks(hits.ids[rows], np.ones_like(rows), np.zeros_like(rows))
-        verdicts = Match(self._truth.event, self._truth.truth, alone, Matching(min_track_hits=1)).verdicts
+        verdicts = Match(
+            self._truth.event, self._truth.truth, alone, replace(self._truth.matching, min_track_hits=1)
+        ).verdicts
         return TrackVerdict(str(next(iter(verdicts), "unlabelled")), shares, parameters)
 
 

@@ -10,8 +10,8 @@ from gnnpipe.inspection.text import counted, number, stage_label, table
 
 _TRACK_OUTCOMES = {
     "matched": "It matches particle {0.particle}: it has {0.shared} of that particle's {0.hits} hits.",
-    "fragment": "It is a fragment of particle {0.particle}: it has only {0.shared} of that particle's {0.hits} hits.",
-    "fake": "It is a fake: no particle has more than half of its hits.",
+    "fragment": "It is a fragment of particle {0.particle}, and no match: it has {0.shared} of its {0.hits} hits.",
+    "fake": "It is a fake: no particle has enough of its hits.",
     "unlabelled": "Too many of its hits are unlabelled to judge it.",
     None: "There is no truth to judge it by; --truth EVENTS gives some.",
 }
@@ -123,7 +123,7 @@ def _particle_verdict(story: Story, verdict: ParticleVerdict) -> Iterator[str]:
         exactly = ", exactly" if verdict.perfect and not story.tracks[0].other_hits else ""
         yield f"FOUND{exactly}: {_holding(story, story.tracks)}."
     else:
-        yield "WITHIN REACH: the last graph joins more than half of its hits, and no tracks were built from it."
+        yield "WITHIN REACH: the last graph joins enough of its hits for a match, but no tracks were built from it."
 
 
 def _track_verdict(verdict: TrackVerdict) -> Iterator[str]:

@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from gnnpipe.evaluation.criteria import Matching
 from gnnpipe.evaluation.losses.fates import INCOMPLETE, Fates, fair_views
 from gnnpipe.evaluation.losses.steps import Step
 from gnnpipe.event import Array
@@ -17,7 +16,6 @@ from gnnpipe.inspection.labels import EventTruth
 from gnnpipe.inspection.text import counted
 from gnnpipe.tracks import Tracks
 
-_MATCHING = Matching()
 _UNLABELLED_NOTE = "Some hits are unlabelled and may be this particle's, so they are not held against it."
 
 
@@ -49,7 +47,7 @@ class ParticleJudge:
         self, history: History, truth: EventTruth, hits: HitFacts, particle: int, edges: list[EdgeStory]
     ) -> None:
         self._history, self._truth, self._hits, self._edges = history, truth, hits, edges
-        self._rows, self._is_soft = hits.rows_of_particle(particle), False
+        self._matching, self._rows, self._is_soft = truth.matching, hits.rows_of_particle(particle), False
         self._row = int(np.searchsorted(np.unique(truth.truth.links[1]), particle))
 
     def verdict(self) -> ParticleVerdict:
@@ -70,10 +68,8 @@ class ParticleJudge:
                 f"only {seen.hits[row]} of its {seen.hits[row] + seen.missing[row]} hits are labelled, and {holders}"
             )
             return ParticleVerdict("unlabelled", False, Setback(None, Reason(INCOMPLETE, reason)), [], facts)
-        if seen.hits[row] < _MATCHING.min_track_hits:
-            return hopeless(
-                f"too few hits: it left {seen.hits[row]}, and a track needs {_MATCHING.min_track_hits}", facts
-            )
+        if seen.hits[row] < (fewest := self._matching.min_track_hits):
+            return hopeless(f"too few hits: it left {seen.hits[row]}, and a track needs {fewest}", facts)
         if self._history.states and seen.layers[row] == 1:
             return hopeless("all its hits are on one layer, so it has no true edge", facts)
         # A part of a later graph may have had it within reach, which moves its last chance.
@@ -86,7 +82,7 @@ class ParticleJudge:
         return ParticleVerdict("lost", False, setback, setbacks, facts)
 
     def _follow(self, steps: list[Step]) -> Fates:
-        views = fair_views(self._truth.event, self._truth.truth, _MATCHING, self._truth.selection.frame)
+        views = fair_views(self._truth.event, self._truth.truth, self._matching, self._truth.selection.frame)
         fates = next(fates for fates, chosen in views if chosen[self._row])
         self._is_soft = fates is not views[0][0]
         if self._is_soft and _UNLABELLED_NOTE not in self._history.notes:
@@ -111,7 +107,7 @@ class ParticleJudge:
                 count += f" ({', '.join(f'{cause}: {times}' for cause, times in causes)})"
             reasons.append("{}, such as {} -> {}: {}".format(count, *edge.hits, why.reason))
             rival = rival or why.rival
-        reason = "; ".join(reasons) or "the edges that are left join no more than half of its hits"
+        reason = "; ".join(reasons) or "the edges that are left join too few of its hits for a match"
         return Setback(stage, Reason(cause, reason, rival), edge_cause)
 
     def _track_reasons(self, step: Step, state: State | None, cause: str) -> tuple[list[str], Rival | None]:
@@ -126,7 +122,8 @@ class ParticleJudge:
             reasons.insert(0, f"its track was rejected, or lost its hits{remark}")
         excused = [sum(hit.particle is None for hit in each.other_hits) * self._is_soft for each in holders]
         own = (
-            _MATCHING.is_majority(each.shared, each.hits - spare) for each, spare in zip(holders, excused, strict=True)
+            self._matching.is_majority(each.shared, each.hits - spare)
+            for each, spare in zip(holders, excused, strict=True)
         )
         foreign = next((each for each, is_own in zip(holders, own, strict=True) if not is_own), None)
         if foreign is None or state is None:

@@ -125,7 +125,7 @@ class TrainingFolder:
             "stages": [stage_data(stage, lambda file: file.name) for stage in self._stages],
             "train": config.train and config.train.model_dump(mode="json", exclude=_WITHOUT_EFFECT),
             "table": config.table and config.table.model_dump(mode="json"),
-            **config.model_dump(mode="json", include={"beam"}, exclude_none=True),
+            **config.model_dump(mode="json", include={"beam", "mask_modules"}, exclude_defaults=True),
             **provenance,
         }
         per_step = (config.train and config.train.batches_per_step) or processes

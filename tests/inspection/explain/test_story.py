@@ -46,6 +46,19 @@ def test_the_rival_that_won(runs):
     assert fate["rival"]["score"] == pytest.approx(0.8)
 
 
+@pytest.mark.parametrize(
+    ("rule", "particle", "track"), [("double", "found", "matched"), ("perfect", "lost", "fragment")]
+)
+def test_the_verdicts_follow_the_matching(runs, rule, particle, track):
+    assert story(runs, "--particle", 4, "--matching", rule)["outcome"] == particle
+    assert story(runs, "--track", 2, "--matching", rule)["outcome"] == track
+
+
+def test_lhcb_s_matching_counts_no_track_of_three_hits_without_its_flags(folder):
+    loss = report("explain", folder / "out", "--particle", 1, "--matching", "lhcb")["lost_at"]
+    assert loss["reason"] == "too few hits: it left 3, and a track needs 4"
+
+
 def test_a_merged_particle_names_the_false_edge(runs, tmp_path):
     graph = shutil.copytree(runs / "graph", tmp_path / "graph")
     edges = np.load(graph / "edge_index.npy")

@@ -256,6 +256,10 @@ def test_training_finds_each_planes_resolution_the_scattering_and_the_fakes(fit,
     assert quality[:2].max() < 0.5 < np.quantile(quality, 0.01)
 
 
+def test_a_beam_off_the_axis_stands_in_the_trained_config_where_evaluate_finds_it(tmp_path):
+    assert trained(tmp_path, toy(COLLIDER, count=300), COLLIDER)[0].beam == COLLIDER.beam
+
+
 def test_without_true_momenta_only_a_given_field_is_used(fit, tmp_path):
     made = toy(DIPOLE, count=300)
     stage, model, said = trained(tmp_path, made, BEAM, with_momenta=False)
