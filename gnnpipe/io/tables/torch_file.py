@@ -27,6 +27,10 @@ class _StandIn:
     def __init__(self, *arguments: Any) -> None:
         self.arguments = arguments
 
+    def __call__(self, *arguments: Any) -> "_StandIn":
+        """A pickle reaches a method, such as a class's own constructor, by calling `getattr` first."""
+        return _StandIn(*arguments)
+
     def __setstate__(self, state: Any) -> None:
         vars(self).update(state if isinstance(state, dict) else {})
 
