@@ -70,7 +70,7 @@ def link_events(sources: list[Source], events: int, folder: Path) -> None:
             for file in files[:1]:
                 part_path(folder, number, part, compress=file.suffix == ".gz").symlink_to(file.absolute())
     if detectors := sources[0].geometry.file_for(sources[0].path):
-        (folder / "detectors.csv").symlink_to(detectors.absolute())
+        (folder / f"detectors{'.zip' if detectors.suffix == '.zip' else '.csv'}").symlink_to(detectors.absolute())
 
 
 def _children_cpu_seconds() -> float:

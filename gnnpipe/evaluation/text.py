@@ -243,6 +243,7 @@ def definitions(evaluation: Evaluation) -> Iterator[str]:
     yield f"Match: {_RULES[matching.rule].format(100 * matching.fraction)}."
     if evaluation.unlabelled_hits:
         yield f"{evaluation.unlabelled_hits:,} hits are unlabelled; they are taken to be from below {HARD_PT} GeV."
+        yield "If their particle_id, -1, means noise, pass --set table.noise=-1."
         if evaluation.regions and not evaluation.labelled:
             yield "No volume is fully labelled, so fakes and the score are unknown; --volumes chooses a region."
 

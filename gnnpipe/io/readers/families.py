@@ -195,16 +195,19 @@ class Scanner:
                 _log.warning("%s is skipped, since it is not named like the events beside it", first)
             else:
                 sources += found
-        _warn_of_idle_settings(self.options.layout, [family.reader for family in families])
+        _warn_of_idle_settings(self.options.layout, families)
         if self.options.layout.renumber:
             sources = [replace(source, number=UNNUMBERED) for source in sources]
         return _numbered(sources) if any(source.number == UNNUMBERED for source in sources) else sources
 
 
-def _warn_of_idle_settings(layout: TableLayout, readers: list[Reader]) -> None:
-    used = {"renumber", *(key for reader in readers for key in reader.settings)}
-    if readers and (idle := [key for key in layout.model_dump(exclude_defaults=True) if key not in used]):
-        _log.warning("`table.%s` is ignored: it does not apply to input of the format %s", idle[0], readers[0].name)
+def _warn_of_idle_settings(layout: TableLayout, families: list[Family]) -> None:
+    used = {"renumber", *(key for family in families for key in family.reader.settings)}
+    if all(TEXT_SUFFIX.search(family.names[0]) or family.names[0].endswith((".parquet", ".pq")) for family in families):
+        used.discard("tree")
+    for key in layout.model_dump(exclude_defaults=True) if families else ():
+        if key not in used:
+            _log.warning("`table.%s` is ignored: it does not apply to files like %s", key, families[0].names[0])
 
 
 def _numbered(sources: list[Source]) -> list[Source]:

@@ -101,6 +101,8 @@ def _matches(pattern: Path | str) -> list[str]:
     # TrackML's own tools name an event by the start of its files' names.
     matches = glob.glob(str(path), recursive=True)  # noqa: PTH207
     matches = matches or [str(file) for part in hit_parts() for file in part_files(path, part)]
+    if not matches and (tree := re.search(r"\.root:(.+)", str(path))):
+        raise ConfigError(f"{pattern}: pass the file alone, and choose its tree with --set table.tree={tree[1]}")
     if not matches:
         raise ConfigError(f"{pattern}: no such file or folder; pass a folder of events, an event's file or a glob")
     return matches

@@ -30,6 +30,7 @@ READERS: list[Reader] = [
     TrackML(),
 ]
 
+_TAR_MAGIC_AT = 257
 _OTHER_FORMATS = {
     **dict.fromkeys(
         (b"BZh", b"\xfd7zXZ", b"\x28\xb5\x2f\xfd"), "of compressed files, only gzip and zip are read; unpack it"
@@ -43,6 +44,8 @@ def reader_of(path: Path, layout: TableLayout, may_be_csv: bool) -> Reader:
     with blaming(path):
         head = read_head(path)
     remedy = next((remedy for magic, remedy in _OTHER_FORMATS.items() if head.startswith(magic)), None)
+    if head.startswith(b"ustar", _TAR_MAGIC_AT):
+        remedy = "of archives, only zip is read; unpack it"
     for reader in READERS:
         if (not reader.parts or (may_be_csv and not remedy)) and reader.recognises(path, head, layout):
             return reader

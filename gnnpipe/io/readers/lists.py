@@ -98,9 +98,10 @@ def _read_lists(
         check_hits(len(raw[first]), "the event")
         for role, values in raw.items():
             if len(values) != len(raw[first]):
+                remedy = f"if it is not the {role}, name the right column in `table.columns.{role}`"
                 raise EventError(
                     f"{named[role]} has {len(values)} values, but {named[first]} has {len(raw[first])}; "
-                    f"if it is not the {role}, name the right column in `table.columns.{role}`"
+                    + ("remove it from `table.keep`" if role in table.layout.keep else remedy)
                 )
         is_unsigned = "particle_id" in raw and raw["particle_id"].dtype.kind == "u"
         return in_our_units(raw, columns, len(raw[first])), is_unsigned

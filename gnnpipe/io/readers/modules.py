@@ -15,6 +15,7 @@ from gnnpipe.io.acts_ids import EXTRA_BITS
 from gnnpipe.io.checks import blaming, cached_by_file, rows_of
 from gnnpipe.io.readers.parts import exists_in, table_names
 from gnnpipe.io.tables.csv import column_key, column_names, read_table, write_table
+from gnnpipe.io.tables.files import ZIPPED_DETECTORS
 
 LEVELS_ABOVE = 3
 _ROUNDING = 0.02
@@ -37,7 +38,11 @@ def detectors_in(folder: Path) -> list[Path]:
 def detectors_near(folder: Path) -> Path | None:
     """The nearest detectors file in the folder or the few above it."""
     folder = folder.resolve()
-    files = (file for place in (folder, *folder.parents[:LEVELS_ABOVE]) for file in detectors_in(place))
+    files = (
+        file
+        for place in (folder, *folder.parents[:LEVELS_ABOVE])
+        for file in (*detectors_in(place), place / ZIPPED_DETECTORS)
+    )
     return next((file for file in files if file.is_file()), None)
 
 

@@ -38,6 +38,8 @@ def node_fields(archive: TorchArchive) -> tuple[int, dict[str, Any]]:
     own = archive.fields.get("hits")
     fields = archive.fields | (own if isinstance(own, dict) else {})
     fields = {name: value for name, value in fields.items() if archive.shape(value) == (count,)}
+    if "batch" in fields and len(events := np.unique(archive.array(fields["batch"], "batch"))) > 1:
+        raise EventError(f"its field batch says that it holds {len(events)} events; save each of them in a file")
     if "y" in fields and archive.array(fields["y"], "y").dtype == bool:  # These are labels of as many edges.
         del fields["y"]
     if _is_gnn_tracking(archive):

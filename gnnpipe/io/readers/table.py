@@ -45,14 +45,15 @@ class HitTable(Reader):
     def hits(self, source: Source) -> Event:
         table = table_of(source)
         values = with_times(table, wanted := table.hit_columns(), lambda columns: table.read(columns, source.span))
-        doubt_events(table, wanted, source.span)
         with blaming(f"{source.path}, event {source.number}" if source.span else source.path):
             if "event_id" in values and len(found := np.unique(values["event_id"])) > 1:
                 raise EventError(
                     f"it holds several events ({found[0]}, {found[1]}), unlike the files named like it; "
                     "pass it on its own"
                 )
-            return event_from_columns(source.number, values)
+            event = event_from_columns(source.number, values)
+        doubt_events(table, wanted, source.span, event)
+        return event
 
     def truth(self, source: Source, event: Event) -> Truth:
         if links := truth_table(source, "links"):

@@ -19,6 +19,8 @@ from gnnpipe.io.checks import blaming, file_version, stored_in
 from gnnpipe.limits import check_file_bytes
 
 GZIP_MAGIC, PARQUET_MAGIC, ZIP_MAGIC, ROOT_MAGIC = b"\x1f\x8b", b"PAR1", b"PK\x03\x04", b"root\0"
+ZIPPED_DETECTORS = "detectors.zip"
+"""TrackML's geometry is published like this. It is read as the file that it holds."""
 HEAD_BYTES, PIECE_BYTES = 1 << 16, 1 << 22
 
 # No real table compresses this well, so a file that does is measured before it is kept in memory.
@@ -63,6 +65,8 @@ def exists(path: Path) -> bool:
 @contextmanager
 def _unpacked(path: Path) -> Iterator[tuple[BufferedIOBase, int]]:
     """The contents, and the size as stored. Python's gzip, unlike Arrow's, accepts zeros after the end."""
+    if path.name == ZIPPED_DETECTORS:
+        path = next((folder / names[0] for folder, names in zip_folders(path).items()), path)
     archive = stored_in(path)
     member = None if archive == path else _member(path)
     try:

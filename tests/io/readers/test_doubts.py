@@ -1,18 +1,32 @@
 """Tables that are not what they seem are read rightly, or with a warning that names the key."""
 
+import gzip
+import tarfile
+import zipfile
+from pathlib import Path
+
 import numpy as np
 import pytest
 
-from gnnpipe.errors import EventError
+from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.tables.columns import TableLayout
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
 
+DEMO = Path(__file__).parents[3] / "data/demo"
 ROW = np.arange(240)
 PARTICLE, RADIUS = ROW // 6 + 1, 30.0 * (ROW % 6 + 1)
 SOUND = {"x": RADIUS * np.cos(PARTICLE), "y": RADIUS * np.sin(PARTICLE), "z": RADIUS, "particle_id": PARTICLE}
 SOUND["pt"] = 0.3 + PARTICLE / 20
+BY_LAYER = {name: column[np.lexsort((RADIUS, ROW // 80))] for name, column in (SOUND | {"layer_id": ROW % 6}).items()}
+# Blocks of rows that are no events: appended noise, the layers, and the two halves of the detector.
+APART = [
+    {"is_noise": ROW // 220},
+    {"layer_id": ROW % 6},
+    {name: column[np.argsort(RADIUS)] for name, column in SOUND.items()} | {"station": ROW // 80},
+    {"side": ROW // 120, "z": RADIUS * (2 * (ROW // 120) - 1), "layer_id": ROW % 120 // 20},
+]
 
 
 @pytest.fixture(params=["a.csv", "a.parquet"])
@@ -32,7 +46,7 @@ def test_rarer_names_tell_events_apart(read, columns, caplog):
 
 
 @pytest.mark.parametrize(
-    "columns", [{}, {"entry": ROW}, {"run": ROW * 0}, {"event_weight": ROW // 80}, {"trigger": ["a"] * 240}]
+    "columns", [{}, {"entry": ROW}, {"run": ROW * 0}, {"hit_weight": ROW % 3}, {"trigger": ["a"] * 240}, *APART]
 )
 def test_a_sound_table_gives_no_warning(read, columns, caplog):
     assert (len(read(SOUND | columns)), caplog.text) == (1, "")
@@ -44,10 +58,18 @@ def test_a_sound_table_gives_no_warning(read, columns, caplog):
         ({"trigger_id": ROW // 80}, "`table.columns.event_id` to trigger_id"),
         ({"event": ROW % 2, "run": ROW // 120}, "column run are read as one event"),
         ({"__index_level_0__": ROW % 80}, "index repeats"),
+        ({"shot": ROW // 80}, "`table.columns.event_id` to shot"),
+        ({"event": ROW // 60 % 2}, "files with the same event numbers"),
+        (BY_LAYER, "goes through the layers several times"),
+        ({name: np.append(column, column[:20]) for name, column in SOUND.items()}, "given twice"),
+        ({axis: SOUND[axis] * 1000 for axis in "xyz"}, "100 m apart"),
+        ({"z": 0 * RADIUS}, "the same z"),
+        ({"pt": 2000.0 + 0 * RADIUS}, "table.units.momentum"),
+        ({"particle_id": np.where(ROW < 36, 9999, PARTICLE)}, "particle 9999 has very many hits"),
         ({name: np.tile(column[:120], 2) for name, column in SOUND.items()}, "given twice"),
         ({axis: SOUND[axis] / 1000 for axis in "xyz"}, "table.units.length"),
         ({"pt": SOUND["pt"] * 1000}, "table.units.momentum"),
-        ({"particle_id": np.where(ROW < 120, 2**32 - 1, PARTICLE)}, "particle 4294967295 has over 100 hits"),
+        ({"particle_id": np.where(ROW < 120, 2**32 - 1, PARTICLE)}, "particle 4294967295 has very many hits"),
         ({"particle_id": PARTICLE - 1, "pt": ROW * 1.0}, "lie on a track"),
     ],
 )
@@ -129,3 +151,28 @@ def test_no_momenta_are_invented_for_a_telescope(read):
     columns = {"x": np.cos(PARTICLE), "y": np.sin(PARTICLE), "z": RADIUS, "particle_id": PARTICLE}
     particles = read(columns)[0][1].particles
     assert (len(particles.pt), np.isnan([particles.momentum, particles.vertex]).all()) == (40, True)
+
+
+def test_every_idle_setting_is_named(read, caplog):
+    read(SOUND, tree="hits", cell_id="layer:6")
+    assert all(f"`table.{key}` is ignored" in caplog.text for key in ("tree", "cell_id"))
+
+
+def test_a_tree_after_a_colon_and_a_tar_archive_get_their_remedies(tmp_path):
+    with pytest.raises(ConfigError, match=r"table\.tree=hits"):
+        find_inputs(tmp_path / "a.root:hits")
+    with tarfile.open(tmp_path / "a.tar.gz", "w:gz") as archive:
+        archive.add(put_table(tmp_path / "a.csv", FLAT))
+    with pytest.raises(ConfigError, match="only zip is read; unpack it"):
+        find_inputs(tmp_path / "a.tar.gz")
+
+
+def test_trackml_s_archives_are_read_as_they_are_published(tmp_path):
+    with zipfile.ZipFile(tmp_path / "train_sample.zip", "w") as events:
+        for path in DEMO.glob("event000000000-*.gz"):
+            events.write(path, f"train_100_events/{path.name}")
+    with zipfile.ZipFile(tmp_path / "detectors.zip", "w") as geometry:
+        geometry.writestr("detectors.csv", gzip.decompress((DEMO / "detectors.csv.gz").read_bytes()))
+    [source] = find_inputs(tmp_path)
+    assert source.files() == [tmp_path / "train_sample.zip", tmp_path / "detectors.zip"]
+    assert len(source.read().geometry) == len(find_inputs(DEMO)[0].read().geometry)

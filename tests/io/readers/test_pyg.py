@@ -121,6 +121,8 @@ def test_ids_that_cannot_be_read_do_not_become_row_numbers(tmp_path, ids):
 def test_a_batch_is_not_one_event(tmp_path):
     with pytest.raises(EventError, match="Batch of 2 events"):
         find_inputs(saved(tmp_path / "a", x=X, ptr=torch.tensor([0, 1, 3])))[0].read()
+    with pytest.raises(EventError, match="holds 2 events"):
+        find_inputs(saved(tmp_path / "b", x=X, batch=torch.tensor([0, 1, 1])))[0].read()
 
 
 def test_a_damaged_file_keeps_its_place_among_the_others(tmp_path):
