@@ -40,21 +40,25 @@ FALLBACK = "fallback:"
 
 @dataclass(frozen=True)
 class Note:
-    """`key` and `count` go into the summary; `message` is a warning for the user."""
+    """`key` and `count` go into the summary; `message` is a warning for the user.
+
+    `event` is the place of its event in a group, or None if it holds for all of them.
+    """
 
     key: str
     count: int
     message: str
+    event: int | None = None
 
 
 _collected: ContextVar[list[Note] | None] = ContextVar("notes", default=None)
 
 
-def note(key: str, count: int, message: str) -> None:
+def note(key: str, count: int, message: str, event: int | None = None) -> None:
     """Warn about the current event. The pipeline adds the event's and the stage's name, and sums up `count`."""
     notes = _collected.get()
     if notes is not None:
-        notes.append(Note(key, count, message))
+        notes.append(Note(key, count, message, event))
 
 
 @contextmanager

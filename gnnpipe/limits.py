@@ -71,11 +71,11 @@ def check_combinations(count: float, hits: int, what: str) -> None:
         )
 
 
-def check_fit(key: str, count: int, share: float, finding: str) -> None:
+def check_fit(key: str, count: int, share: float, finding: str, event: int | None = None) -> None:
     """Warn of `count` hits that are not where a model expects them, or fail if `share` of the event does not fit."""
     if share > current_limits().max_misfit:
         raise MisfitError(f"{MISFIT}: {finding}. To run it all the same, use --set limits.max_misfit=1")
-    note(key, count, finding)
+    note(key, count, finding, event)
 
 
 def _check(count: int, key: str, finding: str) -> None:

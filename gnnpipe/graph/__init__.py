@@ -33,6 +33,7 @@ class Graph:
         track_id: [N] int64, 0 for none. Tracks are numbered from 1 without gaps.
         track_parameters: [T,15] float32, in `gnnpipe.tracks.PARAMETER_COLUMNS`. Row 0 is track 1's, and a track that
             could not be fitted has zeros.
+        triplets_checked: Whether the edges are known to keep within `limits.max_combinations`.
     """
 
     hits: Columns
@@ -44,6 +45,7 @@ class Graph:
     score_kind: ScoreKind | None = None
     track_id: Tensor | None = None
     track_parameters: Tensor | None = None
+    triplets_checked: bool = False
 
     @property
     def num_nodes(self) -> int:
@@ -52,6 +54,11 @@ class Graph:
     @property
     def num_edges(self) -> int:
         return self.edge_index.shape[1]
+
+    @property
+    def num_events(self) -> int:
+        """More than one only in a group, which a user's stage is never given."""
+        return len(self.hits.event_starts) - 1
 
     @property
     def node_features(self) -> Tensor:

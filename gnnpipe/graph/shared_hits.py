@@ -18,5 +18,5 @@ def hits_on_tracks(graph: Graph, context: ExecutionContext) -> tuple[Columns, Te
         is_shared = (own > 0) & (second > 0) & (second != own) & (second <= own.max())
         shared = true_rows(context, Tensor(is_shared)).torch()
         rows = Tensor(torch.cat([torch.arange(len(own), device=own.device), shared]))
-        columns = Columns({name: take(context, graph.hits[name].contiguous(context), rows) for name in graph.hits})
-        return columns, Tensor(torch.cat([own, second[shared]]))
+        columns = {name: take(context, graph.hits[name].contiguous(context), rows) for name in graph.hits}
+        return Columns(columns, graph.hits.event_starts), Tensor(torch.cat([own, second[shared]]))

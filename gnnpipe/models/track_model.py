@@ -33,9 +33,10 @@ Beam = tuple[float, float]
 
 
 def upload_conditions(layers: Array, physics: Array, field: float, beam: Beam, context: ExecutionContext) -> Conditions:
-    physics = np.pad(physics, (0, FULL_WIDTH - PHYSICS_WIDTH))
-    physics[[BEND, BEAM_X, BEAM_Y]] = GEV_PER_TESLA_MM * abs(field), *beam
-    return Conditions(context.upload(layers), context.upload(physics), physics)
+    """From the tables of one of the conditions, or of several."""
+    physics = np.pad(np.atleast_2d(physics), ((0, 0), (0, FULL_WIDTH - PHYSICS_WIDTH)))
+    physics[:, [BEND, BEAM_X, BEAM_Y]] = GEV_PER_TESLA_MM * abs(field), *beam
+    return Conditions(context.upload(layers.reshape(len(physics), -1, LAYER_WIDTH)), context.upload(physics))
 
 
 @dataclass(frozen=True)
@@ -51,9 +52,8 @@ class DetectorModel:
     physics: Array
 
     def upload(self, field: float, context: ExecutionContext, beam: Beam = (0.0, 0.0)) -> Tracker:
-        tables = zip(self.layers, self.physics, strict=True)
-        conditions = (upload_conditions(*each, field, beam, context) for each in tables)
-        return Tracker(context.upload(self.keys), context.upload(self.response), tuple(conditions))
+        conditions = upload_conditions(self.layers, self.physics, field, beam, context)
+        return Tracker(context.upload(self.keys), context.upload(self.response), conditions)
 
 
 @dataclass(frozen=True)

@@ -43,6 +43,7 @@ def checked_result(stage: Stage, label: str, graph: Graph, context: ExecutionCon
         edge_features=conformed("edge_features", float32, edges, None),
         scores=conformed("scores", float32, edges, 1),
         track_id=conformed("track_id", int64, nodes),
+        triplets_checked=False,
     )
     if edges:
         low, high = map(int, edge_index.torch(read_only=True).aminmax())

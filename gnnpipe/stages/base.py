@@ -64,6 +64,7 @@ class Stage(Settings, ABC):
     """
 
     type: ClassVar[str]
+    takes_groups: ClassVar[bool] = False  # Whether a graph of several events gives each what it would get alone.
 
     name: str | None = None
     """What `--set`, `--from` and messages call this stage."""

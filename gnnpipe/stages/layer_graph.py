@@ -10,9 +10,10 @@ from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
 from gnnpipe.kernels.edges.shapes import has_shapes, packed_shapes
 from gnnpipe.kernels.edges.triplets import Gate
 from gnnpipe.kernels.edges.work import whole_census
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.base import Gives, Needs, Stage
-from gnnpipe.stages.misfit import note_misplaced_hits, note_unknown_layers
+from gnnpipe.stages.misfit import LayerCheck
 from gnnpipe.stages.settings import GateTraining
 from gnnpipe.tensor import ExecutionContext, Tensor
 
@@ -30,6 +31,7 @@ class LayerGraph(Stage):
     """Replaces the edges by all pairs of hits inside learned windows that fit their shapes and have a triplet."""
 
     type = "layer_graph"
+    takes_groups = True
 
     windows: Path
     """The .npz file that `gnnpipe train` wrote: the layers, a window for each pair of them, and the triplet gate."""
@@ -48,6 +50,7 @@ class LayerGraph(Stage):
     _windows: Windows = PrivateAttr()
     _shape_limits: Tensor = PrivateAttr()
     _gate: Gate = PrivateAttr()
+    _layers: LayerCheck = PrivateAttr()
 
     @property
     def needs(self) -> Needs:
@@ -61,26 +64,24 @@ class LayerGraph(Stage):
         model = self._model = WindowsModel.load(self.windows).with_beam(self.beam)
         self._windows, self._gate = model.upload(context), model.gate.upload(context)
         self._shape_limits = context.upload(model.shape_limits)
+        extents = model.extents if self.hits == "all" else None
+        self._layers = LayerCheck(model.gate.layers, extents, self.windows, context)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         hits, frame = self._gate.locate(context, graph.hits), self._model.gate.frame
-        note_unknown_layers(hits, self.windows)
-        if self.hits == "all" and self._model.extents is not None:
-            # A barrel's layers stay where they are when the beam moves.
-            fixed = (
-                hits if frame.is_planar or not any(frame.beam) else locate_hits(context, graph.hits, self._gate.layers)
-            )
-            note_misplaced_hits(fixed, self._model.gate.layers, self._model.extents, self.windows, context)
-        taken, check = graph.track_id if self.hits == "unused" else None, None
-        if self.shapes and has_shapes(graph.hits):
-            check = ShapeCheck(packed_shapes(context, graph.hits, hits.layer, self._gate.response), self._shape_limits)
-        search = DoubletSearch(context, hits, graph.hits["phi"], self._windows, taken, check)
-        if self.gate:
-            edge_index = gated_doublets(context, search, hits, self._gate)
-        else:
-            edge_index = search.edges(whole_census(search))
+        group, taken, check = Group.of(context, graph.hits), graph.track_id if self.hits == "unused" else None, None
+        # A barrel's layers stay where they are when the beam moves.
+        is_moved = self.hits == "all" and any(frame.beam) and not frame.is_planar
+        fixed = locate_hits(context, graph.hits, self._gate.layers) if is_moved else hits
+        with self._layers.during(graph.hits, fixed, group, context):
+            if self.shapes and has_shapes(graph.hits):
+                shapes = packed_shapes(context, graph.hits, hits.layer, self._gate.response)
+                check = ShapeCheck(shapes, self._shape_limits)
+            search = DoubletSearch(context, hits, graph.hits["phi"], self._windows, taken, check, group)
+            whole = whole_census(search)
+        edge_index = gated_doublets(context, search, whole, hits, self._gate) if self.gate else search.edges(whole)
         columns = graph.hits
         if frame.is_planar:
             flight = hits.points[:, 2 if frame.flight == "forward" else 3]
             columns = columns.with_columns({"flight": flight.contiguous(context)})
-        return Graph(columns, graph.feature_names, edge_index, track_id=graph.track_id)
+        return Graph(columns, graph.feature_names, edge_index, track_id=graph.track_id, triplets_checked=self.gate)

@@ -8,11 +8,12 @@ from pydantic import Field, PrivateAttr
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
 from gnnpipe.kernels.edges.module_links import HIT_COLUMNS, Links, linked_edges, locate_modules
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.limits import check_fit
 from gnnpipe.models.module_map import ModuleMapModel
 from gnnpipe.models.outside.inputs import EDGE_FEATURE_NAMES, NodeFeatures
 from gnnpipe.stages.base import Gives, Needs, Stage
-from gnnpipe.stages.misfit import note_misplaced_hits
+from gnnpipe.stages.misfit import LayerCheck
 from gnnpipe.stages.settings import ParticleChoice, Scale, divisor
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 
@@ -48,6 +49,7 @@ class ModuleMap(Stage):
 
     _map: ModuleMapModel = PrivateAttr()
     _layers: Tensor = PrivateAttr()
+    _check: LayerCheck = PrivateAttr()
     _modules: Tensor = PrivateAttr()
     _links: tuple[Links, Links] = PrivateAttr()
 
@@ -59,6 +61,7 @@ class ModuleMap(Stage):
         self._map = ModuleMapModel.load(self.model)
         self._layers, self._modules = context.upload(self._map.layers), context.upload(self._map.modules)
         self._links = self._map.upload(context)
+        self._check = LayerCheck(self._map.layers, self._map.extents, self.model, context)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         scales = [divisor(scale) for scale in self.scales]
@@ -73,9 +76,9 @@ class ModuleMap(Stage):
 
     def _located(self, graph: Graph, context: ExecutionContext) -> Tensor:
         located, count = locate_hits(context, graph.hits, self._layers), graph.num_nodes
-        note_misplaced_hits(located, self._map.layers, self._map.extents, self.model, context)
         taken = graph.track_id if self.hits == "unused" and graph.track_id is not None else context.zeros(count, int64)
-        module, strangers = locate_modules(context, located.layer, graph.hits["module_id"], taken, self._modules)
+        with self._check.during(graph.hits, located, Group.of(context, graph.hits), context, note_unknown=False):
+            module, strangers = locate_modules(context, located.layer, graph.hits["module_id"], taken, self._modules)
         masked = int(graph.hits["masked_module"].torch(read_only=True).sum()) if "masked_module" in graph.hits else 0
         if (unknown := int(strangers.item()) - masked) > 0:
             lack = f"{unknown:,} hits are on modules that {self.model.name} lacks ({unknown / count:.1%} of all)"

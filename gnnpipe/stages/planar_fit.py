@@ -1,19 +1,21 @@
 """The stage that fits tracks through planes: `fit_planar`."""
 
 from dataclasses import replace
+from itertools import pairwise
 from pathlib import Path
 
 import numpy as np
 from pydantic import PrivateAttr
 
 from gnnpipe.errors import ConfigError
-from gnnpipe.event import POSITION_COLUMNS
+from gnnpipe.event import POSITION_COLUMNS, Array
 from gnnpipe.frame import Vector
 from gnnpipe.graph import Graph
 from gnnpipe.graph.shared_hits import hits_on_tracks
 from gnnpipe.kernels.fit.mlp import perceptron
 from gnnpipe.kernels.planar.kalman import CENTRE
 from gnnpipe.kernels.planar.tracks import PlanarFit, Planes
+from gnnpipe.kernels.runtime.arrays import take
 from gnnpipe.limits import check_fit
 from gnnpipe.models.field_map import FieldMap
 from gnnpipe.models.planar_model import PlanarModel
@@ -32,6 +34,7 @@ class FitPlanar(Fitter):
 
     type = "fit_planar"
     always_finds_charge = False
+    takes_groups = True
 
     model: Path
     """The .npz file that `gnnpipe train` wrote: the axis, the planes' resolutions and scattering, and the field."""
@@ -71,8 +74,13 @@ class FitPlanar(Fitter):
         self._track_weights = context.upload(model.track_weights)
 
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
-        self._note_misplaced_hits(graph, context)
+        samples = [
+            range(start, stop, 1 + (stop - start) // _SAMPLE) for start, stop in pairwise(graph.hits.event_starts)
+        ]
+        rows = context.upload(np.concatenate([np.arange(each.start, each.stop, each.step) for each in samples]))
+        arrival = context.download_later([take(context, graph.hits[name], rows) for name in POSITION_COLUMNS])
         fit = PlanarFit.of(context, *hits_on_tracks(graph, context), self._planes, smooth=False)
+        self._note_misplaced_hits(samples, arrival())
         logits = perceptron(context, fit.summaries, self._track_weights)
         return replace(graph, track_parameters=fit.parameters(context, self._planes, logits))
 
@@ -90,15 +98,18 @@ class FitPlanar(Fitter):
         }
         return Analysis(tracks, residual_columns(residuals), conventions)
 
-    def _note_misplaced_hits(self, graph: Graph, context: ExecutionContext) -> None:
-        step, centres = 1 + graph.num_nodes // _SAMPLE, self._model.planes[:, CENTRE]
-        w = self._model.frame.axis @ np.array(context.download_all([graph.hits[name][::step] for name in "xyz"]))
+    def _note_misplaced_hits(self, samples: list[range], positions: list[Array]) -> None:
+        """`samples` has each event's sampled rows, and `positions` the x, y and z of all of them."""
+        centres = np.sort(self._model.planes[:, CENTRE])
+        w = sum(weight * column for weight, column in zip(self._model.frame.axis, positions, strict=True))
         slack = self._model.thickness / 2 + _MISALIGNMENT + _LENGTH_SHARE * np.ptp(centres)
-        astray = (abs(w[:, None] - centres) > slack).all(axis=1)
-        if astray.sum() > _MOST_ASTRAY * len(w):
-            finding = (
-                f"{astray.mean():.0%} of the hits are on none of the planes of {self.model.name}. Give the hits in mm, "
-                "or make a model for this detector with `gnnpipe train`"
-            )
-            share = astray.mean() if astray.sum() >= _FEWEST_TO_FAIL else 0
-            check_fit("misplaced_hits", step * int(astray.sum()), share, finding)
+        is_astray = np.searchsorted(centres, w - slack) == np.searchsorted(centres, w + slack, side="right")
+        events = np.repeat(np.arange(len(samples)), list(map(len, samples)))
+        for event, astray in enumerate(np.bincount(events[is_astray]).tolist()):
+            if astray > _MOST_ASTRAY * (size := len(samples[event])):
+                finding = (
+                    f"{astray / size:.0%} of the hits are on none of the planes of {self.model.name}. Give the hits "
+                    "in mm, or make a model for this detector with `gnnpipe train`"
+                )
+                share = astray / size if astray >= _FEWEST_TO_FAIL else 0
+                check_fit("misplaced_hits", samples[event].step * astray, share, finding, event)

@@ -13,6 +13,8 @@ from gnnpipe.event import SHARED_TRACK_COLUMN
 from gnnpipe.graph import Graph
 from gnnpipe.graph.shared_hits import hits_on_tracks
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS
+from gnnpipe.kernels.events.counts import mark_tracked
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.kernels.fit.analysis import analyse_helices
 from gnnpipe.kernels.fit.candidates import HOLES
 from gnnpipe.kernels.fit.kalman import FEWEST_HITS
@@ -23,8 +25,8 @@ from gnnpipe.kernels.fit.refinement import Refinement, Tracker
 from gnnpipe.models.track_model import DetectorModel, TrackModel
 from gnnpipe.stages.base import Gives, Needs, Stage
 from gnnpipe.stages.fitter import Fitter, TrackTraining, residual_columns
-from gnnpipe.stages.misfit import note_misplaced_hits, note_unknown_layers
-from gnnpipe.tensor import Columns, ExecutionContext, Tensor, int32
+from gnnpipe.stages.misfit import LayerCheck
+from gnnpipe.tensor import Columns, ExecutionContext, Tensor, boolean, int32
 from gnnpipe.tracks import Analysis
 
 _WEAKEST_FIELD = 1e-3
@@ -32,6 +34,8 @@ _MOST_TILT = 0.05  # The fit measures so small a tilt of the field from the trac
 
 
 class TrackStage(Stage):
+    takes_groups = True
+
     model: Path
     """The .npz file that `gnnpipe train` wrote: the detector as the fit sees it, and the small networks."""
     field: float
@@ -43,6 +47,7 @@ class TrackStage(Stage):
 
     _detector: DetectorModel = PrivateAttr()
     _tracker: Tracker = PrivateAttr()
+    _layers: LayerCheck = PrivateAttr()
     _track_weights: Tensor = PrivateAttr()
 
     @field_validator("field", mode="before")
@@ -75,13 +80,10 @@ class TrackStage(Stage):
     def _upload(self, model: TrackModel, context: ExecutionContext) -> None:
         self._detector, self._tracker = model.detector, model.detector.upload(self.field, context, self.beam)
         self._track_weights = context.upload(model.track_weights)
+        self._layers = LayerCheck(model.detector.keys, model.detector.layers[0, :-1, R_LOW:], self.model, context)
 
     def _begin(self, hits: Columns, track_id: Tensor, context: ExecutionContext) -> Refinement:
-        refinement = Refinement(context, hits, track_id, self._tracker)
-        note_unknown_layers(refinement.hits, self.model)
-        extents = self._detector.layers[0, :-1, R_LOW:]
-        note_misplaced_hits(refinement.hits, self._detector.keys, extents, self.model, context)
-        return refinement
+        return Refinement(context, hits, track_id, self._tracker, self._layers.during)
 
 
 class RefineTracks(TrackStage):
@@ -114,15 +116,26 @@ class RefineTracks(TrackStage):
         min_logit = math.log(self.min_quality / (1 - self.min_quality)) if self.min_quality else -math.inf
         numbers = refinement.kept(logits, self.min_hits, min_logit)
         track_id = refinement.renumbered(refinement.track_id, numbers)
-        if (given := len(refinement.tracks)) and not track_id.torch(read_only=True).any():
-            note("no_tracks", 1, f"rejected every track (there were {given:,}); see min_hits, min_quality and field")
+        _note_no_tracks(graph.track_id, track_id, refinement.group, context)
         if SHARED_TRACK_COLUMN in graph.hits:
             second = graph.hits[SHARED_TRACK_COLUMN].torch(read_only=True).long()
             has_stayed = graph.track_id.torch(read_only=True) == refinement.track_id.torch(read_only=True)
-            is_shared = has_stayed & (track_id.torch(read_only=True) > 0) & (second > 0) & (second <= given)
+            is_shared = (
+                has_stayed & (track_id.torch(read_only=True) > 0) & (second > 0) & (second <= len(refinement.tracks))
+            )
             shared = refinement.renumbered(Tensor(second * is_shared), numbers).to(context, int32)
             graph = replace(graph, hits=graph.hits.with_columns({SHARED_TRACK_COLUMN: shared}))
         return replace(graph, track_id=track_id)
+
+
+def _note_no_tracks(before: Tensor, after: Tensor, group: Group, context: ExecutionContext) -> None:
+    is_tracked = context.zeros((len(group), 2), boolean)
+    mark_tracked(context, len(before), group.event, before, after, is_tracked)
+    for event, (rows, (had, has)) in enumerate(zip(group.rows, context.download(is_tracked).tolist(), strict=True)):
+        if had and not has:
+            given = np.count_nonzero(np.unique(context.download(before[rows.start : rows.stop])))
+            finding = f"rejected every track (there were {given:,})"
+            note("no_tracks", 1, f"{finding}; see min_hits, min_quality and field", event)
 
 
 class FitTracks(Fitter, TrackStage):
@@ -140,7 +153,8 @@ class FitTracks(Fitter, TrackStage):
     def __call__(self, graph: Graph, context: ExecutionContext) -> Graph:
         fitted = self._begin(*hits_on_tracks(graph, context), context)
         conditions, logits = fitted.measured_conditions(), perceptron(context, fitted.summaries(), self._track_weights)
-        parameters = perigee_parameters(context, fitted.hits, fitted.tracks, conditions, self.field, logits)
+        tracks = (fitted.hits, fitted.tracks, fitted.group.event)
+        parameters = perigee_parameters(context, *tracks, conditions, self.field, logits)
         return replace(graph, track_parameters=parameters)
 
     def analyse(self, graph: Graph, context: ExecutionContext) -> Analysis:
@@ -148,7 +162,8 @@ class FitTracks(Fitter, TrackStage):
             Refinement(context, *hits_on_tracks(graph, context), self._tracker),
             GEV_PER_TESLA_MM * self.field,
         )
-        tracks, residuals = analyse_helices(context, fitted.hits, fitted.tracks, fitted.measured_conditions(), bend)
+        conditions = fitted.measured_conditions()
+        tracks, residuals = analyse_helices(context, fitted.hits, fitted.tracks, fitted.group.event, conditions, bend)
         holes, layer = context.download_all([fitted.summaries()[1:, HOLES], fitted.hits.layer])
         on_disc = (self._detector.layers[0, layer, IS_BARREL] <= 0).astype(np.int8)
         conventions = {

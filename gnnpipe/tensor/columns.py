@@ -21,10 +21,14 @@ class Columns:
 
     `Columns(tensors)` gathers existing ones. `upload` and `empty` lay them side by side in one block, each padded to
     64 bytes, which is what lets `matrix` see several as one.
+
+    Attributes:
+        event_starts: The row at which each event begins, and then where the last one ends. Only a group has several.
     """
 
-    def __init__(self, columns: Mapping[str, Tensor]) -> None:
+    def __init__(self, columns: Mapping[str, Tensor], event_starts: tuple[int, ...] | None = None) -> None:
         self.rows = _common_rows({name: column.shape for name, column in columns.items()})
+        self.event_starts = event_starts or (0, self.rows)
         self._columns = dict(columns)
         self.names = tuple(columns)
         self.device = self[self.names[0]].device
@@ -111,7 +115,7 @@ class Columns:
 
     def with_columns(self, columns: Mapping[str, Tensor]) -> Columns:
         """These columns, with others added or replaced. Nothing is copied."""
-        return Columns({**self._columns, **columns})
+        return Columns({**self._columns, **columns}, self.event_starts)
 
     def with_scalar(self, context: ExecutionContext, name: str, value: Scalar, dtype: DType = float32) -> Columns:
         """These columns, and one more that shows a single stored value in every row, with stride 0."""

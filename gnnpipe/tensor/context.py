@@ -1,8 +1,10 @@
 """A device, a stream on it, and a number of CPU threads: where and in what order work runs."""
 
 import threading
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from time import perf_counter
 from typing import Any, Self
 
 import numpy as np
@@ -23,6 +25,22 @@ class _Entered(threading.local):
 
 
 _entered = _Entered()
+_BYTES_AN_EVENT = 3 << 30  # This is ample for a collider event of 130,000 hits.
+
+
+@dataclass(slots=True)
+class Usage:
+    """What a context has asked of its device so far.
+
+    Attributes:
+        launches: The kernels of gnnpipe's own that were run.
+        waits: How often the host needed a result before it could go on.
+        device_seconds: The time that the host spent in those waits or, on a CPU, inside those kernels.
+    """
+
+    launches: int = 0
+    waits: int = 0
+    device_seconds: float = 0.0
 
 
 class ExecutionContext:
@@ -35,6 +53,8 @@ class ExecutionContext:
         stream: The torch stream, or None on the CPU.
         uses_twins: Whether kernels run as their CUDA twins, and sorts and networks through torch.
         batch_rows: If set, work that can be split takes this many rows at a time, to need less memory.
+        room: How many large events the device works on at once, without cutting their graph into pieces. A CPU gains
+            nothing from more than one.
     """
 
     def __init__(self, device: str | Device = "cpu", threads: int | None = None) -> None:
@@ -43,6 +63,9 @@ class ExecutionContext:
         self.stream = torch.cuda.Stream(self.device.torch) if self.device.is_cuda else None
         self.uses_twins = self.device.is_cuda
         self.batch_rows: int | None = None
+        memory = torch.cuda.get_device_properties(self.device.index).total_memory if self.device.is_cuda else 0
+        self.room = max(1, memory // _BYTES_AN_EVENT)
+        self.usage = Usage()
         self.arena = Arena(self)
 
     def __repr__(self) -> str:
@@ -51,7 +74,8 @@ class ExecutionContext:
     def __enter__(self) -> Self:
         stack = _entered.stack
         is_current = bool(stack) and stack[-1][0] is self
-        if is_current and self.stream is None:  # A shortcut, since an event enters about a thousand times.
+        # An event enters about a thousand times. Only a user's stage can have changed the stream in between.
+        if is_current and (self.stream is None or torch.cuda.current_stream() == self.stream):
             stack.append((self, None))
             return self
         with ExitStack() as undo:
@@ -71,8 +95,18 @@ class ExecutionContext:
 
     def synchronize(self) -> None:
         """Block the host until the work queued so far is done."""
+        with self.waiting():
+            if self.stream is not None:
+                self.stream.synchronize()
+
+    @contextmanager
+    def waiting(self) -> Iterator[None]:
+        """Count and time a block that waits for all the work queued so far."""
+        began = perf_counter()
+        yield
+        self.usage.waits += 1
         if self.stream is not None:
-            self.stream.synchronize()
+            self.usage.device_seconds += perf_counter() - began
 
     def wait_for(self, other: "ExecutionContext") -> None:
         """Start later work only after what `other` has queued so far. Between streams, the host goes on."""
@@ -120,15 +154,30 @@ class ExecutionContext:
 
     def download_all(self, tensors: Sequence[Tensor]) -> list[NDArray[Any]]:
         """`download` for several tensors, with one wait."""
+        return self.download_later(tensors)()
+
+    def download_later(self, tensors: Sequence[Tensor]) -> Callable[[], list[NDArray[Any]]]:
+        """Start `download_all`. The function returned gives the arrays, and waits only if nothing else has since."""
         with self:
             copies = []
             for tensor in tensors:
                 self.check_device(tensor)
                 staged = self.staging(tensor.shape, float32 if tensor.dtype == bfloat16 else tensor.dtype)
                 copies.append(staged.copy_(tensor.torch(read_only=True), non_blocking=True))
-            self.synchronize()
-        # Pinned memory is scarce, so results do not stay in it.
-        return [staged.numpy().copy() if self.device.is_cuda else staged.numpy() for staged in copies]
+        waits = self.usage.waits
+
+        def arrays() -> list[NDArray[Any]]:
+            if self.usage.waits == waits:
+                self.synchronize()
+            # Pinned memory is scarce, so results do not stay in it.
+            return [staged.numpy().copy() if self.device.is_cuda else staged.numpy() for staged in copies]
+
+        return arrays
+
+    def item(self, tensor: Tensor) -> Any:
+        """`tensor.item()` on this context's stream, counted as a wait."""
+        with self, self.waiting():
+            return tensor.item()
 
     def check_device(self, tensor: Tensor, role: str = "The tensor") -> None:
         """Raise ValueError, naming both devices, unless the tensor is on this one."""

@@ -94,6 +94,12 @@ class Tensor:
             self._order.admit(self._data, _torch.cuda.current_stream(self._data.device), writes=not read_only)
         return self._data
 
+    def address(self, stream: _torch.cuda.Stream | None, *, read_only: bool = False) -> int:
+        """The pointer for a kernel that is about to be launched on this stream."""
+        if self._order is not None and stream is not None:
+            self._order.admit(self._data, stream, writes=not read_only)
+        return self._data.data_ptr()
+
     def numpy(self) -> NDArray[Any]:
         if self._order is not None or self.dtype == bfloat16:
             raise ValueError(f"NumPy cannot view {self!r}, which is on a GPU or in bfloat16. Use context.download.")

@@ -65,7 +65,7 @@ class _Likelihood(Likelihood):
 
     def __init__(self, sample: _Sample, extents: Array, field: float, beam: Beam, context: ExecutionContext) -> None:
         self._extents, self._field, self._beam, self._context = extents, field, beam, context
-        self._hits = LocatedHits(*map(context.upload, (sample.points, sample.layer, np.zeros(1, np.int32))))
+        self._hits = LocatedHits(*map(context.upload, (sample.points, sample.layer)))
         self._tracks = track_hits(context, self._hits, context.upload(sample.track_id), len(sample.event))
         self._sizes = np.bincount(sample.track_id)[1:]
         self._all = np.ones(len(self._sizes), bool)
@@ -101,8 +101,7 @@ class _Likelihood(Likelihood):
     def _innovations(self, values: Array, tracks: Array) -> Array:
         conditions = upload_conditions(*_tables(values, self._extents), self._field, self._beam, self._context)
         chosen = np.flatnonzero(tracks) + 1
-        rows = innovations(self._context, self._hits, self._tracks, chosen, self._sizes[tracks], [conditions])
-        return np.asarray(rows[0])
+        return innovations(self._context, self._hits, self._tracks, chosen, self._sizes[tracks], conditions)
 
 
 def fit_detector(

@@ -12,10 +12,11 @@ from gnnpipe.errors import MisfitError, collect_notes
 from gnnpipe.graph import Graph
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.kernels.edges.layers import locate_hits
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages.layer_graph import LayerGraph
-from gnnpipe.stages.misfit import note_misplaced_hits
+from gnnpipe.stages.misfit import LayerCheck
 from gnnpipe.tensor import ExecutionContext
 
 DEMO = Path(__file__).resolve().parents[2] / "data/demo"
@@ -34,8 +35,11 @@ def misplaced(event, context=None):
     context, path = context or ExecutionContext("cpu"), load_config("trackml").stages[0].windows
     model = WindowsModel.load(path)
     with context, applying_limits(Limits(max_misfit=1)), collect_notes() as notes:
-        hits = locate_hits(context, Graph.from_event(event, context).hits, context.upload(model.gate.layers))
-        note_misplaced_hits(hits, model.gate.layers, model.extents, path, context)
+        columns = Graph.from_event(event, context).hits
+        check, group = LayerCheck(model.gate.layers, model.extents, path, context), Group.of(context, columns)
+        hits = locate_hits(context, columns, context.upload(model.gate.layers))
+        with check.during(columns, hits, group, context, note_unknown=False):
+            pass
     return "".join(note.message for note in notes)
 
 

@@ -82,8 +82,8 @@ def _compile(source):
         return ctypes.PyDLL(str(library))
 
 
-def _marshal(twin, values, marshal=Twin.marshal):
-    arguments = Arguments(marshal(twin, values))
+def _marshal(twin, values, stream=None, marshal=Twin.marshal):
+    arguments = Arguments(marshal(twin, values, stream))
     arguments.twin = twin
     arguments.sizes = [value.size * value.dtype.itemsize if isinstance(value, Tensor) else 0 for value in values]
     return arguments

@@ -134,6 +134,7 @@ def _torch_cuda(recording):
     return {
         "is_available": lambda: True,
         "device_count": lambda: len(recording.current),
+        "get_device_properties": lambda device: SimpleNamespace(total_memory=80 << 30),
         "device": use_device,
         "stream": use_stream,
         "current_stream": lambda device=None: recording.current[index_of(device)],

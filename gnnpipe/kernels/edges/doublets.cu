@@ -5,6 +5,9 @@
 #include "../runtime/arrays.cuh"
 
 #pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, TIME_ROW, SHAPE_ROW, PI, PHI_END
+#pragma constants STEPS_PER_RADIAN, FIRST, LAST, MOST_LEAVING, TALLY_WIDTH
+
+__device__ inline double on_grid(double phi) { return ceil(phi * STEPS_PER_RADIAN) / STEPS_PER_RADIAN; }
 
 struct Range {
     float low, high;
@@ -24,6 +27,7 @@ struct Window {
 };
 
 struct Tables {
+    long long layer_count;
     const int *first_pair, *outer_layer;
     const float *bounds, *limits;
 };
@@ -87,8 +91,8 @@ __device__ inline bool accepts(const SortedHits& hits, long long from, long long
 template <class Visit>
 __device__ inline void search(SortedHits hits, long long slot, Tables tables, long long piece_start,
                               long long piece_stop, Visit visit) {
-    const int layer = (int)(hits.keys[slot] / LAYER_SPAN + 0.5);
-    const double phi = hits.keys[slot] - layer * LAYER_SPAN;
+    const int place = (int)(hits.keys[slot] / LAYER_SPAN + 0.5), layer = place % (int)tables.layer_count;
+    const double phi = hits.keys[slot] - place * LAYER_SPAN;
     const Point inner = hits.point(slot);
     const bool is_inside = piece_start <= slot && slot < piece_stop;
     const long long lowest = is_inside ? 0 : piece_start, highest = is_inside ? hits.count : piece_stop;
@@ -96,13 +100,13 @@ __device__ inline void search(SortedHits hits, long long slot, Tables tables, lo
         const Window window = reinterpret_cast<const Window*>(tables.bounds)[pair];
         if (!window.r.holds(inner.r) || !window.z.holds(inner.z)) continue;
         const int outer_layer = tables.outer_layer[pair];
-        const double centre = outer_layer * LAYER_SPAN, reach = window.max_dphi;
+        const double centre = (place - layer + outer_layer) * LAYER_SPAN, reach = window.max_dphi;
         for (int turn = -1; turn <= 1; ++turn) {
             const double low = fmax(phi - reach + turn * 2 * PI, -PHI_END);
             const double high = fmin(phi + reach + turn * 2 * PI, PHI_END);
             if (low >= high) continue;
-            const long long stop = min(hits.first_slot(centre + high), highest);
-            for (long long outer = max(hits.first_slot(centre + low), lowest); outer < stop; ++outer) {
+            const long long stop = min(hits.first_slot(centre + on_grid(high)), highest);
+            for (long long outer = max(hits.first_slot(centre + on_grid(low)), lowest); outer < stop; ++outer) {
                 if (accepts(hits, slot, outer, window, tables.limits, layer, outer_layer)) visit(outer);
             }
         }
@@ -116,9 +120,11 @@ __device__ inline double wrapped(double phi) {
 }
 
 extern "C" __global__ void search_keys(long long n, const int* layer, const float* phi, const long long* track_id,
-                                       long long known_count, double* keys) {
+                                       const int* event, long long layer_count, double* keys) {
     const long long hit = thread_item();
-    if (hit < n) keys[hit] = (track_id[hit] == 0 ? layer[hit] : known_count) * LAYER_SPAN + wrapped(phi[hit]);
+    if (hit >= n) return;
+    const long long place = event[hit] * layer_count + (track_id[hit] == 0 ? layer[hit] : layer_count - 1);
+    keys[hit] = place * LAYER_SPAN + on_grid(wrapped(phi[hit]));
 }
 
 extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, const float* time,
@@ -139,8 +145,8 @@ extern "C" __global__ void start_cells(long long n, const double* keys, long lon
 }
 
 extern "C" __global__ void count_doublets(long long n, long long kind, bool is_timed, const double* keys,
-                                          const int* cells, const long long* order,
-                                          const float* columns, long long stride, long long shape_width,
+                                          const int* cells, const long long* order, const float* columns,
+                                          long long stride, long long shape_width, long long layer_count,
                                           const int* first_pair, const int* outer_layer, const float* bounds,
                                           const float* limits, long long piece_start, long long piece_stop,
                                           const short* verdicts, int* counts) {
@@ -148,13 +154,14 @@ extern "C" __global__ void count_doublets(long long n, long long kind, bool is_t
     if (inner >= n) return;
     int found = 0;
     search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
-           {first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long) { ++found; });
+           {layer_count, first_pair, outer_layer, bounds, limits}, piece_start, piece_stop,
+           [&](long long) { ++found; });
     counts[inner] = found;
 }
 
 extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_timed, const double* keys,
-                                          const int* cells, const long long* order,
-                                         const float* columns, long long stride, long long shape_width,
+                                         const int* cells, const long long* order, const float* columns,
+                                         long long stride, long long shape_width, long long layer_count,
                                          const int* first_pair, const int* outer_layer, const float* bounds,
                                          const float* limits, long long piece_start, long long piece_stop,
                                          const short* verdicts, const long long* starts, long long* sources,
@@ -164,8 +171,18 @@ extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_ti
     const long long source = order[inner];
     long long edge = starts[inner];
     search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
-           {first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long outer) {
+           {layer_count, first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long outer) {
                sources[edge] = source;
                targets[edge++] = order[outer];
            });
+}
+
+extern "C" __global__ void tally_doublets(long long n, const long long* starts, const int* event, long long* tally) {
+    const long long slot = thread_item();
+    if (slot >= n) return;
+    long long* row = tally + event[slot] * TALLY_WIDTH;
+    if (slot == 0 || event[slot - 1] != event[slot]) row[FIRST] = starts[slot];
+    if (slot == n - 1 || event[slot + 1] != event[slot]) row[LAST] = starts[slot + 1];
+    const long long leaving = starts[slot + 1] - starts[slot];
+    if (leaving > *(volatile long long*)(row + MOST_LEAVING)) atomicMax(row + MOST_LEAVING, leaving);
 }

@@ -9,7 +9,9 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.shapes import directions, fitting_lanes
 from gnnpipe.kernels.edges.trajectory import HELIX, PLANAR_CHORD, chord_d0, delay, slope, step
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.kernels.runtime.arrays import argsort, lower_bound, offsets
+from gnnpipe.kernels.runtime.atomics import atomic_max
 from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
 from gnnpipe.kernels.runtime.simd import LANES, at_most, count_bits, load, lowest_bit
 from gnnpipe.kernels.runtime.uncounted import inline
@@ -24,10 +26,14 @@ MIN_DELAY, MAX_DELAY = range(8, 10)
 MAX_D0, MIN_SLOPE_X, MAX_SLOPE_X, FOCUS_X, MIN_SLOPE_Y, MAX_SLOPE_Y, FOCUS_Y = range(10, 17)
 WINDOW_COLUMNS = range(17)
 LAYER_SPAN = 8.0  # A sort key is layer * LAYER_SPAN + phi, so layers cannot overlap.
+# In a group, each event has layers of its own. Keys lie on a grid, so that they round alike wherever an event stands.
+STEPS_PER_RADIAN = 2.0**30
+MOST_LAYERS = 2**20  # With more, float64 could not hold every step.
 CELLS_PER_LAYER = 1024  # A power of two, so that a key's cell is found without rounding.
 CELLS_PER_RADIAN = CELLS_PER_LAYER / LAYER_SPAN
 KEPT_VERDICTS = 96
 TIME_ROW, SHAPE_ROW = 4, 5  # The sorted columns are x, y, z, r, t and then, if they are checked, the packed shapes.
+FIRST, LAST, MOST_LEAVING, TALLY_WIDTH = range(4)
 PI = np.pi
 PHI_END = PI + 1e-6  # The margin takes in float32's pi, which is the larger.
 
@@ -61,10 +67,16 @@ def wrapped(phi: float) -> float:
     return phi if abs(phi) < PHI_END else 0.0
 
 
+@inline
+def on_grid(phi: float) -> float:
+    return float(np.ceil(phi * STEPS_PER_RADIAN) / STEPS_PER_RADIAN)
+
+
 @kernel
-def search_keys(n: int, layer: Array, phi: Array, track_id: Array, known_count: int, keys: Array) -> None:
+def search_keys(n: int, layer: Array, phi: Array, track_id: Array, event: Array, layer_count: int, keys: Array) -> None:
     for hit in prange(n):
-        keys[hit] = (layer[hit] if track_id[hit] == 0 else known_count) * LAYER_SPAN + wrapped(np.float64(phi[hit]))
+        place = event[hit] * layer_count + (layer[hit] if track_id[hit] == 0 else layer_count - 1)
+        keys[hit] = place * LAYER_SPAN + on_grid(wrapped(np.float64(phi[hit])))
 
 
 @kernel
@@ -83,8 +95,13 @@ def gather_sorted(
 
 @kernel
 def start_cells(n: int, keys: Array, key_count: int, cells: Array) -> None:
-    for cell in prange(n):
-        cells[cell] = lower_bound(keys, 0, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2)
+    for layer in prange((n + CELLS_PER_LAYER - 1) // CELLS_PER_LAYER):
+        first = signed(layer) * CELLS_PER_LAYER
+        slot = lower_bound(keys, 0, key_count, first / CELLS_PER_RADIAN - LAYER_SPAN / 2)
+        for cell in range(first, min(first + CELLS_PER_LAYER, n)):
+            while slot < key_count and keys[unsigned(slot)] < cell / CELLS_PER_RADIAN - LAYER_SPAN / 2:
+                slot += 1
+            cells[unsigned(cell)] = slot
 
 
 @inline
@@ -140,24 +157,26 @@ def search(
 
     Counting stores the first results of `passing` in the hit's `verdicts`, so that writing need not repeat them.
     """
-    layer = int(keys[inner] / LAYER_SPAN + 0.5)
-    phi, z, r = keys[inner] - layer * LAYER_SPAN, columns[2, inner], columns[3, inner]
+    place = int(keys[inner] / LAYER_SPAN + 0.5)
+    layer = place % (len(first_pair) - 1)
+    phi, z, r = keys[inner] - place * LAYER_SPAN, columns[2, inner], columns[3, inner]
     lowest, highest = (0, len(keys)) if piece_start <= inner < piece_stop else (piece_start, piece_stop)
     found, group = 0, 0
     for pair in range(first_pair[layer], first_pair[layer + 1]):
         outer = outer_layer[pair]
-        if cells[outer * CELLS_PER_LAYER] >= highest or cells[(outer + 1) * CELLS_PER_LAYER] <= lowest:
+        there = place - layer + outer
+        if cells[there * CELLS_PER_LAYER] >= highest or cells[(there + 1) * CELLS_PER_LAYER] <= lowest:
             continue
         if not (bounds[pair, MIN_R] <= r <= bounds[pair, MAX_R] and bounds[pair, MIN_Z] <= z <= bounds[pair, MAX_Z]):
             continue
-        centre, reach = outer * LAYER_SPAN, np.float64(bounds[pair, MAX_DPHI])
+        centre, reach = there * LAYER_SPAN, np.float64(bounds[pair, MAX_DPHI])
         for turn in range(-1, 2):
             low = max(phi - reach + turn * 2 * PI, -PHI_END)
             high = min(phi + reach + turn * 2 * PI, PHI_END)
             if low >= high:
                 continue
-            stop = min(first_slot(keys, cells, centre + high), highest)
-            for start in range(max(first_slot(keys, cells, centre + low), lowest), stop, LANES):
+            stop = min(first_slot(keys, cells, centre + on_grid(high)), highest)
+            for start in range(max(first_slot(keys, cells, centre + on_grid(low)), lowest), stop, LANES):
                 if first >= 0 and group < KEPT_VERDICTS:
                     bits = signed(verdicts[inner, group]) & 0xFFFF
                 else:
@@ -178,8 +197,8 @@ def search(
 @kernel
 def count_doublets(
     n: int, kind: int, is_timed: bool, keys: Array, cells: Array, order: Array, columns: Array, stride: int,
-    shape_width: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array, piece_start: int,
-    piece_stop: int, verdicts: Array, counts: Array,
+    shape_width: int, layer_count: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array,
+    piece_start: int, piece_stop: int, verdicts: Array, counts: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         inner = interleaved(signed(item), n, 64)
@@ -192,8 +211,8 @@ def count_doublets(
 @kernel
 def fill_doublets(
     n: int, kind: int, is_timed: bool, keys: Array, cells: Array, order: Array, columns: Array, stride: int,
-    shape_width: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array, piece_start: int,
-    piece_stop: int, verdicts: Array, starts: Array, sources: Array, targets: Array,
+    shape_width: int, layer_count: int, first_pair: Array, outer_layer: Array, bounds: Array, limits: Array,
+    piece_start: int, piece_stop: int, verdicts: Array, starts: Array, sources: Array, targets: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         inner = interleaved(signed(item), n, 64)
@@ -206,34 +225,56 @@ def fill_doublets(
                 sources[unsigned(edge)] = order[inner]
 
 
+@kernel
+def tally_doublets(n: int, starts: Array, event: Array, tally: Array) -> None:
+    """For each event: where its doublets begin and end, and the most that leave one hit."""
+    for item in prange(n):
+        slot = signed(item)
+        row = event[slot] * TALLY_WIDTH
+        if slot == 0 or event[slot - 1] != event[slot]:
+            tally[row + FIRST] = starts[slot]
+        if slot == n - 1 or event[slot + 1] != event[slot]:
+            tally[row + LAST] = starts[slot + 1]
+        if starts[slot + 1] - starts[slot] > tally[row + MOST_LEAVING]:
+            atomic_max(tally, row + MOST_LEAVING, starts[slot + 1] - starts[slot])
+
+
 @dataclass(frozen=True)
 class Census:
-    """The counts of a piece's doublets. `starts`, [N+1] int64, gives the place of each slot's first one."""
+    """The counts of a piece's doublets. `starts`, [N+1] int64, gives the place of each slot's first one.
+
+    For each event, `totals` has their number, and `most_leaving` the most that start at one hit.
+    """
 
     piece: range
     starts: Tensor
     total: int
     verdicts: Tensor
+    totals: list[int]
+    most_leaving: list[int]
 
 
 class DoubletSearch:
-    """The hits in *slots*, sorted by layer and then across it. `order` holds each slot's hit.
+    """The hits in *slots*, sorted by event, by layer and then across it. `order` holds each slot's hit.
 
     A *piece* is a range of slots, and has the doublets that start or end in it. Hits with a track get no edges.
     """
 
     def __init__(
         self, context: ExecutionContext, hits: LocatedHits, phi: Tensor, windows: Windows,
-        track_id: Tensor | None = None, check: ShapeCheck | None = None,
+        track_id: Tensor | None = None, check: ShapeCheck | None = None, group: Group | None = None,
     ) -> None:  # fmt: skip
-        n, layer_count = len(phi), len(windows.first_pair) - 2
+        n, layer_count = len(phi), len(windows.first_pair) - 1  # The last stands for the unknown layers.
+        self.group = group or Group.single(context, n)
+        if len(self.group) * layer_count > MOST_LAYERS:
+            raise MemoryError(f"{len(self.group)} events of {layer_count} layers are too many for one search")
         taken = context.zeros((n,), int64) if track_id is None else track_id
         check = check or ShapeCheck(context.empty((n, 0)), context.empty((0, 2, 2)))
         with context.arena.borrow(((n,), float64)) as (unsorted,):
             across = phi.to(context, float32) if hits.across is None else hits.across
-            search_keys(context, n, hits.layer, across, taken, layer_count, unsorted)
-            keys, self.order = argsort(context, unsorted)
-        cells = context.empty((layer_count * CELLS_PER_LAYER + 1,), int32)
+            search_keys(context, n, hits.layer, across, taken, self.group.event, layer_count, unsorted)
+            keys, self.order = argsort(context, unsorted, plain=True)
+        cells = context.empty((len(self.group) * layer_count * CELLS_PER_LAYER + 1,), int32)
         start_cells(context, len(cells), keys, n, cells)
         stride, width = n + LANES, check.shapes.shape[1]  # The last lanes read past the hits, and are masked.
         columns = context.empty((SHAPE_ROW + width, stride), float32)
@@ -241,7 +282,7 @@ class DoubletSearch:
         gather_sorted(context, n, self.order, hits.points, hits.time, is_timed, check.shapes, width, stride, columns)
         tables = (windows.first_pair, windows.outer_layer, windows.bounds, check.limits)
         self._context = context
-        self._inputs = (kind, is_timed, keys, cells, self.order, columns, stride, width, *tables)
+        self._inputs = (kind, is_timed, keys, cells, self.order, columns, stride, width, layer_count, *tables)
         self.whole = range(n)
 
     def count(self, piece: range) -> Census:
@@ -250,9 +291,12 @@ class DoubletSearch:
         with context.arena.borrow(((n,), int32)) as (counts,):
             count_doublets(context, n, *self._inputs, piece.start, piece.stop, verdicts, counts)
             starts = offsets(context, counts)
-        total = int(starts[n].item())
-        check_edges(total, "the graph of candidate pairs")
-        return Census(piece, starts, total, verdicts)
+        tally = context.zeros((len(self.group) * TALLY_WIDTH,), int64)
+        tally_doublets(context, n, starts, self.group.event, tally)
+        first, last, most_leaving = context.download(tally).reshape(-1, TALLY_WIDTH).T
+        totals = (last - first).tolist()
+        check_edges(max(totals), "the graph of candidate pairs")
+        return Census(piece, starts, sum(totals), verdicts, totals, most_leaving.tolist())
 
     def edges(self, census: Census) -> Tensor:
         """[2,E] int64, ascending in the source's slot and then in the target's."""

@@ -14,7 +14,7 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.doublets import Census, DoubletSearch
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.triplets import Gate, continued
-from gnnpipe.kernels.edges.work import check_doublet_triplets, whole_census
+from gnnpipe.kernels.edges.work import check_doublet_triplets
 from gnnpipe.kernels.runtime.arrays import take, true_rows
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 from gnnpipe.tensor.heap import release_freed_memory
@@ -24,16 +24,17 @@ MOST_PIECES = 256  # Each piece costs a pass over all the hits.
 _SLOT_BITS = 32
 
 
-def gated_doublets(context: ExecutionContext, search: DoubletSearch, hits: LocatedHits, gate: Gate) -> Tensor:
+def gated_doublets(
+    context: ExecutionContext, search: DoubletSearch, whole: Census, hits: LocatedHits, gate: Gate
+) -> Tensor:
     """[2,E] int64, in the search's order."""
 
     def survivors(census: Census) -> Tensor:
         edge_index = search.edges(census)
         return take(context, edge_index, true_rows(context, continued(context, hits, edge_index, gate)), axis=1)
 
-    whole = whole_census(search)
     check_doublet_triplets(context, search, whole)
-    limit = max(context.batch_rows or PIECE_DOUBLETS, whole.total // MOST_PIECES)
+    limit = max(context.batch_rows or PIECE_DOUBLETS * context.room, whole.total // MOST_PIECES)
     if whole.total <= limit:
         return survivors(whole)
     with context:

@@ -10,7 +10,6 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.helix import ONE, THREE, TINY
 from gnnpipe.kernels.edges.trajectory import Trajectory
 from gnnpipe.kernels.runtime.arrays import lower_bound
-from gnnpipe.kernels.runtime.atomics import atomic_add
 from gnnpipe.kernels.runtime.launch import inline, kernel, prange
 from gnnpipe.kernels.runtime.simd import sqrt
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32
@@ -28,7 +27,6 @@ class LocatedHits:
     Attributes:
         points: [N,4]: x, y, z and r.
         layer: A position among the known layers, or their count for an unknown one.
-        unknown: The number of hits on unknown layers.
         t: The times in ns, if the trajectory reads them.
         across: The coordinate by which a layer's hits are sorted for a search: phi, or on a plane a multiple of x.
             It is None where the graph's own `phi` serves.
@@ -36,7 +34,6 @@ class LocatedHits:
 
     points: Tensor
     layer: Tensor
-    unknown: Tensor
     _: KW_ONLY
     trajectory: Trajectory = ALONG_Z
     t: Tensor | None = None
@@ -51,16 +48,13 @@ class LocatedHits:
 @kernel
 def locate(
     n: int, x: Array, y: Array, z: Array, r: Array, volume_id: Array, layer_id: Array,
-    known: Array, known_count: int, points: Array, layer: Array, unknown: Array,
+    known: Array, known_count: int, points: Array, layer: Array,
 ) -> None:  # fmt: skip
     for hit in prange(n):
         points[hit, 0], points[hit, 1], points[hit, 2], points[hit, 3] = x[hit], y[hit], z[hit], r[hit]
         key = (np.int64(volume_id[hit]) << 32) + layer_id[hit]
         position = lower_bound(known, 0, known_count, key)
-        if position == known_count or known[position] != key:
-            position = known_count
-            atomic_add(unknown, 0, 1)
-        layer[hit] = position
+        layer[hit] = known_count if position == known_count or known[position] != key else position
 
 
 @inline
@@ -97,11 +91,11 @@ def locate_hits(
         raise EventError("the model was trained with the hits' times, but this input has no column t")
     time = hits["t"].to(context, float32) if trajectory.is_timed else None
     points, layer = context.empty((n, 4), float32), context.empty((n,), int32)
-    located = LocatedHits(points, layer, context.zeros((1,), int32), trajectory=trajectory, t=time)
+    located = LocatedHits(points, layer, trajectory=trajectory, t=time)
     coordinates = [hits[name].to(context, float32) for name in ("x", "y", "z", "r")]
     ids = [hits[name].to(context, int32) for name in ("volume_id", "layer_id")]
-    locate(context, n, *coordinates, *ids, known, len(known), points, layer, located.unknown)
-    if "masked_module" in hits:  # Such hits are on no layer, but do not count as unknown.
+    locate(context, n, *coordinates, *ids, known, len(known), points, layer)
+    if "masked_module" in hits:  # Such hits are on no layer.
         with context:
             layer.torch().masked_fill_(hits["masked_module"].torch(read_only=True) != 0, len(known))
     if not frame.is_planar and not any(frame.beam):

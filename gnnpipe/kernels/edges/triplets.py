@@ -161,7 +161,7 @@ def grouped_ends(context: ExecutionContext, hits: LocatedHits, edge_index: Tenso
 def continued(context: ExecutionContext, hits: LocatedHits, edge_index: Tensor, gate: Gate) -> Tensor:
     """[E] bool: whether the edge is part of any triplet."""
     n = edge_index.shape[1]
-    at_source, at_target = context.zeros((n,), boolean), context.zeros((n,), boolean)
+    at_source, at_target = context.zeros((2, n), boolean)
     with grouped_ends(context, hits, edge_index, gate) as (leaving, arriving):
         groups = [part for end in (arriving, leaving) for part in (end.starts, end.edges, end.bearings)]
         mark_continued(context, n, arriving.hit, *groups, n + LANES, gate.max_chi2, at_source, at_target)

@@ -14,27 +14,24 @@ _SAMPLED_EDGES = 1 << 14
 
 def whole_census(search: DoubletSearch) -> Census:
     """Count all the doublets, unless a sample of the hits shows that they are far past `limits.max_edges`."""
-    if (hits := len(search.whole)) > QUICKLY_COUNTED_HITS:
-        estimate = hits * _doublets_at(search, _evenly_spaced(hits)).mean() / 2
-        if estimate > 2 * current_limits().max_edges:
-            check_edges(int(float(f"{estimate:.2g}")), "by an estimate, the graph of candidate pairs")
+    for slots in search.group.rows:
+        if len(slots) > QUICKLY_COUNTED_HITS:
+            estimate = len(slots) * _doublets_at(search, slots.start + _evenly_spaced(len(slots))).mean() / 2
+            if estimate > 2 * current_limits().max_edges:
+                check_edges(int(float(f"{estimate:.2g}")), "by an estimate, the graph of candidate pairs")
     return search.count(search.whole)
 
 
 def check_doublet_triplets(context: ExecutionContext, search: DoubletSearch, whole: Census) -> None:
     """The gate tries every doublet that ends at a hit with every one that starts there."""
-    hits = len(search.whole)
-    if whole.total**2 // 4 <= most_combinations(hits):
-        return
-    with context:
-        most_leaving = int(whole.starts.torch(read_only=True).diff().max())
-    if whole.total * most_leaving <= most_combinations(hits):
-        return
-    # Only the doublets that start at each hit are known. Those that end there are counted for a sample of them.
-    starts = context.download(whole.starts)
-    slots = np.searchsorted(starts, _evenly_spaced(whole.total), side="right") - 1
-    arriving = _doublets_at(search, slots) - np.diff(starts)[slots]
-    check_combinations(whole.total * arriving.mean(), hits, "triplets")
+    for own, total, most_leaving in zip(search.group.rows, whole.totals, whole.most_leaving, strict=True):
+        if min(total**2 // 4, total * most_leaving) <= most_combinations(len(own)):
+            continue
+        # Only the doublets that start at each hit are known. Those that end there are counted for a sample of them.
+        starts = context.download(whole.starts[own.start : own.stop + 1])
+        slots = np.searchsorted(starts, starts[0] + _evenly_spaced(total), side="right") - 1
+        arriving = _doublets_at(search, own.start + slots) - np.diff(starts)[slots]
+        check_combinations(total * arriving.mean(), len(own), "triplets")
 
 
 def check_graph_triplets(context: ExecutionContext, edge_index: Tensor, hits: int) -> None:
@@ -44,7 +41,7 @@ def check_graph_triplets(context: ExecutionContext, edge_index: Tensor, hits: in
     step = max(edges // _SAMPLED_EDGES, 1)
     with context:
         sources, targets = edge_index.torch(read_only=True)[:, ::step]
-        sampled = int(sources.bincount(minlength=hits)[targets].sum())
+        sampled = context.item(Tensor(sources.bincount(minlength=hits)[targets].sum()))
     check_combinations(sampled * step**2, hits, "triplets")
 
 

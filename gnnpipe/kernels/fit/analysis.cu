@@ -14,11 +14,14 @@ __device__ inline void on_surface(bool is_barrel, const State& state, double u, 
 }
 
 extern "C" __global__ void analyse_tracks(long long n, const long long* starts, const int* members, const float* points,
-                                          const int* layer, const double* layers, const double* physics,
-                                          double* scratch, double* perigees, double* residuals) {
+                                          const int* layer, const int* event, const double* all_layers, long long known,
+                                          const double* all_physics, double* scratch, double* perigees,
+                                          double* residuals) {
     const long long item = thread_item();
     if (item >= n) return;
-    const Track track = track_at(item + 1, starts, members, points, layer, layers, physics, scratch);
+    const int place = event_of(item + 1, starts, members, event);
+    const Track track =
+        track_at(item + 1, starts, members, points, layer, place, all_layers, known, all_physics, scratch);
     if (!fittable(track.count)) return;
     filter_track(track);
     const Perigee perigee = at_perigee(track);

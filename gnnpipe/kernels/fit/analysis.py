@@ -13,7 +13,7 @@ from gnnpipe.kernels.fit.parameters import Conditions, TrackHits
 from gnnpipe.kernels.fit.propagation import IS_BARREL, incidence
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.uncounted import inline, store
-from gnnpipe.tensor import ExecutionContext, float64
+from gnnpipe.tensor import ExecutionContext, Tensor, float64
 
 PERIGEE_WIDTH = 17  # t, k, and the upper triangle of the covariance.
 RESIDUAL_WIDTH = 4  # The two residuals, and their variances.
@@ -33,14 +33,15 @@ def on_surface(is_barrel: bool, state: Floats, u: Any, w: Any, cov: Floats) -> F
 
 @kernel
 def analyse_tracks(
-    n: int, starts: Array, members: Array, points: Array, layer: Array, layers: Array, physics: Array, scratch: Array,
-    perigees: Array, residuals: Array,
+    n: int, starts: Array, members: Array, points: Array, layer: Array, event: Array, all_layers: Array, known: int,
+    all_physics: Array, scratch: Array, perigees: Array, residuals: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         first = starts[item + 1]
         count = starts[item + 2] - first
         if not kalman.fittable(count):
             continue
+        layers, physics = all_layers[event[members[first]]], all_physics[event[members[first]]]
         nodes = np.empty((count + 1, NODE_WIDTH))
         kalman.filter_track(points, layer, members, first, count, layers, physics, nodes)
         state, _, errors = kalman.at_perigee(physics, nodes, count)
@@ -57,7 +58,7 @@ def analyse_tracks(
 
 
 def analyse_helices(
-    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, conditions: Conditions, bend: float
+    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, event: Tensor, conditions: Conditions, bend: float
 ) -> tuple[dict[str, Array], Array]:
     """Each track's `theta`, `qop` and `cov` as ACTS defines them, and the hits' [N,RESIDUAL_WIDTH] residuals.
 
@@ -66,8 +67,8 @@ def analyse_helices(
     shapes = (len(tracks), PERIGEE_WIDTH), (len(hits.layer), RESIDUAL_WIDTH)
     results = [context.full(shape, np.nan, float64) for shape in shapes]
     analyse_tracks(
-        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer, conditions.layers,
-        conditions.physics, tracks.scratch(context), *results,
+        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer, event, *conditions.tables,
+        tracks.scratch(context), *results,
     )  # fmt: skip
     perigees, residuals = context.download_all(results)
     t, k = perigees[:, :2].T

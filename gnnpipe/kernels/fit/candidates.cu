@@ -68,18 +68,20 @@ __device__ inline Prediction at_crossing(const Track& track, const Crossing& cro
 extern "C" __global__ void describe_tracks(long long n, const long long* chosen, const long long* starts,
                                            const int* members, const long long* track_id, const float* points,
                                            const int* layer, const float* shapes, long long hit_count,
-                                           const long long* bin_starts, const int* binned, const double* layers,
-                                           long long known, const double* physics, bool search, double* scratch,
-                                           float* hit_fits, float* summaries, int* counts, int* candidates,
-                                           int* totals) {
+                                           const long long* all_bin_starts, const int* binned, const int* event,
+                                           const double* all_layers, long long known, const double* all_physics,
+                                           bool search, double* scratch, float* hit_fits, float* summaries, int* counts,
+                                           int* candidates, int* totals) {
     if (thread_item() >= n) return;
     const long long number = chosen[thread_item()];
-    const Track track = track_at(number, starts, members, points, layer, layers, physics, scratch);
+    const int place = event_of(number, starts, members, event);
+    const Track track = track_at(number, starts, members, points, layer, place, all_layers, known, all_physics, scratch);
+    const long long* bin_starts = all_bin_starts + (search ? place * (known + 1) * BINS : 0);
     const int count = track.count;
     float* summary = summaries + number * SUMMARY_WIDTH;
     counts[number] = totals[thread_item()] = 0;
     if (!fittable(count)) {
-        for (int place = 0; place < SUMMARY_WIDTH; ++place) summary[place] = 0.0f;
+        for (int column = 0; column < SUMMARY_WIDTH; ++column) summary[column] = 0.0f;
         return;
     }
     const double chi2 = filter_track(track);

@@ -18,7 +18,7 @@ from gnnpipe.kernels.fit import algebra, kalman
 from gnnpipe.kernels.fit import crossings as crossing
 from gnnpipe.kernels.fit.algebra import Floats, added, determinant, load3, load_matrix, log, position_cov, signed_log
 from gnnpipe.kernels.fit.crossings import CROSSING_WIDTH, LAYER, MOST_CROSSINGS, NODE, POINT, WITHIN
-from gnnpipe.kernels.fit.hit_search import NONE, chi2_of, nearest_two, widened
+from gnnpipe.kernels.fit.hit_search import BINS, NONE, chi2_of, nearest_two, widened
 from gnnpipe.kernels.fit.kalman import CORE, COVARIANCE, KINK2, NODE_WIDTH, NOISE, UNBIASED, UNBIASED_COV, node_state
 from gnnpipe.kernels.fit.propagation import BEND, hit_covariance, step, transport
 from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed
@@ -101,8 +101,9 @@ def at_crossing(
 @kernel
 def describe_tracks(
     n: int, chosen: Array, starts: Array, members: Array, track_id: Array, points: Array, layer: Array, shapes: Array,
-    hit_count: int, bin_starts: Array, binned: Array, layers: Array, known: int, physics: Array, search: bool,
-    scratch: Array, hit_fits: Array, summaries: Array, counts: Array, candidates: Array, totals: Array,
+    hit_count: int, all_bin_starts: Array, binned: Array, event: Array, all_layers: Array, known: int,
+    all_physics: Array, search: bool, scratch: Array, hit_fits: Array, summaries: Array, counts: Array,
+    candidates: Array, totals: Array,
 ) -> None:  # fmt: skip
     """`counts` gets each track's number of candidates, and `totals`, in the order of `chosen`, adds its own hits."""
     for item in prange(n):
@@ -111,9 +112,15 @@ def describe_tracks(
         first, count = starts[track], starts[track + 1] - starts[track]
         counts[track], totals[at] = 0, 0
         if not kalman.fittable(count):
-            for place in range(SUMMARY_WIDTH):
-                summaries[track, place] = 0.0
+            for column in range(SUMMARY_WIDTH):
+                summaries[track, column] = 0.0
             continue
+        place = event[members[first]]
+        layers, physics, bin_starts = (
+            all_layers[place],
+            all_physics[place],
+            all_bin_starts[place * (known + 1) * BINS :],
+        )
         nodes, crossings = np.empty((count + 1, NODE_WIDTH)), np.empty((MOST_CROSSINGS, CROSSING_WIDTH))
         chi2 = kalman.filter_track(points, layer, members, first, count, layers, physics, nodes)
         beam_row, d0, variance, z0 = kalman.beam_measurement(physics, nodes, count)

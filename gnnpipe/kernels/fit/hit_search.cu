@@ -3,7 +3,10 @@
 
 using namespace fit;
 
-extern "C" __global__ void hit_bins(long long n, const float* points, const int* layer, int* bins) {
+extern "C" __global__ void hit_bins(long long n, const float* points, const int* layer, const int* event,
+                                    long long known, int* bins) {
     const long long hit = thread_item();
-    if (hit < n) bins[hit] = layer[hit] * BINS + bin_of(azimuth(points[4 * hit], points[4 * hit + 1])) % BINS;
+    if (hit >= n) return;
+    const double phi = azimuth(points[4 * hit], points[4 * hit + 1]);
+    bins[hit] = (event[hit] * ((int)known + 1) + layer[hit]) * BINS + bin_of(phi) % BINS;
 }

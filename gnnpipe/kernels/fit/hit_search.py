@@ -8,6 +8,7 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
+from gnnpipe.kernels.events.group import Group
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, azimuth, clip, inverse, quadratic
 from gnnpipe.kernels.fit.kalman import position
 from gnnpipe.kernels.fit.propagation import IS_BARREL, R_HIGH, R_LOW, Z_HIGH, Z_LOW, incidence
@@ -25,7 +26,7 @@ NONE = -1
 
 @dataclass(frozen=True)
 class BinnedHits:
-    """The hits of bin b of layer l are at `starts[l * BINS + b]` in `hits`."""
+    """The hits of bin b of layer l are at `starts[l * BINS + b]` in `hits`. Each event has layers of its own."""
 
     starts: Tensor
     hits: Tensor
@@ -38,15 +39,16 @@ def bin_of(phi: Any) -> int:
 
 
 @kernel
-def hit_bins(n: int, points: Array, layer: Array, bins: Array) -> None:
+def hit_bins(n: int, points: Array, layer: Array, event: Array, known: int, bins: Array) -> None:
     for hit in prange(n):
-        bins[hit] = layer[hit] * BINS + bin_of(azimuth(np.float64(points[hit, 0]), np.float64(points[hit, 1]))) % BINS
+        phi = azimuth(np.float64(points[hit, 0]), np.float64(points[hit, 1]))
+        bins[hit] = (event[hit] * (known + 1) + layer[hit]) * BINS + bin_of(phi) % BINS
 
 
-def bin_hits(context: ExecutionContext, hits: LocatedHits, known: int) -> BinnedHits:
+def bin_hits(context: ExecutionContext, hits: LocatedHits, group: Group, known: int) -> BinnedHits:
     bins = context.empty((len(hits.layer),), int32)
-    hit_bins(context, len(bins), hits.points, hits.layer, bins)
-    return BinnedHits(*group_by(context, bins, (known + 1) * BINS))
+    hit_bins(context, len(bins), hits.points, hits.layer, group.event, known, bins)
+    return BinnedHits(*group_by(context, bins, len(group) * (known + 1) * BINS))
 
 
 @inline

@@ -35,11 +35,17 @@ struct Track {
     __device__ int layer_of(int row) const { return layer[hits[row]]; }
 };
 
+__device__ inline int event_of(long long track, const long long* starts, const int* members, const int* event) {
+    return starts[track] < starts[track + 1] ? event[members[starts[track]]] : 0;
+}
+
+// `place` chooses among the conditions, each of which has `known` + 1 layers.
 __device__ inline Track track_at(long long track, const long long* starts, const int* members, const float* points,
-                                 const int* layer, const double* layers, const double* physics, double* scratch) {
+                                 const int* layer, long long place, const double* layers, long long known,
+                                 const double* physics, double* scratch) {
     return {members + starts[track], (int)(starts[track + 1] - starts[track]), points, layer,
-            reinterpret_cast<const Layer*>(layers), *reinterpret_cast<const Physics*>(physics),
-            reinterpret_cast<Node*>(scratch) + starts[track] + track};
+            reinterpret_cast<const Layer*>(layers) + place * (known + 1),
+            reinterpret_cast<const Physics*>(physics)[place], reinterpret_cast<Node*>(scratch) + starts[track] + track};
 }
 
 struct Arc {

@@ -28,28 +28,37 @@ extern "C" __global__ void sort_members(long long n, const long long* starts, co
 
 extern "C" __global__ void measure_innovations(long long n, const long long* chosen, const long long* offsets,
                                                const long long* starts, const int* members, const float* points,
-                                               const int* layer, const double* layers, const double* physics,
-                                               double* scratch, double* innovations) {
+                                               const int* layer, const int* event, long long per_event,
+                                               long long trials, const double* all_layers, long long known,
+                                               const double* all_physics, double* scratch, double* innovations) {
     const long long item = thread_item();
-    if (item >= n) return;
-    const Track track = track_at(chosen[item], starts, members, points, layer, layers, physics, scratch);
-    double* rows = innovations + 4 * offsets[item];
-    filter_track(track);
-    for (int row = 0; row < track.count; ++row) {
-        const Node& node = track.nodes[row];
-        const Cov2 s = added(node.noise, position_cov(node.covariance.get()));
-        store(rows + 4 * row, {node.u, node.w - node.u * s.uw / s.uu, s.uu, s.ww - s.uw * s.uw / s.uu});
+    if (item >= n || chosen[item] == 0) return;
+    for (long long trial = 0; trial < trials; ++trial) {
+        const long long place = event_of(chosen[item], starts, members, event) * per_event + trial;
+        const Track track =
+            track_at(chosen[item], starts, members, points, layer, place, all_layers, known, all_physics, scratch);
+        if (track.physics.bend == 0.0) continue;
+        double* rows = innovations + 4 * (offsets[item] * trials + trial);
+        filter_track(track);
+        for (int row = 0; row < track.count; ++row) {
+            const Node& node = track.nodes[row];
+            const Cov2 s = added(node.noise, position_cov(node.covariance.get()));
+            store(rows + 4 * trials * row, {node.u, node.w - node.u * s.uw / s.uu, s.uu, s.ww - s.uw * s.uw / s.uu});
+        }
+        const Beam beam = beam_measurement(track);
+        store(rows + 4 * trials * track.count, {beam.residual, 0.0, beam.variance, 1.0});
     }
-    const Beam beam = beam_measurement(track);
-    store(rows + 4 * track.count, {beam.residual, 0.0, beam.variance, 1.0});
 }
 
 extern "C" __global__ void fit_parameters(long long n, const long long* starts, const int* members, const float* points,
-                                          const int* layer, const double* layers, const double* physics,
-                                          float field_sign, const float* logits, double* scratch, float* parameters) {
+                                          const int* layer, const int* event, const double* all_layers, long long known,
+                                          const double* all_physics, float field_sign, const float* logits,
+                                          double* scratch, float* parameters) {
     const long long item = thread_item();
     if (item >= n) return;
-    const Track track = track_at(item + 1, starts, members, points, layer, layers, physics, scratch);
+    const int place = event_of(item + 1, starts, members, event);
+    const Track track =
+        track_at(item + 1, starts, members, points, layer, place, all_layers, known, all_physics, scratch);
     if (!fittable(track.count)) return;
     const double chi2 = filter_track(track);
     const auto [s, d0, errors] = at_perigee(track);

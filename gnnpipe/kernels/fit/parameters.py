@@ -1,6 +1,5 @@
 """Each track's parameters at the perigee, and how well a description of the detector fits the tracks."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from math import sqrt
 
@@ -15,20 +14,32 @@ from gnnpipe.kernels.fit.propagation import BEND
 from gnnpipe.kernels.runtime.arrays import group_by
 from gnnpipe.kernels.runtime.launch import kernel, prange
 from gnnpipe.kernels.runtime.uncounted import store
-from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int32
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
 PARAMETER_WIDTH = len(PARAMETER_COLUMNS)
-_HOPELESS = 100.0  # What a hit adds to the deviance if the fit breaks down at it.
+HOPELESS = 100.0  # What a hit adds to the deviance if the fit breaks down at it.
 
 
 @dataclass(frozen=True)
 class Conditions:
-    """The detector as the fit sees it, in float64. `layers` is [L+1,LAYER_WIDTH], and row L is any unknown layer."""
+    """The detector as the fit sees it, in float64: once for each event, or for each of the states that it may be in.
+
+    `physics` is [C,FULL_WIDTH]. `layers` is [C,L+1,LAYER_WIDTH], and its row L is any unknown layer.
+    """
 
     layers: Tensor
     physics: Tensor
-    host_physics: Array
+
+    @property
+    def tables(self) -> tuple[Tensor, int, Tensor]:
+        """As a kernel's arguments, with L between them."""
+        return self.layers, self.layers.shape[1] - 1, self.physics
+
+    def for_all(self, events: int, context: ExecutionContext) -> "Conditions":
+        """The only one of these conditions, once for each event."""
+        tables = (table.broadcast((events, *table.shape[1:])) for table in (self.layers, self.physics))
+        return Conditions(*(table.contiguous(context) for table in tables))
 
 
 @dataclass(frozen=True)
@@ -70,32 +81,44 @@ def sort_members(n: int, starts: Array, points: Array, distances: Array, members
 
 @kernel
 def measure_innovations(
-    n: int, chosen: Array, offsets: Array, starts: Array, members: Array, points: Array, layer: Array, layers: Array,
-    physics: Array, scratch: Array, innovations: Array,
+    n: int, chosen: Array, offsets: Array, starts: Array, members: Array, points: Array, layer: Array, event: Array,
+    per_event: int, trials: int, all_layers: Array, known: int, all_physics: Array, scratch: Array, innovations: Array,
 ) -> None:  # fmt: skip
+    """Filter each chosen track in several conditions, from place `event * per_event` on.
+
+    Track 0 is passed over, and so is a condition without a field. Row `i * trials + t` is for hit i in trial t.
+    """
     for item in prange(n):
         first, at = starts[chosen[item]], offsets[item]
         count = starts[chosen[item] + 1] - first
+        if chosen[item] == 0:
+            continue
         nodes = np.empty((count + 1, NODE_WIDTH))
-        filter_track(points, layer, members, first, count, layers, physics, nodes)
-        for row in range(count):
-            errors, u, w = load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
-            uu, uw, ww = added(load3(nodes, row, NOISE), position_cov(errors))
-            store(innovations, at + row, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
-        _, u, variance, _ = kalman.beam_measurement(physics, nodes, count)
-        store(innovations, at + count, 0, (u, 0.0, variance, 1.0))
+        for trial in range(trials):
+            place = event[members[first]] * per_event + trial
+            physics = all_physics[place]
+            if physics[BEND] == 0.0:
+                continue
+            filter_track(points, layer, members, first, count, all_layers[place], physics, nodes)
+            for row in range(count):
+                errors, u, w = load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
+                uu, uw, ww = added(load3(nodes, row, NOISE), position_cov(errors))
+                store(innovations, (at + row) * trials + trial, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
+            _, u, variance, _ = kalman.beam_measurement(physics, nodes, count)
+            store(innovations, (at + count) * trials + trial, 0, (u, 0.0, variance, 1.0))
 
 
 @kernel
 def fit_parameters(
-    n: int, starts: Array, members: Array, points: Array, layer: Array, layers: Array, physics: Array,
-    field_sign: float, logits: Array, scratch: Array, parameters: Array,
+    n: int, starts: Array, members: Array, points: Array, layer: Array, event: Array, all_layers: Array, known: int,
+    all_physics: Array, field_sign: float, logits: Array, scratch: Array, parameters: Array,
 ) -> None:  # fmt: skip
     for item in prange(n):
         first = starts[item + 1]
         count = starts[item + 2] - first
         if not fittable(count):
             continue
+        layers, physics = all_layers[event[members[first]]], all_physics[event[members[first]]]
         nodes = np.empty((count + 1, NODE_WIDTH))
         chi2 = filter_track(points, layer, members, first, count, layers, physics, nodes)
         state, d0, errors = kalman.at_perigee(physics, nodes, count)
@@ -115,6 +138,12 @@ def fit_parameters(
             store(parameters, item, 0, values)
 
 
+def count_tracks(context: ExecutionContext, track_id: Tensor) -> int:
+    """The highest track number. On CUDA this waits for it."""
+    with context:
+        return int(context.item(Tensor(track_id.torch(read_only=True).max()))) if len(track_id) else 0
+
+
 def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, tracks: int) -> TrackHits:
     """Group the hits by track. `tracks` must be at least the highest track number."""
     starts, members = group_by(context, track_id, tracks + 1)
@@ -123,26 +152,19 @@ def track_hits(context: ExecutionContext, hits: LocatedHits, track_id: Tensor, t
 
 
 def innovations(
-    context: ExecutionContext,
-    hits: LocatedHits,
-    tracks: TrackHits,
-    chosen: Array,
-    sizes: Array,
-    conditions: Sequence[Conditions],
+    context: ExecutionContext, hits: LocatedHits, tracks: TrackHits, chosen: Array, sizes: Array, conditions: Conditions
 ) -> Array:
     """The filter's predicted residuals, for the `chosen` tracks, which must be fittable and have these sizes.
 
-    For each of the `conditions`, each hit and then the beam line has a row: two independent residuals, and their
-    variances.
+    Each hit and then the beam line has a row: two independent residuals, and their variances.
     """
     offsets = np.concatenate([[0], np.cumsum(sizes + 1)])
-    result, scratch = context.empty((len(conditions), int(offsets[-1]), 4), float64), tracks.scratch(context)
-    numbers, first_rows = context.upload(chosen), context.upload(offsets)
-    for place, each in enumerate(conditions):
-        measure_innovations(
-            context, len(chosen), numbers, first_rows, tracks.starts, tracks.members, hits.points, hits.layer,
-            each.layers, each.physics, scratch, result[place],
-        )  # fmt: skip
+    result = context.empty((int(offsets[-1]), 4), float64)
+    measure_innovations(
+        context, len(chosen), context.upload(chosen), context.upload(offsets), tracks.starts, tracks.members,
+        hits.points, hits.layer, context.zeros((len(hits.layer),), int32), 0, 1, *conditions.tables,
+        tracks.scratch(context), result,
+    )  # fmt: skip
     return context.download(result)
 
 
@@ -151,7 +173,7 @@ def deviances(rows: Array, sizes: Array) -> Array:
     with np.errstate(all="ignore"):
         chi2 = rows[:, :2] ** 2 / rows[:, 2:]
         terms = chi2.clip(max=CORE) + CORE * np.log(chi2.clip(min=CORE) / CORE) + np.log(rows[:, 2:])
-    terms = np.nan_to_num(terms[:, 0] + terms[:, 1], nan=_HOPELESS, posinf=_HOPELESS, neginf=_HOPELESS)
+    terms = np.nan_to_num(terms[:, 0] + terms[:, 1], nan=HOPELESS, posinf=HOPELESS, neginf=HOPELESS)
     return np.bincount(np.repeat(np.arange(len(sizes)), sizes), terms, len(sizes))
 
 
@@ -159,6 +181,7 @@ def perigee_parameters(
     context: ExecutionContext,
     hits: LocatedHits,
     tracks: TrackHits,
+    event: Tensor,
     conditions: Conditions,
     field: float,
     logits: Tensor,
@@ -166,7 +189,7 @@ def perigee_parameters(
     """[T,PARAMETER_COLUMNS] float32, with zeros where a track cannot be fitted. The `logits` give the qualities."""
     parameters = context.zeros((len(tracks), PARAMETER_WIDTH), float32)
     fit_parameters(
-        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer,
-        conditions.layers, conditions.physics, float(np.sign(field)), logits, tracks.scratch(context), parameters,
+        context, len(tracks), tracks.starts, tracks.members, hits.points, hits.layer, event,
+        *conditions.tables, float(np.sign(field)), logits, tracks.scratch(context), parameters,
     )  # fmt: skip
     return parameters

@@ -175,9 +175,10 @@ def line_graph_links(
     n = edge_index.shape[1]
     links = []
     with grouped_ends(context, hits, edge_index, gate) as ends:
-        for own, other in (ends, ends[::-1]):
-            starts = offsets(context, triplet_counts(context, own, other, gate, most))
-            size = int(starts[n].item())
+        meetings = (ends, ends[::-1])
+        scans = [offsets(context, triplet_counts(context, own, other, gate, most)) for own, other in meetings]
+        sizes = map(int, context.download_all([starts[n] for starts in scans]))
+        for (own, other), starts, size in zip(meetings, scans, sizes, strict=True):
             partners, kinks = context.empty((size,), int32), context.empty((size, KINK_COUNT), float32)
             with context.arena.borrow(((size,), int32)) as (owners,):
                 choose_triplets(context, n, *_meeting(own, other, gate), starts, owners, partners, kinks)

@@ -1,4 +1,4 @@
-"""Fit one event's tracks through planes: the launches, and the tables that they leave."""
+"""Fit a graph's tracks through planes: the launches, and the tables that they leave."""
 
 from dataclasses import dataclass
 from typing import Self
@@ -7,6 +7,7 @@ import numpy as np
 
 from gnnpipe.event import POSITION_COLUMNS, Array
 from gnnpipe.kernels.fit.algebra import unpack_covariances
+from gnnpipe.kernels.fit.parameters import count_tracks
 from gnnpipe.kernels.planar import kalman
 from gnnpipe.kernels.planar.kalman import COVARIANCE, NDF, NOISE, RESIDUAL, STATE_COV, filter_tracks
 from gnnpipe.kernels.planar.parameters import PARAMETER_WIDTH, write_parameters
@@ -37,7 +38,7 @@ class PlanarFit:
     @classmethod
     def of(cls, context: ExecutionContext, hits: Columns, track_id: Tensor, detector: Planes, smooth: bool) -> Self:
         """With `smooth`, the nodes also get their unbiased residuals."""
-        count = int(track_id.torch(read_only=True).max()) if hits.rows else 0
+        count = count_tracks(context, track_id)
         fit = cls(
             *group_by(context, track_id, count + 1),
             context.empty((hits.rows, kalman.NODE_WIDTH), float64),

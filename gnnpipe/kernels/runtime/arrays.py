@@ -70,16 +70,23 @@ def offsets(context: ExecutionContext, counts: Tensor) -> Tensor:
     return result
 
 
-def argsort(context: ExecutionContext, keys: Tensor, descending: bool = False) -> tuple[Tensor, Tensor]:
-    """The sorted keys and their int64 rows. Ties go to the earlier row; -0.0 equals 0.0, and NaN is the largest."""
+def argsort(
+    context: ExecutionContext, keys: Tensor, descending: bool = False, *, plain: bool = False
+) -> tuple[Tensor, Tensor]:
+    """The sorted keys and their int64 rows. Ties go to the earlier row; -0.0 equals 0.0, and NaN is the largest.
+
+    `plain` promises that there is neither, which saves a GPU four launches.
+    """
     _check_vector(context, keys, "argsort: `keys`")
     with context:
         order = None if context.uses_twins else _sort_on_host(keys, descending)
         if order is None:
             values = keys.torch(read_only=True)
-            if values.is_floating_point():
-                # CUDA's radix sort orders by bits, so all zeros, and all NaNs, are given the same bits.
-                values = torch.where(values.isnan(), math.nan, values + 0.0)
+            if plain or not values.is_floating_point():
+                ordered, rows = torch.sort(values, stable=True, descending=descending)
+                return Tensor(ordered), Tensor(rows)
+            # CUDA's radix sort orders by bits, so all zeros, and all NaNs, are given the same bits.
+            values = torch.where(values.isnan(), math.nan, values + 0.0)
             order = Tensor(torch.sort(values, stable=True, descending=descending).indices)
         return take(context, keys, order), order
 
@@ -96,9 +103,10 @@ def group_by(context: ExecutionContext, keys: Tensor, groups: int) -> tuple[Tens
         )
     with context:
         if context.uses_twins:
-            ordered, order = torch.sort(keys.torch(read_only=True).to(int32), stable=True)
-            bounds = torch.arange(groups + 1, dtype=int32, device=context.device.torch)
-            return Tensor(torch.searchsorted(ordered, bounds)), Tensor(order.to(int32))
+            ordered, order = map(Tensor, torch.sort(keys.torch(read_only=True).to(int32), stable=True))
+            starts, members = context.empty(groups + 1, int64), context.empty(len(keys), int32)
+            bound_groups(context, max(len(keys), groups + 1), ordered, order, len(keys), groups, starts, members)
+            return starts, members
         starts, members = context.zeros(groups + 2, int64), context.empty(len(keys), int32)
         if keys.is_contiguous and _ascends_within(keys.numpy(), groups):  # As edges' sources usually do.
             _group_ascending(context, len(keys), keys, starts[:-1], members)
@@ -111,7 +119,7 @@ def group_by(context: ExecutionContext, keys: Tensor, groups: int) -> tuple[Tens
 def true_rows(context: ExecutionContext, mask: Tensor) -> Tensor:
     """The int64 rows where a bool mask is true, in order. On CUDA this waits for their count."""
     _check_vector(context, mask, "true_rows: `mask`", boolean)
-    with context:
+    with context, context.waiting():
         if context.uses_twins:
             return Tensor(mask.torch(read_only=True).nonzero().view(-1))
         return Tensor(torch.from_numpy(np.flatnonzero(mask.numpy())))
@@ -185,6 +193,15 @@ def _ascends_within(keys: NDArray[Any], groups: int) -> bool:
         if not ascends:
             return False
     return bool(len(keys) == 0 or (keys[0] >= 0 and keys[-1] < groups))
+
+
+@kernel
+def bound_groups(n: int, ordered: Array, order: Array, count: int, groups: int, starts: Array, members: Array) -> None:
+    for item in prange(n):
+        if item < count:
+            members[item] = order[item]
+        if item <= groups:
+            starts[item] = lower_bound(ordered, 0, count, signed(item))
 
 
 @kernel

@@ -58,8 +58,8 @@ class Twin:
     source: str
     parameters: tuple[Parameter, ...]
 
-    def marshal(self, arguments: Sequence[Tensor | np.generic]) -> tuple[np.generic, ...]:
-        """The bytes of each argument, checked against the declaration. Call it inside the launching context."""
+    def marshal(self, arguments: Sequence[Tensor | np.generic], stream: Any = None) -> tuple[np.generic, ...]:
+        """The bytes of each argument, checked against the declaration, for a launch on this torch stream."""
         if len(arguments) != len(self.parameters):
             raise TypeError(
                 f"{self.path.name}: {self.name} takes {len(self.parameters)} arguments, but got {len(arguments)}."
@@ -70,7 +70,7 @@ class Twin:
             if (isinstance(argument, Tensor), dtype) != (parameter.is_pointer, parameter.dtype):
                 raise TypeError(f"{self.path.name}: {self.name} takes `{parameter.declaration}`, but got {argument!r}.")
             if isinstance(argument, Tensor):
-                values.append(np.uint64(argument.torch(read_only=parameter.is_const).data_ptr()))
+                values.append(np.uint64(argument.address(stream, read_only=parameter.is_const)))
             else:
                 values.append(argument)
         return tuple(values)

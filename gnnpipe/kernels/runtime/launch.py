@@ -4,6 +4,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from functools import cached_property
 from pathlib import Path
+from time import perf_counter
 from typing import Any, TypeAlias, cast
 
 import numpy as np
@@ -53,13 +54,16 @@ class Kernel:
         checked = [np.int64(items), *map(self._check, [context] * len(arguments), self.parameters[1:], arguments)]
         if items == 0:
             return
+        context.usage.launches += 1
         with context:
             if not context.uses_twins:
-                self._run([value.numpy() if isinstance(value, Tensor) else value for value in checked])
+                values = [value.numpy() if isinstance(value, Tensor) else value for value in checked]
+                context.usage.device_seconds += self._run(values)
             elif self.twin is None:
                 self._fall_back(context, checked)
             else:
-                cuda.launch_twin(context, self.twin, cuda.blocks_for(int(items)), self.twin.marshal(checked))
+                marshalled = self.twin.marshal(checked, context.stream)
+                cuda.launch_twin(context, self.twin, cuda.blocks_for(int(items)), marshalled)
 
     def _check(self, context: ExecutionContext, name: str, argument: Argument) -> Any:
         if isinstance(argument, Tensor):
@@ -77,9 +81,12 @@ class Kernel:
             f"{self.name}: `{name}` is a {type(argument).__name__}, but a kernel takes tensors and scalars."
         )
 
-    def _run(self, values: Sequence[Any]) -> None:
+    def _run(self, values: Sequence[Any]) -> float:
+        """Returns the seconds taken."""
         with numba_turn():
+            began = perf_counter()
             self.compiled(*values)
+            return perf_counter() - began
 
     def _fall_back(self, context: ExecutionContext, arguments: Sequence[Any]) -> None:
         note(f"fallback:{self.name}", 1, f"The kernel {self.name} has no CUDA twin, so it ran on the CPU.")

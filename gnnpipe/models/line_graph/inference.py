@@ -136,7 +136,8 @@ def graph_logits(
     network: LineGraphNetwork, gate: Gate, max_triplets: int, graph: Graph, fused: bool, context: ExecutionContext
 ) -> Tensor:
     """[E,1] float32."""
-    check_graph_triplets(context, graph.edge_index, graph.num_nodes)
+    if not graph.triplets_checked:
+        check_graph_triplets(context, graph.edge_index, graph.num_nodes)
     if fused and (pieces := piece_count(graph.num_edges, context)) > 1:
         return PiecewiseRun(FusedNetwork(network, context), gate, graph, context).logits(pieces, max_triplets)
     run = fused_logits if fused else batched_logits

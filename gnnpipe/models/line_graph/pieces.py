@@ -35,7 +35,7 @@ def mark_touching(n: int, sources: Array, targets: Array, is_reached: Array, tou
 
 
 def piece_count(edges: int, context: ExecutionContext) -> int:
-    if edges <= (context.batch_rows or WHOLE_EDGES):
+    if edges <= (context.batch_rows or WHOLE_EDGES * context.room):
         return 1
     return min(-(-edges // (context.batch_rows or PIECE_EDGES)), MOST_PIECES)
 

@@ -61,15 +61,14 @@ def with_dphi(max_dphi):
 
 
 @pytest.mark.parametrize("count", SIZES)
-def test_hits_are_packed_and_those_on_unknown_layers_counted(context, count):
+def test_hits_are_packed_and_those_on_unknown_layers_marked(context, count):
     hits = random_hits(count)
     hits["layer_id"][::7], hits["layer_id"][1::11], hits["volume_id"][2::13] = 9, -1, 7
     known = np.isin(hits["layer_id"], range(len(RADII))) & (hits["volume_id"] != 7)
     found = located(context, hits)[2]
-    points, layer, unknown = context.download_all([found.points, found.layer, found.unknown])
+    points, layer = context.download_all([found.points, found.layer])
     np.testing.assert_array_equal(points.T, [hits[name] for name in "xyzr"])
     np.testing.assert_array_equal(layer, np.where(known, hits["layer_id"], len(RADII)))
-    assert unknown.tolist() == [count - known.sum()]
 
 
 def test_the_helix_is_close_to_the_exact_one():

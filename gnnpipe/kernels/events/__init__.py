@@ -1,0 +1,1 @@
+"""The kernels that bring events into one graph, and tell them apart again."""
