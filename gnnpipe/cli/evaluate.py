@@ -166,21 +166,23 @@ def _deliver(result: "Evaluation | Comparison", as_json: bool, plots: Path | Non
 
     names = [] if isinstance(result, Evaluation) else [run.name for run in result.runs]
     evaluations = [result] if isinstance(result, Evaluation) else [run.evaluation for run in result.runs]
-    if as_json:
-        click.echo(json.dumps(json_form(result), allow_nan=False))
-        for warning in result.warnings:
-            click.echo(f"Warning: {warning}", err=True)
-    else:
-        console = plain_console()
-        for part in render(result) if isinstance(result, Evaluation) else render_comparison(result):
-            console.print(part)
-    if tables:
-        written = Tables.joined([each.tables for each in evaluations if each.tables], names).write(tables)
-        click.echo(f"Wrote {' and '.join(map(str, written))}", err=True)
-    if plots:
-        from gnnpipe.report.pictures import write_plots
+    try:  # The files come first, since printing ends the command if its reader has gone, as after `| head`.
+        if tables:
+            written = Tables.joined([each.tables for each in evaluations if each.tables], names).write(tables)
+            click.echo(f"Wrote {' and '.join(map(str, written))}", err=True)
+        if plots:
+            from gnnpipe.report.pictures import write_plots
 
-        click.echo(f"Wrote {write_plots(result, plots)}", err=True)
+            click.echo(f"Wrote {write_plots(result, plots)}", err=True)
+    finally:
+        if as_json:
+            click.echo(json.dumps(json_form(result), allow_nan=False))
+            for warning in result.warnings:
+                click.echo(f"Warning: {warning}", err=True)
+        else:
+            console = plain_console()
+            for part in render(result) if isinstance(result, Evaluation) else render_comparison(result):
+                console.print(part)
     failed = {name: cause for each in evaluations for name, cause in each.failed.items()}
     for name, cause in failed.items():
         click.echo(f"{name}: {cause}", err=True)

@@ -4,7 +4,9 @@ from collections import Counter
 
 import pandas as pd
 import pytest
+from click.testing import CliRunner
 
+from gnnpipe.cli import main
 from gnnpipe.errors import EventError
 from gnnpipe.inspection.scoring import evaluate
 from tests.cli.test_evaluate import add_event
@@ -33,6 +35,16 @@ def test_python_does_not_pass_over_an_event_that_failed(tmp_path):
     with pytest.raises(EventError, match="event000000002"):
         evaluate(tmp_path / "events", tmp_path / "out")
     assert evaluate(tmp_path / "events", tmp_path / "out", events=1).figures["eff_0"] == 1
+
+
+def test_the_tables_are_written_even_if_nobody_reads_the_figures(tmp_path, monkeypatch):
+    def closed_pipe(evaluation):
+        raise BrokenPipeError
+
+    add_event(tmp_path, 1, [1, 1, 1], [0, 1, 2])
+    monkeypatch.setattr("gnnpipe.evaluation.text.render", closed_pipe)
+    CliRunner().invoke(main, list(map(str, ["evaluate", tmp_path / "events", tmp_path / "out", "--tables", tmp_path])))
+    assert pd.read_parquet(tmp_path / "tracks.parquet").verdict.tolist() == ["matched"]
 
 
 def test_a_samples_own_particles_are_not_overwritten(tmp_path):
