@@ -8,7 +8,14 @@ from gnnpipe.errors import FALLBACK, Note
 
 SHOWN_OF_A_KIND = 3
 # These describe the detector or the device, and would be much the same for every event and stage.
-_SHOWN_ONCE = (FALLBACK, "unknown_layer_hits", "unknown_module_hits", "misplaced_hits", "hot_module_hits")
+_SHOWN_ONCE = (
+    FALLBACK,
+    "unknown_layer_hits",
+    "unknown_module_hits",
+    "misplaced_hits",
+    "untrained_region_hits",
+    "hot_module_hits",
+)
 
 log = logging.getLogger("gnnpipe")
 

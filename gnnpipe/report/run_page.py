@@ -31,6 +31,7 @@ _PLANAR_HEADLINES = {
 _HIT_WARNINGS = {
     "misplaced_hits": "are not where the models expect them; choose a config for this detector, or train one",
     "unknown_layer_hits": "are on layers that the models were not trained on",
+    "untrained_region_hits": "lie further along their layers than any hit that the models were trained on",
     "unknown_module_hits": "are on modules that the module map does not have",
     "hot_module_hits": "are on modules that are far busier than their layer's others; mask_modules leaves them out",
 }

@@ -90,7 +90,11 @@ def measure_extents(r: Array, z: Array, layer: Array, count: int) -> Array:
 
 def lie_within(r: Array, z: Array, layer: Array, extents: Array) -> Array:
     """Which hits are on their layer, or as near as misalignment and a finite sample explain."""
-    bounds, place = _bounds(extents)[layer], np.column_stack([r, z])
+    return _inside(r, z, _bounds(extents)[layer])
+
+
+def _inside(r: Array, z: Array, bounds: Array) -> Array:
+    place = np.column_stack([r, z])
     return np.asarray(((place >= bounds[:, ::2]) & (place <= bounds[:, 1::2])).all(axis=1))
 
 
@@ -106,10 +110,18 @@ def _note_misplaced_hits(
     """Warn if a fifth of the sample, or most of one layer's part, is off the model's layers. If most is, fail."""
     known = layer < len(extents)
     r, z, layer = points[known, 3], points[known, 2], layer[known]
-    astray = ~lie_within(r, z, layer, extents)
+    # A hit that is on its cylinder or disc, however far along it, shows at most that the training sample was narrower.
+    is_longer = np.diff(extents)[:, [0, 0, 2, 2]] > np.diff(extents)[:, [2, 2, 0, 0]]
+    astray = ~_inside(r, z, np.where(is_longer, [-np.inf, np.inf] * 2, _bounds(extents))[layer])
     counts, strays = (np.bincount(each, minlength=len(extents)) for each in (layer, layer[astray]))
     moved = (strays >= _FEWEST_ON_A_LAYER) & (2 * strays > counts)
     if astray.sum() <= _MOST_ASTRAY * len(layer) and not moved.any():
+        if (beyond := ~astray & ~lie_within(r, z, layer, extents)).sum() > _MOST_ASTRAY * len(layer):
+            finding = (
+                f"{beyond.mean():.0%} of the hits lie further along their layers than any that {model.name} was "
+                "trained on, so their tracks may be lost; train on a sample that covers them"
+            )
+            check_fit("untrained_region_hits", step * int(beyond.sum()), 0, finding, event)
         return
 
     worst = int(np.argmax(np.where(moved, strays, 0) if moved.any() else strays))

@@ -31,12 +31,13 @@ def demo():
     return first_event(DEMO)
 
 
-def misplaced(event, context=None):
+def misplaced(event, context=None, extents=None):
     context, path = context or ExecutionContext("cpu"), load_config("trackml").stages[0].windows
     model = WindowsModel.load(path)
     with context, applying_limits(Limits(max_misfit=1)), collect_notes() as notes:
         columns = Graph.from_event(event, context).hits
-        check, group = LayerCheck(model.gate.layers, model.extents, path, context), Group.of(context, columns)
+        extents = model.extents if extents is None else extents
+        check, group = LayerCheck(model.gate.layers, extents, path, context), Group.of(context, columns)
         hits = locate_hits(context, columns, context.upload(model.gate.layers))
         with check.during(columns, hits, group, context, note_unknown=False):
             pass
@@ -123,6 +124,14 @@ def test_a_model_of_a_small_part_of_the_detector_works_and_warns_once(demo, capl
     assert len(tracks_of(event, "trackml-pixels")) > 100
     (message,) = caplog.messages
     assert "was not trained on" in message
+    assert "another detector" not in message
+
+
+def test_a_narrower_training_sample_is_not_another_detector(demo):
+    barrel = some_hits(demo, np.isin(demo.hits["volume_id"], [8, 13, 17]))
+    central = WindowsModel.load(load_config("trackml").stages[0].windows).extents * [1, 1, 0.1, 0.1]
+    message = misplaced(barrel, extents=central)
+    assert int(message.partition("% of the hits lie further along their layers")[0]) > 50
     assert "another detector" not in message
 
 
