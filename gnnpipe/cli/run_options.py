@@ -70,14 +70,14 @@ def wants_json(flags: dict[str, Any]) -> bool:
     return bool(flags["log_json"] or flags["log_format"] == "json")
 
 
-def configured(flags: dict[str, Any]) -> "Config":
+def configured(flags: dict[str, Any], load: Callable[[str, list[str]], "Config"] | None = None) -> "Config":
     """Load the config file, then apply `--set`, and then the other flags. Raises ConfigError."""
     from gnnpipe.config import load_config
     from gnnpipe.config.paths import absolute
     from gnnpipe.config.schema import RunSettings
     from gnnpipe.config.validate import validate
 
-    config = load_config(flags["config_file"], flags["overrides"])
+    config = (load or load_config)(flags["config_file"], flags["overrides"])
     given = {key: flags[key] for key in ("events", "formats", "device", "threads", "workers", "from_stage")}
     given = {key: value for key, value in (given | {"dump": _dump(config, flags)}).items() if value is not None}
     checked = validate(RunSettings, given)

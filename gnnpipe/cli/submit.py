@@ -56,9 +56,10 @@ def command(dry_run: bool, wait: bool, train: bool, **flags: Any) -> None:
     nor still in the queue.
     """
     from gnnpipe.batch.submit import submit, submit_training
+    from gnnpipe.training.auto import given_settings
 
     _check_flags(train, flags)
-    config = _with_cluster_flags(configured(flags), flags)
+    config = _with_cluster_flags(configured(flags, given_settings if train else None), flags)
     with showing_log(plain_console(stderr=True)):
         arguments, how = _task_arguments(config, flags), {"overwrite": flags["overwrite"], "dry_run": dry_run}
         if train:

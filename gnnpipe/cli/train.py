@@ -70,18 +70,18 @@ def command(
 
     from gnnpipe.batch.placement import device_for, granted_threads
     from gnnpipe.cli.terminal import SECONDS_BETWEEN_LINES, plain_console, showing_log
-    from gnnpipe.config import load_config
     from gnnpipe.config.load import build_config
+    from gnnpipe.config.paths import AUTO
     from gnnpipe.tensor import ExecutionContext, limit_threads
     from gnnpipe.tensor.heap import keep_freed_memory
-    from gnnpipe.training.auto import AUTO, auto_config, given_settings
+    from gnnpipe.training.auto import auto_config, given_settings
     from gnnpipe.training.driver import train
     from gnnpipe.training.team import Team
 
     chosen = {"events": events, "train.start_from": config_file if start_from == _OWN else start_from}
     quoted = [f"{key}={json.dumps(value, ensure_ascii=False)}" for key, value in chosen.items() if value is not None]
     changes = [*overrides, *quoted]
-    config = given_settings(changes) if config_file == AUTO else load_config(config_file, changes)
+    config = given_settings(config_file, changes)
     source = config.input if path is None else path
     if not source or not output:
         raise click.UsageError("Give the events with --input, and a folder with --output.")

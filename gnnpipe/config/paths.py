@@ -14,6 +14,7 @@ from gnnpipe.errors import ConfigError
 
 Location = tuple[str | int, ...]
 
+AUTO = "auto"  # In place of a config, this has `gnnpipe train` choose one.
 _PACKAGE = Path(__file__).resolve().parents[1]
 _SHIPPED = "shipped:"
 _RECIPE_MARK = "# A recipe"  # How the first line of a config that comes without weights starts.
@@ -113,6 +114,8 @@ def find_config(path_or_name: Path | str) -> Path:
     if path.is_dir():
         raise ConfigError(f"{path} is a folder; give a config file, such as {path / 'config.yaml'}")
     if not path.exists():
+        if str(path) == AUTO:
+            raise ConfigError("auto is for `gnnpipe train`, which writes the config that suits your events; run that")
         hint = f"; {suggest(path.stem, shipped)}" if shipped and len(path.parts) == 1 else ""
         raise ConfigError(f"{path} is neither a file nor a shipped config{hint}")
     return path

@@ -7,9 +7,9 @@ from typing import Any, Self
 
 import numpy as np
 
-from gnnpipe.config import Config
+from gnnpipe.config import Config, load_config
 from gnnpipe.config.load import build_config
-from gnnpipe.config.paths import find_config
+from gnnpipe.config.paths import AUTO, find_config
 from gnnpipe.config.yaml_text import read_yaml
 from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.edges import true_edges
@@ -19,17 +19,42 @@ from gnnpipe.training.job import Reporter
 from gnnpipe.training.sample import chosen_sources, readable, training_frame
 from gnnpipe.truth import NOISE, Truth
 
-AUTO = "auto"
 Entry = dict[str, Any]
 
 _SURVEYED_HITS = 200_000
 _FEWEST_PARTICLES = 200
-_CROWDED_PLANE = 100  # Hits. Beyond this, wide windows about a beam line give too many edges for a single pass.
 _CROWDED_BARREL = 20_000  # Hits an event.
 _RARE = 0.002  # Of the particles, or of their hits.
 _MOSTLY = 0.7
-_CUT = 0.75  # Lower cuts find no more particles between planes, and make more fakes.
 _ANYWHERE = 1e6  # mm
+
+
+@dataclass(frozen=True)
+class _Pass:
+    """A pass between planes. Its cut is high, because lower ones find few more particles and make many more fakes."""
+
+    windows: Entry
+    network: Entry
+    cut: float
+    hits: str = "all"
+
+
+_BEAM_PASS = _Pass(
+    {"pair_efficiency": 1, "gate_efficiency": 0.9995},
+    {"width": 32, "rounds": 3, "max_steps": 400, "batch_edges": 6000},
+    cut=0.75,
+)
+_TIGHT_PASS = _Pass(
+    {"pair_efficiency": 0.96, "gate_efficiency": 0.99},
+    {"width": 16, "rounds": 3, "max_steps": 3000, "batch_edges": 6000},
+    cut=0.85,
+)
+_LOOSE_PASS = _Pass(
+    {"pair_efficiency": 0.98, "gate_efficiency": 0.997},
+    {"width": 32, "rounds": 3, "max_triplets": 6, "max_steps": 1800, "batch_edges": 8000},
+    cut=0.8,
+    hits="unused",
+)
 
 
 @dataclass(frozen=True)
@@ -104,8 +129,10 @@ def _time_problem(events: Sequence[Event]) -> str | None:
     return None if any(len(e) and np.ptp(e.hits[TIME_COLUMN]) for e in events) else "the same for all hits, so not used"
 
 
-def given_settings(overrides: Sequence[str]) -> Config:
-    """What the overrides say of everything but the stages, which are not chosen yet."""
+def given_settings(config: str, overrides: Sequence[str]) -> Config:
+    """The config to train. That of `auto` has the overrides, but its stages are not chosen yet."""
+    if config != AUTO:
+        return load_config(config, overrides)
     general = [override for override in overrides if not override.startswith("stages")]
     return build_config({"stages": [{"type": "sigmoid"}]}, Path(AUTO), general)
 
@@ -168,45 +195,25 @@ def _barrel_stages(found: Findings, given_field: Any) -> tuple[str, list[Entry]]
 
 def _planar_stages(found: Findings) -> tuple[str, list[Entry]]:
     if found.frame.flight == "forward":
-        passes = "one with chords"
-        stages = _pass("", [_network(32, 3, 400, 6000)], found.fewest_hits, pair_efficiency=1)
-    elif found.hits < _CROWDED_PLANE * found.planes:
-        passes = "one with chords in wide windows, with a small filter before the network"
-        networks = [_network(16, 2, 800, 15_000), _network(32, 4, 3500, 10_000)]
-        stages = _pass("", networks, found.fewest_hits, pair_efficiency=0.998)
+        passes, stages = "one with chords", _pass("", _BEAM_PASS, found)
     else:
-        passes = "two with chords, for tracks from the beam line and then for the rest, as the planes are crowded"
-        networks = [_network(16, 2, 600, 15_000), _network(32, 4, 800, 10_000)]
-        stages = _pass("prompt_", networks, found.fewest_hits + 1, max_production_radius=1.0, pair_efficiency=0.99)
-        stages += _pass("rest_", networks, found.fewest_hits, pair_efficiency=0.98)
-        stages[len(stages) // 2]["hits"] = "unused"
-    if found.shared >= _RARE:
-        stages[-1]["share_cut"] = _CUT
+        passes = "two with chords, in tight windows for most tracks and then in wide ones for the rest"
+        stages = _pass("tight_", _TIGHT_PASS, found) + _pass("loose_", _LOOSE_PASS, found)
     stages.append({"type": "fit_planar", "name": "fit", "model": "fit.npz", "train": {}})
     return f"{passes}; then a planar fit", stages
 
 
-def _network(width: int, rounds: int, steps: int, batch_edges: int) -> Entry:
-    return {"width": width, "rounds": rounds, "max_steps": steps, "batch_edges": batch_edges}
-
-
-def _pass(
-    prefix: str, networks: list[Entry], min_hits: int, pair_efficiency: float, max_production_radius: float = _ANYWHERE
-) -> list[Entry]:
-    """A graph of chords, one or two networks with their cuts, and the tracks."""
-    chords = {"trajectory": "chord", "max_production_radius": max_production_radius, "gate_efficiency": 0.9995}
-    windows = chords | {"coverage": 1, "pair_efficiency": pair_efficiency}
-    stages: list[Entry] = [
-        {"type": "layer_graph", "name": f"{prefix}graph", "windows": f"{prefix}windows.npz", "train": windows}
+def _pass(prefix: str, plan: _Pass, found: Findings) -> list[Entry]:
+    """A graph of chords, a network with its cut, and the tracks."""
+    chords = {"trajectory": "chord", "max_production_radius": _ANYWHERE}
+    windows = chords | {"coverage": 1} | plan.windows
+    network = chords | {"gate_efficiency": 0.9999} | plan.network
+    graph = {"windows": f"{prefix}windows.npz", "hits": plan.hits, "train": windows}
+    tracks = {"min_hits": found.fewest_hits, "overlap": 0} | ({"share_cut": plan.cut} if found.shared >= _RARE else {})
+    return [
+        {"type": "layer_graph", "name": f"{prefix}graph"} | graph,
+        {"type": "edge_classifier", "name": f"{prefix}gnn", "model": f"{prefix}gnn.safetensors", "train": network},
+        {"type": "sigmoid"},
+        {"type": "score_cut", "name": f"{prefix}cut", "cut": plan.cut},
+        {"type": "best_first", "name": f"{prefix}tracks"} | tracks,
     ]
-    for network in networks:
-        is_filter = network is not networks[-1]
-        name = prefix + ("filter" if is_filter else "gnn")
-        train = chords | network | ({"max_triplets": 4} if is_filter else {"gate_efficiency": 0.9999})
-        cut = {"name": f"{name}_cut", "cut": 0.01, "train": {"efficiency": 0.998}}
-        stages.append({"type": "edge_classifier", "name": name, "model": f"{name}.safetensors", "train": train})
-        stages += [
-            {"type": "sigmoid"},
-            {"type": "score_cut"} | (cut if is_filter else {"name": f"{prefix}cut", "cut": _CUT}),
-        ]
-    return [*stages, {"type": "best_first", "name": f"{prefix}tracks", "min_hits": min_hits, "overlap": 0}]
