@@ -56,10 +56,9 @@ def command(dry_run: bool, wait: bool, train: bool, **flags: Any) -> None:
     nor still in the queue.
     """
     from gnnpipe.batch.submit import submit, submit_training
-    from gnnpipe.training.auto import given_settings
 
     _check_flags(train, flags)
-    config = _with_cluster_flags(configured(flags, given_settings if train else None), flags)
+    config = _with_cluster_flags(_training_config(flags) if train else configured(flags), flags)
     with showing_log(plain_console(stderr=True)):
         arguments, how = _task_arguments(config, flags), {"overwrite": flags["overwrite"], "dry_run": dry_run}
         if train:
@@ -72,6 +71,12 @@ def command(dry_run: bool, wait: bool, train: bool, **flags: Any) -> None:
         if wait and not dry_run:
             _wait(submission)
             click.get_current_context().exit(0 if _report_end(submission, train) else 1)
+
+
+def _training_config(flags: dict[str, Any]) -> "Config":
+    from gnnpipe.training.auto import given_settings
+
+    return configured(flags, given_settings)
 
 
 def _check_flags(train: bool, flags: dict[str, Any]) -> None:

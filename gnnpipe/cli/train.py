@@ -76,6 +76,7 @@ def command(
     from gnnpipe.tensor.heap import keep_freed_memory
     from gnnpipe.training.auto import auto_config, given_settings
     from gnnpipe.training.driver import train
+    from gnnpipe.training.job import Silent
     from gnnpipe.training.team import Team
 
     chosen = {"events": events, "train.start_from": config_file if start_from == _OWN else start_from}
@@ -103,7 +104,10 @@ def command(
         if team.leads:
             reporter.say(f"Training on {context.device}{f', in {team.size} processes' if team.size > 1 else ''}.")
         if config_file == AUTO:
-            config = build_config(team.from_leader(lambda: auto_config(source, config, reporter)), Path(AUTO), changes)
+            # The processes have not met yet, but each comes to the same config.
+            config = build_config(
+                auto_config(source, config, reporter if team.leads else Silent()), Path(AUTO), changes
+            )
         trained = train(config, source, Path(output).expanduser(), context, reporter, overwrite, team)
     if team.leads:
         click.echo(f"Wrote {trained}")

@@ -68,8 +68,8 @@ def read_sample(
 
     hits = team.map(read, range(len(sources)), lambda done: reporter.advance("reading events", done, len(sources)))
     training, held_out = _split(len(sources), settings, reporter)
-    learned, judged = (EventRanges.of(sources[each].number for each in part) for part in (training, held_out))
-    reporter.say(f"Learning from the events {learned}; held out: {judged}.")
+    judged = EventRanges.of(sources[each].number for each in held_out)
+    reporter.say(f"Learning from {len(training)} of the {len(sources)} events; held out: {judged}.")
 
     def add_copies() -> list[int]:
         numbers = []
