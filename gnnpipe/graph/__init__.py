@@ -8,8 +8,9 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from gnnpipe.event import Array, Event
-from gnnpipe.graph.hits import FEATURE_NAMES, canonical_hits
+from gnnpipe.graph.hits import FEATURE_NAMES
 from gnnpipe.graph.pyg import data_from_tensors, snapshot_from_data
+from gnnpipe.graph.upload import upload_hits
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.kernels.runtime.arrays import take, true_rows
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, int64
@@ -68,7 +69,8 @@ class Graph:
     @classmethod
     def from_event(cls, event: Event, context: ExecutionContext) -> Graph:
         """The event's hits in canonical order, with no edges."""
-        return cls(Columns.upload(context, canonical_hits(event)), FEATURE_NAMES, context.empty((2, 0), int64))
+        with context:
+            return cls(upload_hits([event], context), FEATURE_NAMES, context.empty((2, 0), int64))
 
     @classmethod
     def from_snapshot(cls, snapshot: Snapshot, context: ExecutionContext) -> Graph:

@@ -1,6 +1,6 @@
-"""The columns of a graph's hits: cylindrical coordinates and cluster shapes, in the one order that every run uses."""
+"""What a hit's cells say of it, worked out on the host. A run finds the shapes on its device, in `upload`."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
@@ -10,8 +10,8 @@ from gnnpipe.detector import Geometry
 from gnnpipe.event import GEOMETRY_COLUMNS, SHAPE_COLUMNS, Array, Cells, Event
 from gnnpipe.io.checks import rows_of
 from gnnpipe.io.tables.columns import CLUSTER_FEATURES
-from gnnpipe.kernels.runtime.arrays import stable_order
 
+FEATURE_NAMES = ("r", "phi", "z")
 # Ids are looked up in a table if it needs at most this many entries for each hit.
 _DENSE_IDS = 16
 
@@ -24,8 +24,19 @@ def shape_columns(event: Event) -> dict[str, Array]:
 
     # One more column, of zeros, is where -1 leads.
     axes = np.zeros((6, len(geometry) + 1), np.float32)
-    axes[:, :-1] = (geometry.axes[:, :2] * (geometry.thickness[:, None] / geometry.pitch)[..., None]).reshape(-1, 6).T
+    axes[:, :-1] = shape_axes(geometry).T
     return dict(zip(SHAPE_COLUMNS, [*axes.take(module, axis=1), *sizes], strict=True))
+
+
+def shape_axes(geometry: Geometry) -> NDArray[np.float32]:
+    """[M,6]: the first six `SHAPE_COLUMNS` of each module."""
+    axes = geometry.axes[:, :2] * (geometry.thickness[:, None] / geometry.pitch)[..., None]
+    return np.asarray(axes.reshape(-1, 6), np.float32)
+
+
+def shape_geometry(event: Event) -> Geometry | None:
+    """The event's geometry, if it has all that cluster shapes need."""
+    return event.geometry if event.cells is not None and all(name in event.hits for name in GEOMETRY_COLUMNS) else None
 
 
 def with_cluster_features(event: Event, wanted: Iterable[str]) -> Event:
@@ -60,8 +71,7 @@ def _eta_and_phi(vectors: Array) -> tuple[Array, Array]:
 
 def _clusters(event: Event) -> tuple[Geometry, NDArray[np.int64], NDArray[np.float32]] | None:
     """The geometry, each hit's row in it, and the [2,N] sizes; -1 and zeros for a hit of unknown shape."""
-    geometry = event.geometry
-    if event.cells is None or geometry is None or not all(name in event.hits for name in GEOMETRY_COLUMNS):
+    if (geometry := shape_geometry(event)) is None or event.cells is None:
         return None
     sizes = cluster_sizes(event.hits["hit_id"], event.cells)
     module = geometry.rows_of(*(event.hits[name] for name in GEOMETRY_COLUMNS))
@@ -94,59 +104,3 @@ def _hit_rows(wanted: Array, hit_id: Array) -> NDArray[np.int64]:
     # A hit's cells usually follow each other, so one search serves them all.
     starts = np.flatnonzero(np.r_[len(wanted) > 0, wanted[1:] != wanted[:-1]])
     return np.repeat(rows_of(wanted[starts], hit_id), np.diff(starts, append=len(wanted)))
-
-
-FEATURE_NAMES = ("r", "phi", "z")
-_LAYER_COLUMNS = ("volume_id", "layer_id")
-
-
-def canonical_hits(event: Event) -> dict[str, Array]:
-    """The columns `r`, `phi`, `z`, `x`, `y`, the shapes and all others, sorted by volume, layer and φ.
-
-    Ties go by the other columns, `hit_id` last, so neither the rows' order nor the ids' values matter.
-    """
-    hits = {name: _without_negative_zero(column) for name, column in {**event.hits, **shape_columns(event)}.items()}
-    if "layer_id" in hits:  # Many detectors number their layers without volumes.
-        hits.setdefault("volume_id", np.zeros(len(event), np.int32))
-    x, y, z = (np.ascontiguousarray(hits[name], dtype=np.float32) for name in "xyz")
-    # In float64, then rounded: NumPy's float32 arctan2 depends on the CPU's vector instructions.
-    wide_x, wide_y = x.astype(np.float64), y.astype(np.float64)
-    columns: dict[str, Array] = {
-        "r": np.sqrt(wide_x * wide_x + wide_y * wide_y).astype(np.float32),
-        "phi": _without_negative_zero(np.arctan2(wide_y, wide_x).astype(np.float32)),
-        "z": z,
-        "x": x,
-        "y": y,
-    }
-    columns |= {name: hits[name] for name in sorted(hits.keys() - columns.keys() - {"hit_id"})}
-    columns["hit_id"] = hits["hit_id"]
-    order = _sort(columns)
-    return {name: column[order] for name, column in columns.items()}
-
-
-def _without_negative_zero(column: Array) -> Array:
-    return column + 0.0 if column.dtype.kind == "f" else column
-
-
-def _sort(columns: Mapping[str, Array]) -> NDArray[np.intp]:
-    """One sort of one key for all hits, and a full comparison only among those that share a key."""
-    bits = columns["phi"].view(np.int32).astype(np.int64)
-    key = (_layer_rank(columns) << 32) + np.where(bits < 0, -(bits & 0x7FFFFFFF), bits)
-    order = stable_order(key)
-    same = np.flatnonzero(np.diff(key[order]) == 0)
-    tied = np.union1d(same, same + 1)
-    rows = order[tied]
-    order[tied] = rows[np.lexsort([column[rows] for column in reversed(list(columns.values()))] + [key[rows]])]
-    return order
-
-
-def _layer_rank(columns: Mapping[str, Array]) -> NDArray[np.int64]:
-    """A number below 2^30 that rises with (volume, layer)."""
-    rank = np.zeros(len(columns["phi"]), np.int64)
-    for name in _LAYER_COLUMNS:
-        if name in columns and len(rank):
-            ids = columns[name].astype(np.int64)
-            rank = rank * (ids.max() - ids.min() + 1) + (ids - ids.min())
-            if rank.max() >= 2**30:
-                rank = np.unique(rank, return_inverse=True)[1]
-    return rank

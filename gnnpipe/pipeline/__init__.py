@@ -1,4 +1,4 @@
-"""Take one event through the stages. Only the names that `gnnpipe` exports are public."""
+"""Take events through the stages. Only the names that `gnnpipe` exports are public."""
 
 from gnnpipe.pipeline.driver import Pipeline, read_events
 

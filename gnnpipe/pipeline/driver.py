@@ -1,6 +1,7 @@
 """The Python interface: load a config's models, read events, and take each through the stages."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from time import perf_counter
 from typing import Any
@@ -19,11 +20,11 @@ from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.modules import GeometrySource
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.io.tables.columns import TableLayout
-from gnnpipe.limits import applying_limits, check_edges, check_hits
-from gnnpipe.pipeline.masking import note_hot_modules, with_mask, without_masked_edges
+from gnnpipe.limits import applying_limits, check_hits
+from gnnpipe.pipeline.masking import note_hot_modules, with_mask
 from gnnpipe.pipeline.notices import Notices
-from gnnpipe.pipeline.result import Result, StageReport, download_tracks
-from gnnpipe.pipeline.step import apply_stage
+from gnnpipe.pipeline.passage import Arrival, Input, Passage
+from gnnpipe.pipeline.result import Result
 from gnnpipe.stages.base import Stage
 from gnnpipe.tensor import ExecutionContext, limit_threads
 from gnnpipe.tracks import Tracks
@@ -49,9 +50,6 @@ def load_models(stages: Sequence[Stage], context: ExecutionContext) -> tuple[Sta
     return loaded
 
 
-Input = Event | Snapshot | Graph
-
-
 class Pipeline:
     """A config's stages with their models loaded, on its device. It reads and writes no events itself.
 
@@ -66,7 +64,7 @@ class Pipeline:
         self.context = ExecutionContext(config.device, config.threads)
         self.stages = load_models(config.stages, self.context)
         self._columns_read = [name for stage in self.stages for name in stage.columns_read]
-        self._notices = Notices()
+        self._notices, self._limits = Notices(), config.limits.bounds()
         self._geometry = GeometrySource(config.detector)
 
     def run(self, event: Input, from_stage: int | str | None = None) -> Tracks:
@@ -96,44 +94,38 @@ class Pipeline:
 
         `dumps` says, by position, which function receives the graph that leaves a stage.
         """
-        context, dumps = context or self.context, dumps or {}
+        began = perf_counter()
         name = name or (event_name(event.number) if isinstance(event, Event) else "graph")
-        if isinstance(event, Event):
+        arrival = replace(self.receive(event, name), dumps=dumps or {})
+        seconds = perf_counter() - began
+        [result] = self.process_group([arrival], first, context)
+        return replace(result, seconds=seconds + result.seconds)
+
+    def receive(self, event: Input, name: str) -> Arrival:
+        """Do the host's work on one event, which any thread may. Raises EventError."""
+        if isinstance(event, Graph):
+            return Arrival(name, event)
+        if isinstance(event, Snapshot):
+            return Arrival(name, with_mask(event, self.config.mask_modules))
+        with applying_limits(self._limits), collect_notes() as notes:
+            check_hits(len(event), name)
+            event = with_mask(event, self.config.mask_modules)
+            event = event if "module_id" in self._columns_read else without_idle_modules(event)
+            note_hot_modules(event)
+        counts = self._notices.report(name, "its hits", notes)
+        return Arrival(name, with_cluster_features(event, self._columns_read), counts)
+
+    def process_group(
+        self, arrivals: Sequence[Arrival], first: int = 0, context: ExecutionContext | None = None
+    ) -> list[Result]:
+        """Run the stages on several events as one graph. Each gets the result that it would get alone.
+
+        An error does not say which event caused it. To find out, call this again with fewer.
+        """
+        if any(isinstance(arrival.event, Event) for arrival in arrivals):
             check_chain(self.stages, HITS_ONLY, first)
-        timed, input_counts, dump_seconds, began = [], {}, 0.0, perf_counter()
-        with context, applying_limits(self.config.limits.bounds()):
-            if isinstance(event, Event):
-                check_hits(len(event), name)
-                event = with_mask(event, self.config.mask_modules)
-                event = event if "module_id" in self._columns_read else without_idle_modules(event)
-                with collect_notes() as notes:
-                    note_hot_modules(event)
-                input_counts = self._notices.report(name, "its hits", notes)
-            elif isinstance(event, Snapshot):
-                event = with_mask(event, self.config.mask_modules)
-            with context.timed("upload"):
-                graph = without_masked_edges(_upload(event, self._columns_read, context), context)
-            for position in range(first, len(self.stages)):
-                stage = self.stages[position]
-                label = stage_label(position, stage)
-                with collect_notes() as notes, context.timed(label) as timer:
-                    graph = apply_stage(stage, label, graph, context)
-                check_edges(graph.num_edges, f"the graph of {label}")  # A user's stage may not have checked.
-                counts = self._notices.report(name, label, notes)
-                timed.append((position, timer, graph.num_nodes, graph.num_edges, counts))
-                if position in dumps:
-                    context.synchronize()  # Work still queued must not count as the dump's time.
-                    paused = perf_counter()
-                    dumps[position](graph.snapshot(context))
-                    dump_seconds += perf_counter() - paused
-            with collect_notes() as notes, context.timed("download"):
-                tracks = download_tracks(graph, context, self.stages, analyse="analysis" in self.config.formats)
-            context.synchronize()
-        seconds = perf_counter() - began - dump_seconds
-        # Reading a timer waits for the device, so none is read before the event is over.
-        reports = [StageReport(at, timer.seconds, nodes, edges, counts) for at, timer, nodes, edges, counts in timed]
-        counts = input_counts | self._notices.report(name, "ordering the tracks", notes)
-        return Result(graph, tracks, reports, counts, seconds)
+        with context or self.context as entered, applying_limits(self._limits):
+            return Passage(arrivals, self.stages, entered, self._notices).run(first, "analysis" in self.config.formats)
 
     def _prepared(self, event: Input) -> Input:
         event, detector = _checked(event), self.config.detector
@@ -153,12 +145,6 @@ def _checked(event: Input) -> Input:
     if isinstance(event, Graph):
         return event
     raise TypeError(f"expected an Event or a Graph, not {type(event).__name__}; see read_events and Graph.from_data")
-
-
-def _upload(event: Input, columns_read: list[str], context: ExecutionContext) -> Graph:
-    if isinstance(event, Event):
-        return Graph.from_event(with_cluster_features(event, columns_read), context)
-    return Graph.from_snapshot(event, context) if isinstance(event, Snapshot) else event
 
 
 def read_events(

@@ -84,13 +84,17 @@ def apply_stage(stage: Stage, label: str, graph: Graph, context: ExecutionContex
         graph = without_masked_edges(graph, context)
     if graph.track_parameters is not None and not stage.gives.leaves_parameters(had_them=True):
         graph = replace(graph, track_parameters=None)
-
-    if graph.num_edges == 0:
-        if not stage.gives.edges and edges_before:
-            note("no_edges", 1, f"removed every edge (there were {edges_before:,})")
-        elif stage.gives.edges and graph.num_nodes > 1 and not had_tracks:
-            note("no_edges", 1, f"found no edge between the {graph.num_nodes:,} hits")
+    if graph.num_edges == 0 and graph.num_events == 1:
+        note_no_edges(stage, graph.num_nodes, edges_before, had_tracks)
     return graph
+
+
+def note_no_edges(stage: Stage, nodes: int, edges_before: int, had_tracks: bool) -> None:
+    """Warn, where that is worth it, that the stage has left an event without edges."""
+    if not stage.gives.edges and edges_before:
+        note("no_edges", 1, f"removed every edge (there were {edges_before:,})")
+    elif stage.gives.edges and nodes > 1 and not had_tracks:
+        note("no_edges", 1, f"found no edge between the {nodes:,} hits")
 
 
 def _meet_needs(stage: Stage, label: str, graph: Graph, context: ExecutionContext) -> Graph:

@@ -20,6 +20,7 @@ class AssignLayers(Stage):
     """Sets each hit's `layer_id` from its position, and its `volume_id` to 0. A hit that is on no layer gets -1."""
 
     type = "assign_layers"
+    takes_groups = True
 
     model: Path
     """The .npz file that `gnnpipe train` wrote: where the planes, or the cylinders and discs, are."""

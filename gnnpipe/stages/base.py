@@ -102,6 +102,11 @@ class Stage(Settings, ABC):
         """Return the next graph. The one passed in may be overwritten, and must not be used again."""
 
 
+def runs_on_groups(stage: Stage) -> bool:
+    """A user's stage never does, even if it extends one that does."""
+    return type(stage).__module__.startswith("gnnpipe.") and stage.takes_groups
+
+
 def role_of(stage: Stage) -> Role:
     """Derive the role from needs and gives. This is not a method, because a plugin may have a key named `role`."""
     gives = stage.gives

@@ -85,6 +85,11 @@ class EdgeClassifier(GraphClassifier):
         return Needs(columns=() if hasattr(self, "model") and self.is_outside else LOCATING_COLUMNS)
 
     @property
+    def takes_groups(self) -> bool:  # type: ignore[override]
+        """torch's matrix products round differently for other numbers of rows."""
+        return self._outside is None and self._is_fused
+
+    @property
     def columns_read(self) -> tuple[str, ...]:
         return self._outside.settings.node_features.names if self._outside else super().columns_read
 

@@ -59,7 +59,7 @@ def residual_columns(residuals: Array) -> dict[str, Array]:
     return dict(zip(("residual_u", "residual_v", "sigma_residual_u", "sigma_residual_v"), values.T.copy(), strict=True))
 
 
-def note_displaced_beam(parameters: Mapping[str, Array], beam: tuple[float, float]) -> None:
+def note_displaced_beam(parameters: Mapping[str, Array], beam: tuple[float, float], event: int | None = None) -> None:
     """Warn if d0 follows a sine of φ, as it does when the tracks come from a line other than `beam`."""
     step = 1 + len(parameters["d0"]) // _MOST_FOR_BEAM
     d0, phi = (parameters[name][::step].astype(np.float64) for name in ("d0", "phi"))
@@ -76,4 +76,4 @@ def note_displaced_beam(parameters: Mapping[str, Array], beam: tuple[float, floa
     if np.hypot(*offset) > max(_BEAM_ON_AXIS, _SIGNIFICANT * scale * np.sqrt(inverse.trace())):
         x, y = (offset + beam).round(2) + 0.0
         where = f"the tracks come from a line {np.hypot(*offset):.1f} mm from where the beam is taken to be"
-        note("displaced_beam", 1, f"{where}, so many may be lost; set `beam: [{x:g}, {y:g}]` in the config")
+        note("displaced_beam", 1, f"{where}, so many may be lost; set `beam: [{x:g}, {y:g}]` in the config", event)

@@ -18,6 +18,7 @@ class Sigmoid(Stage):
     """Turns logits into probabilities, in place, without overflow at any logit."""
 
     type = "sigmoid"
+    takes_groups = True
     needs: ClassVar[Needs] = Needs(scores="logits")
     gives: ClassVar[Gives] = Gives(scores="probabilities", drops_edges=False)
 
@@ -36,6 +37,7 @@ class ScoreCut(Stage):
     """Keeps the edges whose score is at least `cut`, in order, with their scores and features."""
 
     type = "score_cut"
+    takes_groups = True
     gives: ClassVar[Gives] = Gives(threshold="cut")
 
     cut: float = 0.5

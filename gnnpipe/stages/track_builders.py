@@ -18,6 +18,8 @@ from gnnpipe.tensor import ExecutionContext, Tensor, int32, int64
 
 
 class TrackBuilder(Stage):
+    takes_groups = True
+
     min_hits: int = Field(default=3, ge=1, lt=2**31)
     """The hits of a smaller cluster stay unused."""
 

@@ -137,10 +137,14 @@ class ExecutionContext:
         with self:
             return torch.empty(as_shape(shape), dtype=dtype, device="cpu", pin_memory=self.device.is_cuda)
 
-    def send(self, staged: torch.Tensor) -> Tensor:
-        """Hand over filled `staging` memory, which the caller must not touch again."""
+    def send(self, staged: torch.Tensor, filled: int | None = None) -> Tensor:
+        """Hand over `staging` memory, which the caller must not touch again. Only the first `filled` rows travel."""
         with self:
-            return Tensor(staged.to(self.device.torch, non_blocking=True))
+            if filled is None or not self.device.is_cuda:
+                return Tensor(staged.to(self.device.torch, non_blocking=True))
+            sent = self.empty(staged.shape, staged.dtype)
+            sent.torch()[:filled].copy_(staged[:filled], non_blocking=True)
+            return sent
 
     def upload(self, array: NDArray[Any]) -> Tensor:
         """A contiguous copy on the device. The caller may overwrite `array` at once."""

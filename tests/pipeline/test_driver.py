@@ -8,7 +8,7 @@ import pytest
 import gnnpipe
 from gnnpipe import ConfigError, Event, EventError, Graph, Pipeline, load_config, note, read_events
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.pipeline import driver
+from gnnpipe.pipeline import driver, passage
 from tests.toy import BIG, TRACKS, members, toy_event, toy_stages, write_bare_graph
 
 
@@ -62,7 +62,8 @@ def test_warnings_stop_after_a_few_and_a_fallback_is_told_once(project, monkeypa
 
 def test_time_spent_on_dumps_is_left_out(project, monkeypatch):
     clock = [0.0]
-    monkeypatch.setattr(driver, "perf_counter", lambda: clock[0])
+    for module in (driver, passage):
+        monkeypatch.setattr(module, "perf_counter", lambda: clock[0])
     project.with_hook(monkeypatch, lambda *_: clock.__setitem__(0, clock[0] + 2))
     result = pipeline_of(project).process(toy_event(), dumps={1: lambda _: clock.__setitem__(0, clock[0] + 100)})
     assert (clock[0], result.seconds) == (102, 2)

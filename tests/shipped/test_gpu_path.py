@@ -10,7 +10,7 @@ from tests.support.agreement import compare
 from tests.support.host_cuda import HostCudaContext
 
 # The most twins launched, torch calls that write on the device, and waits of the host. Lower them as they fall.
-BUDGETS = {"trackml-fast": (130, 175, 15), "trackml": (400, 700, 40)}
+BUDGETS = {"trackml-fast": (106, 162, 11), "trackml": (400, 700, 40)}
 
 
 @pytest.fixture(scope="module")

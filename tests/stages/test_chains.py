@@ -77,10 +77,10 @@ def test_on_a_gpu_an_event_stays_on_its_stream_and_waits_only_for_counts(recorde
         np.testing.assert_equal(vars(pipeline.process(EVENT, context=context).tracks), vars(expected))
         assert {launch.stream for launch in recorder.launches} == {context.stream}
         assert set(recorder.stream_waits) == {(context.stream, pipeline.context.stream)}
-        # item: whether best_first still merges. nonzero: the edges left by two gates, a cut and two limits.
-        # synchronize: the doublets of two graphs and the triplets. The rest come after the last stage.
-        assert Counter(recorder.host_waits) == {"item": 1, "nonzero": 5, "synchronize": 5, "event": 9}
-        assert set(recorder.host_waits[-11:]) == {"synchronize", "event"}
+        # nonzero: the edges left by two gates, a cut and two limits.
+        # synchronize: the doublets of two graphs, the triplets, and the tracks. The timers are read after that.
+        assert Counter(recorder.host_waits) == {"nonzero": 5, "synchronize": 4, "event": 9}
+        assert set(recorder.host_waits[-10:]) == {"synchronize", "event"}
         stages = [f"stage {position} ({stage.type})" for position, stage in enumerate(pipeline.stages)]
         assert (recorder.ranges[::2], set(recorder.ranges[1::2])) == (["upload", *stages, "download"], {None})
 

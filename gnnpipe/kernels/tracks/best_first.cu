@@ -32,6 +32,51 @@ __device__ inline bool conflict(int first, int second, const int* following, con
     return false;
 }
 
+__device__ inline void absorb(int root, int other, int* roots, int* following) {
+    for (int hit = other; roots[hit] != root; hit = following[hit]) roots[hit] = root;
+    const int after_root = following[root];
+    following[root] = following[other];
+    following[other] = after_root;
+}
+
+extern "C" __global__ void component_keys(long long n, const long long* sources, const int* score_bits,
+                                          const int* component, long long* keys) {
+    const long long edge = thread_item();
+    if (edge >= n) return;
+    const long long magnitude = score_bits[edge] & 0x7FFFFFFF;
+    const long long merit = magnitude > 0x7F800000 ? 0x7FFFFFFF : score_bits[edge] >= 0 ? magnitude : -magnitude;
+    keys[edge] = ((long long)component[sources[edge]] << 32) + 0x7FFFFFFF - merit;
+}
+
+extern "C" __global__ void start_rings(long long n, int* roots, int* following, int* is_too_large) {
+    const long long hit = thread_item();
+    if (hit < n) roots[hit] = following[hit] = (int)hit;
+    if (hit == 0) *is_too_large = 0;
+}
+
+extern "C" __global__ void merge_components(long long n, const long long* keys, const long long* ranking,
+                                            const long long* sources, const long long* targets,
+                                            const long long* track_id, const int* volume_id, const int* layer_id,
+                                            const int* module_id, const float* x, const float* y, const float* z,
+                                            float overlap, long long most_edges, int* roots, int* following,
+                                            int* is_too_large) {
+    long long slot = thread_item();
+    if (slot >= n) return;
+    const long long component = keys[slot] >> 32;
+    if (slot > 0 && keys[slot - 1] >> 32 == component) return;
+    if (slot + most_edges < n && keys[slot + most_edges] >> 32 == component) {
+        *is_too_large = 1;
+        return;
+    }
+    const Hits hits = {volume_id, layer_id, module_id, x, y, z, overlap};
+    for (; slot < n && keys[slot] >> 32 == component; ++slot) {
+        const long long a = sources[ranking[slot]], b = targets[ranking[slot]];
+        if (track_id[a] != 0 || track_id[b] != 0 || roots[a] == roots[b]) continue;
+        const int root = min(roots[a], roots[b]), other = max(roots[a], roots[b]);
+        if (!conflict(root, other, following, hits)) absorb(root, other, roots, following);
+    }
+}
+
 extern "C" __global__ void ranked_ends(long long n, const long long* ranking, const long long* sources,
                                        const long long* targets, long long* ends) {
     const long long rank = thread_item();
@@ -80,9 +125,6 @@ extern "C" __global__ void merge_partners(long long n, const int* partners, long
     if (thread_item() >= n) return;
     const int root = (int)thread_item(), other = partners[root];
     if (other <= root || partners[other] != root) return;
-    for (int hit = other; roots[hit] != root; hit = following[hit]) roots[hit] = root;
-    const int after_root = following[root];
-    following[root] = following[other];
-    following[other] = after_root;
+    absorb(root, other, roots, following);
     *last = (int)round_number;
 }

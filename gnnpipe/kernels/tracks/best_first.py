@@ -1,8 +1,10 @@
 """Merge edges into clusters from the best down, refusing merges whose hits conflict on a layer.
 
-A CPU takes the edges one by one, which is several times less work than rounds. On a GPU, in each round every cluster
-chooses its best edge that is still possible, and clusters that chose each other merge. A refusal is final, so the
-result is the same. A cluster is a ring of hits, linked by `following`, and goes by its lowest hit.
+A CPU takes the edges one by one. So does a GPU, with a thread for each connected component. If a component is too large
+for that, it works in rounds: every cluster chooses its best edge that is still possible, and clusters that chose each
+other merge. A refusal is final, so the result is the same.
+
+A cluster is a ring of hits, linked by `following`, and goes by its lowest hit.
 """
 
 from typing import Any
@@ -11,11 +13,13 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.select import rank_edges
-from gnnpipe.kernels.runtime.arrays import group_by
+from gnnpipe.kernels.runtime.arrays import argsort, group_by
 from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed
 from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.tracks.components import components
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32, int64
 
+MOST_FOR_A_THREAD = 4096  # The edges of a component.
 ROUNDS_PER_WAIT = 8  # Asking a GPU whether anything merged means waiting for it.
 NONE = -1
 
@@ -93,6 +97,46 @@ def merge_in_order(
 
 
 @kernel
+def component_keys(n: int, sources: Array, score_bits: Array, component: Array, keys: Array) -> None:
+    """Keys that sort the edges by component, and then as `rank_edges` does."""
+    for edge in prange(n):
+        magnitude = signed(score_bits[edge] & 0x7FFFFFFF)
+        merit = 0x7FFFFFFF if magnitude > 0x7F800000 else magnitude if score_bits[edge] >= 0 else -magnitude
+        keys[edge] = (signed(component[sources[edge]]) << 32) + 0x7FFFFFFF - merit
+
+
+@kernel
+def start_rings(n: int, roots: Array, following: Array, is_too_large: Array) -> None:
+    for hit in prange(n):
+        roots[hit] = following[hit] = hit
+        is_too_large[0] = 0
+
+
+@kernel
+def merge_components(
+    n: int, keys: Array, ranking: Array, sources: Array, targets: Array, track_id: Array, volume_id: Array,
+    layer_id: Array, module_id: Array, x: Array, y: Array, z: Array, overlap: float, most_edges: int, roots: Array,
+    following: Array, is_too_large: Array,
+) -> None:  # fmt: skip
+    """The thread of a component's best edge takes all its edges."""
+    for item in prange(n):
+        slot = signed(item)
+        component = keys[slot] >> 32
+        if slot > 0 and keys[slot - 1] >> 32 == component:
+            continue
+        if slot + most_edges < n and keys[slot + most_edges] >> 32 == component:
+            is_too_large[0] = 1
+            continue
+        while slot < n and keys[slot] >> 32 == component:
+            a, b = sources[ranking[slot]], targets[ranking[slot]]
+            slot += 1
+            if track_id[a] == 0 and track_id[b] == 0 and roots[a] != roots[b]:
+                root, other = signed(min(roots[a], roots[b])), signed(max(roots[a], roots[b]))
+                if not conflict(root, other, following, volume_id, layer_id, module_id, x, y, z, overlap):
+                    absorb(root, other, roots, following)
+
+
+@kernel
 def choose_partners(
     n: int, starts: Array, slots: Array, ends: Array, track_id: Array, roots: Array, following: Array,
     volume_id: Array, layer_id: Array, module_id: Array, x: Array, y: Array, z: Array, overlap: float,
@@ -145,6 +189,9 @@ def best_first(
     )
     places = [*(hits[name].to(context, int32) for name in ("volume_id", "layer_id")), modules]
     places += [hits[name].to(context, float32) for name in "xyz"]
+    roots = by_component(context, edge_index, scores, track_id, places, float(overlap)) if context.uses_twins else None
+    if roots is not None:
+        return roots
     ends = ends_by_rank(context, edge_index, scores)
     return (in_rounds if context.uses_twins else in_order)(context, ends, track_id, places, float(overlap))
 
@@ -164,6 +211,27 @@ def in_order(context: ExecutionContext, ends: Tensor, track_id: Tensor, places: 
     return roots
 
 
+def by_component(
+    context: ExecutionContext,
+    edge_index: Tensor,
+    scores: Tensor,
+    track_id: Tensor,
+    places: list[Tensor],
+    overlap: float,
+) -> Tensor | None:
+    """Returns None if some component is too large for one thread."""
+    n, edges = len(track_id), len(scores)
+    (roots, following), is_too_large = context.empty((2, n), int32), context.empty((1,), int32)
+    keys, component = context.empty((edges,), int64), components(context, edge_index, track_id)
+    component_keys(context, edges, edge_index[0], scores.reshape(edges).reinterpret(int32), component, keys)
+    start_rings(context, n, roots, following, is_too_large)
+    merge_components(
+        context, edges, *argsort(context, keys), *edge_index, track_id, *places, overlap, MOST_FOR_A_THREAD, roots,
+        following, is_too_large,
+    )  # fmt: skip
+    return None if edges > MOST_FOR_A_THREAD and context.item(is_too_large) else roots
+
+
 def in_rounds(
     context: ExecutionContext, ends: Tensor, track_id: Tensor, places: list[Tensor], overlap: float
 ) -> Tensor:
@@ -173,7 +241,7 @@ def in_rounds(
         starts, slots = group_by(context, ends, n)
         start_clusters(context, n, starts, track_id, roots, following, cursor)
         rounds = 0
-        while rounds == 0 or last[0].item() == rounds:
+        while rounds == 0 or context.item(last) == rounds:
             for _ in range(ROUNDS_PER_WAIT):
                 rounds += 1
                 choose_partners(

@@ -100,7 +100,8 @@ def label_tracks(
     A hit also counts for the size of the cluster that borrows it.
     """
     n = len(roots)
-    sizes, last_track = context.zeros((n,), int32), context.zeros((1,), int32)
+    counters = context.zeros((n + 1,), int32)
+    sizes, last_track = counters[:n], counters[n:]
     accepted, labels = context.empty((n,), int32), context.empty((n,), int64)
     measure_clusters(context, n, roots, track_id, sizes, last_track)
     if borrowers is not None:

@@ -61,9 +61,11 @@ def test_a_shuffled_chain_and_a_lone_node_are_always_two_components(context):
 
 @pytest.mark.parametrize("count", SIZES)
 @pytest.mark.parametrize("has_modules", [True, False])
-@pytest.mark.parametrize("on_the_cpu", ["in_order", "in_rounds"])
-def test_merging_in_rounds_is_merging_one_by_one(context, count, has_modules, on_the_cpu, monkeypatch):
-    monkeypatch.setattr(merging, "in_order", getattr(merging, on_the_cpu))
+@pytest.mark.parametrize("most_for_a_thread", [3, 10**6])
+def test_merging_by_component_or_in_rounds_is_merging_one_by_one(
+    context, count, has_modules, most_for_a_thread, monkeypatch
+):
+    monkeypatch.setattr(merging, "MOST_FOR_A_THREAD", most_for_a_thread)
     random = np.random.default_rng(count)
     hits = columns_of(*random.normal(100, 20, (3, count)), random.integers(4, size=count))
     hits["volume_id"], hits["module_id"] = random.integers(2, size=(2, count), dtype=np.int32)
@@ -75,7 +77,9 @@ def test_merging_in_rounds_is_merging_one_by_one(context, count, has_modules, on
 
 
 @pytest.mark.parametrize("merges", [ROUNDS_PER_WAIT - 1, ROUNDS_PER_WAIT, ROUNDS_PER_WAIT + 1, 5 * ROUNDS_PER_WAIT])
-def test_a_chain_that_needs_a_round_for_each_merge(context, merges):
+def test_a_chain_that_needs_a_round_for_each_merge(context, merges, monkeypatch):
+    monkeypatch.setattr(merging, "MOST_FOR_A_THREAD", 3)
+    monkeypatch.setattr(merging, "in_order", merging.in_rounds)
     chain = np.arange(merges + 1)
     hits, edges = columns_of(chain, chain, chain, chain), np.stack([chain[:-1], chain[1:]])
     assert not best_first_roots(context, hits, edges, chain[1:], 0 * chain, 0.15).any()
