@@ -1,4 +1,4 @@
-"""The two worked examples, on the demo events, by the commands that their docstrings give."""
+"""The page on analysis and its two worked examples, on the demo events, by the commands that they give."""
 
 import re
 import runpy
@@ -52,3 +52,16 @@ def test_the_k0s_peak_is_at_its_mass_and_its_vertices_have_their_errors(worked_t
 def test_a_planted_shift_of_one_layer_is_recovered(worked_through):
     found = numbers("Volume N, layer N has moved by N N N mm", worked_through("layer_shift.py"))
     assert found == pytest.approx([8, 4, 0.03, -0.02, 0.05], abs=0.005)
+
+
+def test_the_page_on_analysis_runs_as_written(worked_through):
+    names = {}
+    for language, text in re.findall(r"^```(\w+)\n(.*?)^```", (CHECKOUT / "docs/analysis.md").read_text(), re.M | re.S):
+        if language == "python":
+            exec(text, names)
+        else:
+            assert [CliRunner().invoke(main, shlex.split(line)[1:]).exit_code for line in text.splitlines()] == [0, 0]
+    tracks, first = names["tracks"], names["found"].to_pandas("tracks")
+    assert (tracks.verdict == "matched").mean() > 0.9
+    assert names["cov"][:, 0, 0] ** 0.5 == pytest.approx(tracks.sigma_d0.to_numpy(), rel=1e-3)
+    assert first.qop.tolist() == tracks.query("event_id == 0").qop.tolist()
