@@ -12,10 +12,11 @@ import torch
 from pydantic import AfterValidator, AliasChoices, Field, ValidationError, model_validator
 
 from gnnpipe.errors import ConfigError
+from gnnpipe.io.checks import warn_once
 from gnnpipe.models.outside.formats import external_weights
 from gnnpipe.models.outside.model import OutsideModel, cause_of
 from gnnpipe.models.outside.torch_models import UserModule
-from gnnpipe.models.outside.weights import read_weights
+from gnnpipe.models.outside.weights import read_weights, with_activations
 from gnnpipe.stages.plugins import CodeName
 from gnnpipe.stages.settings import ReadsFeatures
 from gnnpipe.tensor import ExecutionContext
@@ -67,26 +68,37 @@ class TakesModule(ReadsFeatures):
         """The module, ready to run. One that would run with random weights is refused."""
         model = self.made_module(self.weights, 0, context)
         if self.weights is None and any(parameter.requires_grad for parameter in model.module.parameters()):
-            # A constructor may load weights itself. It does not if another seed gives other values.
-            pairs = zip(model.module.parameters(), self.made_module(None, 1, context).module.parameters(), strict=False)
-            if any(torch.nn.parameter.is_lazy(one) or not one.equal(other) for one, other in pairs):
+            if getattr(self, "train", None) is not None or self._is_random(model.module, context):
                 raise ConfigError(
-                    f"{self.model} has no `weights`, and is untrained: its parameters are random. Give its weights, "
-                    "or give the stage a `train:` block, run `gnnpipe train`, and use the config that this writes"
+                    f"{self.model} has no `weights`, and is untrained. Give its weights, or give the stage a "
+                    "`train:` block, run `gnnpipe train`, and use the config that this writes"
                 )
             log.warning("%s has parameters but no `weights`: they stay as its constructor set them", self.model)
         return model
+
+    def _is_random(self, module: torch.nn.Module, context: ExecutionContext) -> bool:
+        """A constructor may set or load its weights itself. It does not if another seed gives other values."""
+        from unittest.mock import patch
+
+        with patch.object(torch, "manual_seed"):  # Many constructors fix the seed, as in PyG's tutorials.
+            pairs = zip(module.parameters(), self.made_module(None, 1, context).module.parameters(), strict=False)
+        return any(torch.nn.parameter.is_lazy(one) or not one.equal(other) for one, other in pairs)
 
     def made_module(self, weights: Path | None, seed: int, context: ExecutionContext) -> UserModule:
         """`model` is a class, or any function that gives a module. Raises ConfigError."""
         assert isinstance(self.model, CodeName)
         module, saved = self.model.load(ENTRY_POINT_GROUP), read_weights(weights) if weights else None
         stored = saved.hyper_parameters if saved else {}
+        if lost := [key for key in (saved.left_out if saved else ()) if key not in (self.arguments or {})]:
+            warn_once(
+                f"{weights}: the hyper-parameters {', '.join(lost)} are code, which is never loaded. If {self.model} "
+                "needs other values than its defaults, name a function that makes it with them"
+            )
         try:
             with torch.random.fork_rng(devices=[]):  # Every worker must make the same module.
                 torch.default_generator.manual_seed(seed)
                 if callable(module) and not isinstance(module, torch.nn.Module):
-                    module = module(**_keywords(module, stored, self.arguments or {}))
+                    module = module(**_keywords(module, with_activations(stored), self.arguments or {}))
         except Exception as error:
             cause = f"{type(error).__name__}: {error}"
             raise ConfigError(f"cannot make {self.model}: {cause}; check `arguments`") from error

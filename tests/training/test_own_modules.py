@@ -15,7 +15,9 @@ import torch
 import yaml
 
 from gnnpipe import load_config
-from gnnpipe.models.outside.weights import read_weights
+from gnnpipe.models.outside.weights import read_weights, save_weights
+from gnnpipe.stages.edge_classifier import EdgeClassifier
+from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.history import HeldOut
 from tests.models.outside.test_plugins import forget_plugins
 from tests.training import own_modules
@@ -25,6 +27,19 @@ from tests.training.test_train import gnnpipe
 PAGE = (Path(__file__).parents[2] / "docs/own-networks.md").read_text()
 OWN = own_modules.__name__
 SCALES = [300, 3, 100]
+ZEROED = "torch.nn.init.zeros_(self.weight)"
+SEEDED = """
+import torch
+
+class Net(torch.nn.Linear):
+    def __init__(self):
+        torch.manual_seed(12345)
+        super().__init__(3, 1, bias=False)
+        {}
+
+    def forward(self, nodes, edge_index):
+        return super().forward(nodes[edge_index[0]])
+"""
 
 
 def example(language, containing):
@@ -138,6 +153,18 @@ def test_an_embedding_is_trained_and_gets_its_radius(small, here, name):
     gnnpipe("run", "out/config.yaml", "--input", small / "events", "--events", 0, "--output", "run")
 
 
+@pytest.mark.parametrize(
+    ("line", "keys", "status"),
+    [("pass", {}, 2), (ZEROED, {}, 0), (ZEROED, {"train": {}}, 2)],
+    ids=["seeded", "set by hand", "yet to be trained"],
+)
+def test_a_module_without_weights_runs_only_if_it_sets_them_itself(small, here, line, keys, status):
+    (here / "seeded.py").write_text(SEEDED.format(line))
+    write_config(small, {"type": "edge_classifier", "model": "seeded:Net", **keys})
+    result = gnnpipe("run", "config.yaml", "--events", 0, "--output", "run", status=status)
+    assert ("is untrained" if status else "stay as its constructor set them") in result.stderr
+
+
 class AttributeDict(dict):
     pass
 
@@ -150,13 +177,29 @@ class Payload:
 @pytest.mark.parametrize("container", [dict, AttributeDict, lambda values: argparse.Namespace(**values)])
 def test_a_lightning_checkpoint_gives_its_plain_hyper_parameters_and_runs_nothing(here, container):
     plain = {"hidden": 4, "names": ["r"], "nested": {"on": True}}
-    others = {"rate": np.float64(0.5), "folder": Path("a/b"), "act": torch.nn.ReLU, "layer": torch.nn.Tanh()}
+    others = {"rate": np.float64(0.5), "folder": Path("a/b"), "kind": torch.nn.Linear, "layer": torch.nn.Flatten()}
     state = torch.nn.Linear(2, 1).state_dict()
     torch.save({"state_dict": state, "hyper_parameters": container(plain | others), "callbacks": Payload()}, "a.ckpt")
     weights = read_weights(here / "a.ckpt")
     assert weights.hyper_parameters == plain | {"rate": 0.5, "folder": "a/b"}
+    assert weights.left_out == ("kind", "layer")
     torch.testing.assert_close(weights.state, dict(state))
     assert not (here / "ran").exists()
+
+
+def activated(kind=torch.nn.ReLU, last=None, norm=None):
+    return torch.nn.Sequential(torch.nn.Linear(1, 1, bias=False), kind(), last or torch.nn.Identity())
+
+
+def test_a_checkpoint_s_activations_are_recovered_and_its_other_code_is_pointed_out(here, caplog):
+    hparams = {"kind": torch.nn.Tanh, "last": torch.nn.LeakyReLU(0.3), "norm": torch.nn.LayerNorm}
+    torch.save({"state_dict": {"0.weight": torch.ones(1, 1)}, "hyper_parameters": hparams}, "a.ckpt")
+    stage, context = EdgeClassifier(model=f"{__name__}:activated"), ExecutionContext("cpu")
+    first = stage.made_module(here / "a.ckpt", 0, context)
+    assert "the hyper-parameters norm are code" in caplog.text
+    save_weights(here / "b.safetensors", first.module, first.hyper_parameters)
+    for model in (first, stage.made_module(here / "b.safetensors", 0, context)):
+        assert model.module(-torch.ones(1)).item() == pytest.approx(0.3 * np.tanh(-1))
 
 
 def test_an_acorn_module_runs_from_its_checkpoint_and_is_trained_further(small, here):

@@ -5,6 +5,7 @@ import pickle
 import zipfile
 from collections.abc import Iterator
 from contextlib import contextmanager
+from functools import lru_cache
 from pathlib import Path
 from threading import Lock
 from typing import Any
@@ -22,6 +23,7 @@ _loading = Lock()
 class _StandIn:
     """Takes the place of any class or function that a file names, and only keeps what it is given."""
 
+    stands_for = ""
     arguments: tuple[Any, ...] = ()
 
     def __init__(self, *arguments: Any) -> None:
@@ -39,6 +41,11 @@ class _StandIn:
 
     def extend(self, values: Any) -> None:
         pass
+
+
+@lru_cache(maxsize=1024)
+def _stand_in(name: str) -> type[_StandIn]:
+    return type("_StandIn", (_StandIn,), {"stands_for": name})
 
 
 class TorchArchive:
@@ -97,7 +104,7 @@ def _load(data: bytes) -> Any:
     try:
         with _loading:
             names = torch.serialization.get_unsafe_globals_in_checkpoint(io.BytesIO(data))
-            with torch.serialization.safe_globals([(_StandIn, name) for name in names]):
+            with torch.serialization.safe_globals([(_stand_in(name), name) for name in names]):
                 return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
     except pickle.UnpicklingError:
         return _TensorsOnly(archive, folder).load()
@@ -126,7 +133,7 @@ class _TensorsOnly(pickle.Unpickler):
         if module in ("torch", "torch.storage") and name.endswith("Storage"):
             return torch.uint8 if name == "UntypedStorage" else torch.serialization.StorageType(name).dtype
         known = vars(torch).get(name) if module == "torch" else None
-        return known if isinstance(known, torch.dtype) else _StandIn
+        return known if isinstance(known, torch.dtype) else _stand_in(f"{module}.{name}")
 
     def persistent_load(self, storage: Any) -> Any:
         import torch

@@ -1,5 +1,6 @@
 """A torch module's weights, with the hyper-parameters that a Lightning checkpoint stores. No code in a file is run."""
 
+import inspect
 import json
 import pickle
 from collections.abc import Mapping
@@ -10,6 +11,7 @@ import numpy as np
 import safetensors
 import safetensors.torch
 import torch
+from torch.nn.modules import activation
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.atomic import atomic_file
@@ -20,11 +22,16 @@ from gnnpipe.models.outside.torch_models import quietly
 _STATE_KEYS = ("state_dict", "model_state_dict", "model")
 _HYPER_PARAMETERS = "hyper_parameters"  # Lightning's key, which gnnpipe's own files use too.
 _NOT_PLAIN = object()
+_ACTIVATION = "torch.nn activation"  # The key that marks one among plain data.
+_ACTIVATIONS = {f"{activation.__name__}.{name}": getattr(activation, name) for name in activation.__all__}
 
 
 class Weights(NamedTuple):
+    """`left_out` names the hyper-parameters that are code, and so cannot be recovered."""
+
     state: dict[str, Any]
     hyper_parameters: dict[str, Any]
+    left_out: tuple[str, ...] = ()
 
     def state_for(self, module: torch.nn.Module) -> dict[str, Any]:
         """The module's part of the state. A wrapper, such as a Lightning module, puts a prefix before its names."""
@@ -64,11 +71,23 @@ def read_weights(path: Path) -> Weights:
             f"{path}: cannot be read as weights: it is damaged, or holds more than tensors and plain values; "
             "write it with torch.save(model.state_dict(), FILE)"
         ) from error
-    found = _plain(saved.get(_HYPER_PARAMETERS) or saved.get("hparams"))
+    found = _plain(stored := saved.get(_HYPER_PARAMETERS) or saved.get("hparams"))
+    found = found if isinstance(found, dict) else {}
     state = (
         state if hasattr(state, "_metadata") else {name: value for name, value in state.items() if name != "_metadata"}
     )
-    return Weights(state, found if isinstance(found, dict) else {})
+    return Weights(state, found, tuple(str(key) for key in _fields(stored) if key not in found))
+
+
+def with_activations(value: Any) -> Any:
+    """Plain hyper-parameters, with torch's own activations in the places that a checkpoint had them."""
+    if isinstance(value, list):
+        return list(map(with_activations, value))
+    if not isinstance(value, dict):
+        return value
+    if (make := _ACTIVATIONS.get(str(value.get(_ACTIVATION)))) is None:
+        return {key: with_activations(item) for key, item in value.items()}
+    return make(**value["arguments"]) if "arguments" in value else make
 
 
 def _saved(path: Path) -> dict[str, Any]:
@@ -89,7 +108,7 @@ def _fields(value: Any) -> dict[str, Any]:
 
 
 def _plain(value: Any) -> Any:
-    """Recover a hyper-parameter as plain data. One that is code, such as a class or a module, is left out."""
+    """Recover a hyper-parameter as plain data. Code is left out, unless it is one of torch's activations."""
     if isinstance(value, str | int | float | None):
         return value
     if isinstance(value, torch.Tensor):
@@ -98,6 +117,12 @@ def _plain(value: Any) -> Any:
         items = [_plain(item) for item in value]
         return _NOT_PLAIN if any(item is _NOT_PLAIN for item in items) else items
     fields, arguments = _fields(value), getattr(value, "arguments", ())
+    if (name := str(getattr(value, "stands_for", ""))) in _ACTIVATIONS:
+        taken = fields.keys() & inspect.signature(_ACTIVATIONS[name]).parameters
+        made_with = (
+            {} if isinstance(value, type) else {"arguments": _plain({key: fields[key] for key in sorted(taken)})}
+        )
+        return {_ACTIVATION: name, **made_with}
     if wrapped := fields.keys() & {"_content", "_val"}:  # OmegaConf's containers and values.
         return _plain(fields[wrapped.pop()])
     if isinstance(value, dict) or (fields and "_parameters" not in fields):
