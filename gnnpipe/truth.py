@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 NOISE = 0
 UNLABELLED = -1
+LHCB_FLAGS = ("is_long", "has_velo", "from_strange")
 
 
 @dataclass(frozen=True)

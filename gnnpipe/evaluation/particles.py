@@ -13,13 +13,12 @@ from gnnpipe.evaluation.edges import layer_keys
 from gnnpipe.event import Array, Event
 from gnnpipe.frame import AROUND_Z, Frame
 from gnnpipe.io.checks import rows_of
-from gnnpipe.truth import NOISE, UNLABELLED, Truth
+from gnnpipe.truth import LHCB_FLAGS, NOISE, UNLABELLED, Truth
 
 # A volume counts as fully labelled despite a few stray hits.
 _MOST_UNLABELLED = 0.001
 _ELECTRON = 11
 _LONG_ETA = (2, 5)
-LHCB_FLAGS = ("is_long", "has_velo", "from_strange")
 
 
 @dataclass(frozen=True)

@@ -11,8 +11,8 @@ import numpy as np
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.evaluation.criteria import MATCH_RULES, Matching, MatchRule, Selection
 from gnnpipe.evaluation.frame import measure_frame
-from gnnpipe.evaluation.particles import LHCB_FLAGS
 from gnnpipe.io.readers.labelled import LabelledSource
+from gnnpipe.truth import LHCB_FLAGS
 
 _ENOUGH_HITS, _MOST_EVENTS = 20_000, 100
 _LHCB_FRACTION = 0.7

@@ -1,6 +1,7 @@
 """The checks that every event and graph passes, whether it comes from a file or from memory."""
 
 import logging
+import re
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import get_args
@@ -19,6 +20,7 @@ from gnnpipe.io.checks import (
     as_times,
     require_shape,
     require_unique,
+    warn_once,
 )
 from gnnpipe.io.snapshot import ScoreKind, Snapshot
 from gnnpipe.limits import check_edges, check_hits
@@ -36,6 +38,8 @@ _WHY_IDS_REPEAT = (
     "each hit needs one row, with an id of its own. If these are several events, name their column in "
     "`table.columns.event_id`"
 )
+_LIKE_HIT_ID = re.compile(r"(h|hit[ _]?)?id", re.IGNORECASE)
+_LIKE_EVENT_ID = re.compile(r"i?(event|evt)[ _]?(id|nr|no|num|number)?", re.IGNORECASE)
 _MOST_FEATURES = 1 << 16
 
 _log = logging.getLogger(__name__)
@@ -49,11 +53,21 @@ def checked_event(event: Event) -> Event:
     hits = dict(event.hits)
     if "event_id" in hits and len(numbers := np.unique(hits["event_id"])) > 1:
         raise EventError(f"the hits are of several events ({numbers[0]}, {numbers[1]}); make an Event of each")
+    _doubt_names(hits)
     if TIME_COLUMN in hits:
         hits[TIME_COLUMN] = as_times(hits[TIME_COLUMN], 1.0, f"column {TIME_COLUMN}")
     hits = _checked_hits(hits, HIT_DTYPES)
     cells = None if event.cells is None else _checked_cells(event.cells, hits, event.number)
     return Event(event.number, hits, cells, event.geometry)
+
+
+def _doubt_names(hits: Mapping[str, Array]) -> None:
+    """A reader knows the other names of ids and events, but hits that are made in memory must have ours."""
+    for name in hits:
+        if "hit_id" not in hits and _LIKE_HIT_ID.fullmatch(name):
+            warn_once(f"The hits are numbered by their rows. If their column {name} has their ids, rename it to hit_id")
+        elif _LIKE_EVENT_ID.fullmatch(name) and len(np.unique(hits[name])) > 1:
+            warn_once(f"Hits with different values of the column {name} are taken as one event; make an Event of each")
 
 
 def without_idle_modules(event: Event) -> Event:

@@ -45,3 +45,9 @@ def test_tables_that_are_no_event(hits, cause):
 @pytest.mark.parametrize(("modules", "is_kept"), [([0, 0, 0], False), ([1, 1, 2], False), ([1, 2, 1], True)])
 def test_a_module_id_that_says_nothing_is_dropped(modules, is_kept):
     assert ("module_id" in without_idle_modules(checked_event(Event(0, HITS | {"module_id": modules}))).hits) == is_kept
+
+
+@pytest.mark.parametrize(("name", "remedy"), [("HitID", "rename it to hit_id"), ("evt", "make an Event of each")])
+def test_ids_and_events_under_other_names_are_pointed_out(name, remedy, caplog):
+    checked_event(Event(0, {axis: HITS[axis] for axis in "xyz"} | {name: np.arange(len(HITS["x"]))}))
+    assert remedy in caplog.text

@@ -59,8 +59,9 @@ def find_events(path: Path | str, detector: Path | None, table: TableLayout | No
     scanner = Scanner(Options(table or TableLayout(), GeometrySource(detector), graphs=False))
     with _reading(path):
         families, _ = _search(_matches(path), scanner, prefer_dumps=False)
-    sources = [each for each in scanner.sources(families) if each.nodes or not each.is_graph]
-    if not sources:
+    found = scanner.sources(families)
+    sources = [each for each in found if each.nodes or not each.is_graph]
+    if not families or (found and not sources):
         raise _nothing(path, scanner, f"{_EXPECTED}, with their truth, not a run's tracks or dumps")
     return _in_order(path, sources)
 

@@ -14,15 +14,17 @@ from gnnpipe.io.readers.particles import MOMENTUM, VERTEX, our_particle_ids, tru
 from gnnpipe.io.readers.parts import EVENT_NUMBER
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.tables.columns import TableLayout, side_roles
+from gnnpipe.io.tables.csv import column_key
 from gnnpipe.io.tables.files import exists
 from gnnpipe.io.tables.flat import FlatTable, Span, spans_by_number
 from gnnpipe.io.tables.root import trees_in
-from gnnpipe.truth import NOISE, UNLABELLED, Particles, Truth
+from gnnpipe.truth import LHCB_FLAGS, NOISE, UNLABELLED, Particles, Truth
 
 TRUTH_TABLE = re.compile(r"(.*[-_.])?(links|particles)[-_.\d]*\.(parquet|pq)")
 """The name of a Parquet file that holds truth, and so is never opened in a search for hits."""
 
 _ENDINGS = (".parquet", ".pq", ".csv", ".csv.gz", ".tsv")
+_FLAG_NAMES = {column_key(flag): flag for flag in LHCB_FLAGS}
 _KINEMATICS = ("p", "pt", "eta", "phi")
 PARTICLE_ROLES = ("particle_id", *VERTEX, *MOMENTUM, *_KINEMATICS, "charge", "pdg_id", "nhits")
 
@@ -134,5 +136,5 @@ def particles_of_rows(
         charge=given("charge"),
         pdg_id=np.nan_to_num(given("pdg_id")).astype(np.int64),
         nhits=given("nhits") if "nhits" in values else None,
-        columns=columns | {name: column[real] for name, column in others.items()},
+        columns=columns | {_FLAG_NAMES.get(column_key(name), name): column[real] for name, column in others.items()},
     )

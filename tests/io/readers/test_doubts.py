@@ -176,3 +176,14 @@ def test_trackml_s_archives_are_read_as_they_are_published(tmp_path):
     [source] = find_inputs(tmp_path)
     assert source.files() == [tmp_path / "train_sample.zip", tmp_path / "detectors.zip"]
     assert len(source.read().geometry) == len(find_inputs(DEMO)[0].read().geometry)
+
+
+def test_lhcb_s_flags_may_be_spelled_in_any_way(tmp_path):
+    put_table(tmp_path / "particles.csv", {"particle_id": [1, 2], "Is Long": [True, False], "hasVelo": [1, 1]})
+    _, truth = find_labelled(put_table(tmp_path / "hits.csv", SOUND))[0].read()
+    assert (truth.particles.columns["is_long"].tolist(), "has_velo" in truth.particles.columns) == ([1, 0], True)
+
+
+def test_a_table_of_no_rows_says_so(tmp_path):
+    with pytest.raises(ConfigError, match="the table has no rows"):
+        find_labelled(put_table(tmp_path / "hits.csv", dict.fromkeys(FLAT, ())))
