@@ -41,6 +41,13 @@ class _Record(BaseModel):
     events: dict[str, str] = {}
 
 
+def _read_record(folder: Path) -> _Record:
+    try:
+        return _Record.model_validate_json((folder / _RECORD).read_bytes())
+    except (FileNotFoundError, NotADirectoryError, ValidationError):
+        return _Record(made_by={})
+
+
 class GraphDataset(Dataset):  # type: ignore[misc]
     """A PyTorch Geometric data set of each event's graph after a stage, with the truth added.
 
@@ -90,6 +97,7 @@ class GraphDataset(Dataset):  # type: ignore[misc]
         path = self._folder / f"{self._sources[idx].name}.pyg"
         if not path.exists():
             data = self._built(idx)
+            self._check_claim(path, idx)
             # Given a path, torch would store the temporary name in the archive.
             with atomic_file(path) as temporary, temporary.open("wb") as file:
                 torch.save(data, file)
@@ -123,6 +131,14 @@ class GraphDataset(Dataset):  # type: ignore[misc]
             {name: torch.tensor(values) for name, values in labels.items()} | {"event_id": source.number}
         )
 
+    def _check_claim(self, path: Path, idx: int) -> None:
+        """The file must be of the bytes and the stages that the folder's record names."""
+        if digest(self._sources[idx].files()) != self._record.events[path.name]:
+            raise EventError(f"{self._sources[idx].name} has changed since the data set was opened; open it again")
+        stored = _read_record(path.parent)
+        if (stored.made_by, stored.events.get(path.name)) != (self._record.made_by, self._record.events[path.name]):
+            raise ConfigError(f"{path.parent} was taken over by another data set, so this one has stopped writing")
+
     def _claim(self, folder: Path, overwrite: bool) -> None:
         """Make sure that every file in the folder that will be used is of these stages and events."""
         config = self._config
@@ -134,10 +150,7 @@ class GraphDataset(Dataset):  # type: ignore[misc]
             **config.model_dump(mode="json", include={"table", "beam", "field", "mask_modules"}, exclude_defaults=True),
         }
         record = _Record(made_by=made_by, events={f"{each.name}.pyg": digest(each.files()) for each in self._sources})
-        try:
-            stored = _Record.model_validate_json((folder / _RECORD).read_bytes())
-        except (FileNotFoundError, NotADirectoryError, ValidationError):
-            stored = _Record(made_by={})
+        self._record, stored = record, _read_record(folder)
         valid = stored.events if (stored.version, stored.made_by) == (record.version, made_by) else {}
         wanted = valid | record.events
         present = [path for path in folder.glob("*.pyg") if path.name in wanted or path.name in stored.events]

@@ -1,6 +1,7 @@
 """Train a config's stages in order, each on the output of those before it."""
 
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,6 +27,7 @@ from gnnpipe.training.storage.cache import CacheState, GraphCache
 from gnnpipe.training.storage.code_copy import copy_code, copy_file, source_files
 from gnnpipe.training.storage.folder import (
     TrainingFolder,
+    claimed,
     digest,
     inputs_of,
     learned_settings,
@@ -47,20 +49,22 @@ def train(
     planned, code = [step.planned for step in steps], source_files(config.stages)
     sources = chosen_sources(config, events, most_events(config, output, overwrite), reporter)
     folder = TrainingFolder(output, config, planned)
-    if team.leads:
-        folder.open(_provenance(steps, sources, code, path), overwrite, team.size)
-        copy_code(code, path, replace=True)
+    with claimed(path) if team.leads else nullcontext():
+        if team.leads:
+            folder.open(_provenance(steps, sources, code, path), overwrite, team.size)
+            copy_code(code, path, replace=True)
 
-    limits = replace(config.limits.bounds(), max_misfit=1)  # Earlier models may be tried on a new detector's events.
-    with context, applying_limits(limits), team.joined(context):
-        folder.record = team.from_leader(lambda: folder.record)
-        settings = (config.train or TrainingRun()).model_copy(update={"batches_per_step": folder.batches_per_step})
-        cache = GraphCache(folder.cache_path, context)
-        training = _Training(steps, settings, folder, cache, team, context, reporter)
-        stages = training.run(config.model_copy(update={"stages": tuple(planned)}), sources)
-    if team.leads:
-        save_config_with_moves(_trained(config, stages), folder.config_path, copy_code(code, path, replace=False))
-        cache.remove()
+        # Earlier models may be tried on a new detector's events.
+        limits = replace(config.limits.bounds(), max_misfit=1)
+        with context, applying_limits(limits), team.joined(context):
+            folder.record = team.from_leader(lambda: folder.record)
+            settings = (config.train or TrainingRun()).model_copy(update={"batches_per_step": folder.batches_per_step})
+            cache = GraphCache(folder.cache_path, context)
+            training = _Training(steps, settings, folder, cache, team, context, reporter)
+            stages = training.run(config.model_copy(update={"stages": tuple(planned)}), sources)
+        if team.leads:
+            save_config_with_moves(_trained(config, stages), folder.config_path, copy_code(code, path, replace=False))
+            cache.remove()
     return folder.config_path
 
 

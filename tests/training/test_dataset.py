@@ -4,10 +4,11 @@ import shutil
 from dataclasses import replace
 
 import numpy as np
+import pytest
 import torch
 from torch_geometric.loader import DataLoader
 
-from gnnpipe import GraphDataset, load_config
+from gnnpipe import ConfigError, EventError, GraphDataset, load_config
 from gnnpipe.truth import UNLABELLED
 from tests.training.barrel import barrel_event, write_barrel
 from tests.training.test_train import gnnpipe
@@ -75,3 +76,15 @@ def test_a_folder_is_completed_but_never_mixed(small, tmp_path):
     assert "made from other stages" in dataset(small, events, graphs, *other, status=2).stderr
     dataset(small, events, graphs, *other, "--overwrite")
     assert [path.name for path in graphs.glob("*.pyg")] == ["event000000001.pyg"]
+
+
+def test_nothing_is_stored_under_the_record_of_other_events_or_stages(small, tmp_path):
+    events, config = shutil.copytree(small / "events", tmp_path / "events"), small / "graph/config.yaml"
+    graphs = GraphDataset(config, events, root=tmp_path / "graphs")
+    write_barrel(events, [0], lambda *_: barrel_event(0, noise=5))
+    with pytest.raises(EventError, match="has changed"):
+        graphs[0]
+    GraphDataset(load_config(config, ["stages.graph.gate=false"]), events, root=tmp_path / "graphs")
+    with pytest.raises(ConfigError, match="taken over"):
+        graphs[1]
+    assert not list(tmp_path.glob("graphs/*.pyg"))

@@ -19,6 +19,7 @@ from gnnpipe.models.outside.weights import read_weights, save_weights
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.history import HeldOut
+from gnnpipe.training.storage.folder import claimed
 from tests.models.outside.test_plugins import forget_plugins
 from tests.training import own_modules
 from tests.training.barrel import write_barrel
@@ -130,6 +131,14 @@ def test_the_loss_and_the_optimiser_are_replaced(small, here):
 def test_losses_and_optimisers_are_checked(small, here, keys, status, message):
     write_config(small, classifier("Net", **keys))
     assert message in train(status=status)
+
+
+def test_a_folder_in_which_a_training_is_at_work_is_refused(small, here):
+    write_config(small, classifier("Net"))
+    with claimed(here / "out"):
+        assert "another training is at work" in train("--overwrite", status=2)
+    train()
+    assert not list(here.glob("out/.*"))
 
 
 def test_the_best_weights_are_kept(small, here):

@@ -1,7 +1,9 @@
 """The output folder of a training: the model files, the record of what is finished, and at last the config."""
 
+import fcntl
 import hashlib
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +13,7 @@ from gnnpipe.config.save import stage_data
 from gnnpipe.config.schema import SHARED_KEYS, Config
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.atomic import atomic_file
+from gnnpipe.io.checks import blaming, cached_by_file
 from gnnpipe.stages.base import Stage
 from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.training import history
@@ -18,6 +21,7 @@ from gnnpipe.training import history
 VERSION = 3
 _MODEL_KEYS = ("model", "windows", "weights")
 _CONFIG, _RECORD, _CACHE = "config.yaml", "training.json", "graph-cache"
+_LOCK = ".training-lock"
 _WITHOUT_EFFECT = {"start_from", "tensorboard"}  # The starting weights count by their digest instead.
 _RELEASED_MAX_EVENTS = 64  # The default of train.max_events while the version was 2.
 
@@ -39,11 +43,14 @@ class TrainingRecord(BaseModel, extra="allow"):
 
 
 def digest(paths: Sequence[Path]) -> str:
-    hashed = hashlib.sha256()
-    for path in paths:
-        with path.open("rb") as file:
-            hashed.update(hashlib.file_digest(file, "sha256").digest())
-    return hashed.hexdigest()
+    return hashlib.sha256(b"".join(map(_file_digest, paths))).hexdigest()
+
+
+@cached_by_file(64)
+def _file_digest(path: Path) -> bytes:
+    """A table of many events is hashed once, and not for each of them."""
+    with blaming(path), path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").digest()
 
 
 def inputs_of(stage: Stage) -> dict[str, Path]:
@@ -103,6 +110,22 @@ def _read(path: Path) -> TrainingRecord:
     if not 2 <= record.version <= VERSION:
         raise ConfigError(f"{path} is of version {record.version}, which this gnnpipe cannot resume; pass --overwrite")
     return record
+
+
+@contextmanager
+def claimed(path: Path) -> Iterator[None]:
+    """Keep other trainings out of the folder, since they would replace this one's graphs and models."""
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            fcntl.flock(stack.enter_context((path / _LOCK).open("a")), fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except BlockingIOError as error:
+            raise ConfigError(f"another training is at work in {path}; stop it, or choose another --output") from error
+        except OSError:
+            pass  # Some cluster file systems have no locks. A folder that cannot be written is reported later.
+        if (path / _LOCK).exists():
+            stack.callback((path / _LOCK).unlink, missing_ok=True)
+        yield
 
 
 class TrainingFolder:
