@@ -8,6 +8,7 @@ from typing import ClassVar
 import numpy as np
 import yaml
 from click.testing import CliRunner
+from pyarrow import csv, parquet
 
 from gnnpipe import ConfigError, Event, Gives, Graph, Needs, Stage
 from gnnpipe.cli import main
@@ -140,6 +141,14 @@ class Project:
 
     def tracks_bytes(self, out=None):
         return {path.name: path.read_bytes() for path in (out or self.out).glob("*-tracks.csv")}
+
+    def table(self, name="tracks", out=None):
+        """The rows of a run's data set, or of its CSV files with the events' numbers put first, in order of event."""
+        if files := sorted((out or self.out).glob(f"{name}/*.parquet")):
+            rows = [tuple(row.values()) for file in files for row in parquet.read_table(file).to_pylist()]
+            return sorted(rows, key=lambda row: row[0])
+        files = sorted((out or self.out).glob(f"event*-{name}.csv"))
+        return [(int(file.name[5:14]), *row.values()) for file in files for row in csv.read_csv(file).to_pylist()]
 
     def dumps(self, number, out=None):
         return sorted(path.name for path in (out or self.out).glob(f"dump/event{number:09d}/*"))

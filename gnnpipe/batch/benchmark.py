@@ -81,8 +81,9 @@ def _children_cpu_seconds() -> float:
 def _report(config: Config, folder: OutputFolder, wall_seconds: float, cpu_seconds: float) -> dict[str, Any]:
     summary, records = json.loads(folder.summary_path.read_text()), list(folder.records().values())
     events, seconds = len(records), summary["seconds_per_event"]
-    finished = sorted(folder.finished_at(record.event) for record in records)
-    period = (finished[-1] - finished[0]) / (events - 1) if finished[-1] > finished[0] else None
+    finished = sorted(record.ended or 0.0 for record in records)
+    later = sum(ended > finished[0] for ended in finished)  # The events after the first group.
+    period = (finished[-1] - finished[0]) / later if later else None
     stages, edges_in, roles = [], 0, list(map(role_of, config.stages))
     for stage in summary["stages"]:
         handled = stage["edges"] if roles[stage["position"]].kind == "graph" else max(edges_in, stage["edges"])

@@ -17,7 +17,7 @@ from gnnpipe.batch.setup import Batch
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import GnnpipeError
 from gnnpipe.event import event_name
-from gnnpipe.io.run.folder import OutputFolder, names_in, tracks_file
+from gnnpipe.io.run.folder import OutputFolder, names_in, tracks_in
 from gnnpipe.io.run.records import Plan, read_stored, update_text
 from gnnpipe.io.tracks.formats import run_files, write_run_files
 
@@ -123,8 +123,8 @@ def _write_run_files(batch: Batch, tally: Tally) -> None:
     # Each event's seconds stand for its record: they are different whenever it is made again.
     results_hash = hashlib.sha256(to_json(sorted(tally.done.items()))).hexdigest()
     if not (stored := _intact_run_files(batch)) or stored.results_hash != results_hash:
-        with_tracks = (event for event, (_, _, tracks) in tally.done.items() if tracks is not None)
-        write_run_files(formats, folder.path, {event: folder.path / tracks_file(event) for event in with_tracks})
+        records = folder.records_of(event for event, (_, _, tracks) in tally.done.items() if tracks is not None)
+        write_run_files(formats, folder.path, {record.event: folder.path / tracks_in(record) for record in records})
         stored = _RunFiles(results_hash=results_hash, sizes=_run_file_sizes(batch))
         update_text(folder.records_path / _RUN_FILES, stored.model_dump_json() + "\n")
 

@@ -1,6 +1,7 @@
 """What is to be done with each input: where it enters the pipeline, and which files it gives."""
 
 import logging
+from collections import deque
 from dataclasses import dataclass, replace
 from functools import cache, cached_property
 
@@ -17,6 +18,8 @@ from gnnpipe.io.run.records import Record
 from gnnpipe.io.tracks.formats import EventFile, check_formats, event_files
 from gnnpipe.limits import Limits, applying_limits
 
+MOST_TRIES_TOGETHER = 2
+
 log = logging.getLogger("gnnpipe")
 
 
@@ -31,20 +34,24 @@ class Dump:
 
 @dataclass(frozen=True)
 class Work:
-    """The part of a job that many events share. `first` is the position of the first stage to run."""
+    """The part of a job that many events share. `first` is the position of the first stage to run.
+
+    If it is `grouped`, the tracks go to the files of a group, and not to the event's own.
+    """
 
     first: int
     dumps: tuple[Dump, ...]
     parameters: bool
     formats: tuple[str, ...]
     limits: Limits
+    grouped: bool = False
 
     @cached_property
     def around_name(self) -> list[tuple[str, str]]:
         """The text before and after the event's name in each file's name. A resume needs these for every event."""
         dumps = [dump_name(0, dump.position, dump.stage_type) for dump in self.dumps]
-        fitted = [parameters_file(0)] if self.parameters else []
-        names = [*dumps, *event_files(self.formats, 0, parameters=self.parameters), *fitted, tracks_file(0)]
+        tables = [] if self.grouped else [*([parameters_file(0)] if self.parameters else []), tracks_file(0)]
+        names = [*dumps, *event_files(self.formats, 0, parameters=self.parameters, grouped=self.grouped), *tables]
         return [name.partition(event_name(0))[::2] for name in names]
 
 
@@ -56,6 +63,7 @@ class Job:
         existing: The event's files that stay as they are.
         finished: The event's record, if it was finished and only runs again for files that it lacks.
         tries: How often it was started before without ending.
+        after: When its last record began. The next must begin later, whatever the clocks of two machines say.
     """
 
     source: Source
@@ -63,6 +71,7 @@ class Job:
     existing: tuple[str, ...] = ()
     finished: Record | None = None
     tries: int = 0
+    after: float = 0.0
 
     @property
     def first(self) -> int:
@@ -82,16 +91,29 @@ class Job:
 
     @property
     def other_formats(self) -> dict[str, EventFile]:
-        return event_files(self.work.formats, self.source.number, parameters=self.work.parameters)
+        work = self.work
+        return event_files(work.formats, self.source.number, parameters=work.parameters, grouped=work.grouped)
 
     @property
     def files(self) -> list[str]:
         return list(map(event_name(self.source.number).join, self.work.around_name))
 
 
+def next_group(waiting: deque[Job], size: int) -> list[Job]:
+    """Take up to `size` jobs that can be done together. One that keeps being interrupted goes alone."""
+
+    def kind(job: Job) -> tuple[int, bool, int]:
+        return job.first, job.finished is None, job.tries
+
+    jobs = [waiting.popleft()]
+    while waiting and len(jobs) < size and kind(waiting[0]) == kind(jobs[0]) and jobs[0].tries < MOST_TRIES_TOGETHER:
+        jobs.append(waiting.popleft())
+    return jobs
+
+
 def find_jobs(config: Config) -> list[Job]:
     """Raises ConfigError if the stages cannot run on this kind of input. Reads no event."""
-    return jobs_for(config, find_sources(config))
+    return jobs_for(config, find_sources(config), config.group > 1)
 
 
 def find_sources(config: Config) -> list[Source]:
@@ -103,7 +125,7 @@ def find_sources(config: Config) -> list[Source]:
         return find_inputs(config.input, asked, config.detector, config.table, config.stages[asked or 0].needs.edges)
 
 
-def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
+def jobs_for(config: Config, sources: list[Source], grouped: bool) -> list[Job]:
     sources, asked = _chosen(config, sources), _asked_stage(config)
     from_hits = not all(source.is_graph for source in sources)
     if from_hits:
@@ -118,7 +140,7 @@ def jobs_for(config: Config, sources: list[Source]) -> list[Job]:
     choice = config.dump if isinstance(config.dump, DumpChoice) else DumpChoice()
     dumped_events = None if choice.events is None else EventRanges.parse(choice.events)
     arrays = _chosen_arrays(choice)
-    plain = Work(0, (), fits, config.formats, config.limits.bounds())
+    plain = Work(0, (), fits, config.formats, config.limits.bounds(), grouped)
 
     @cache  # This also makes it log once for each kind of dump.
     def first_stage(stage: int | None, stage_type: str | None) -> int:

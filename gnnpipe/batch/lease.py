@@ -35,7 +35,10 @@ _FILE = "lease.json"
 
 
 class _Lease(BaseModel):
-    """`sample` describes the contents of the `first` event's input, and `states` the files of the events to do."""
+    """`sample` describes the contents of the `first` event's input, and `states` the files of the events to do.
+
+    Two runs may do the same event at once, unless they are `grouped`: it could then end up in two files.
+    """
 
     version: Literal[1] = 1
     config_hash: str
@@ -45,10 +48,12 @@ class _Lease(BaseModel):
     sample: str
     states: dict[int, str]
     holder: str
+    grouped: bool = False
+    does_events: bool = True
 
 
 @contextmanager
-def leased(batch: Batch) -> Iterator[OutputFolder]:
+def leased(batch: Batch, does_events: bool = True) -> Iterator[OutputFolder]:
     """Yield the folder with a new lease on it. Call `admit` before writing anything."""
     folder, first = batch.folder, batch.jobs[0]
     lease = _Lease(
@@ -59,9 +64,11 @@ def leased(batch: Batch) -> Iterator[OutputFolder]:
         sample=_sample(first),
         states={job.source.number: _state(job.source.file_names()) for job in batch.found.todo},
         holder=f"process {os.getpid()} on {socket.gethostname()}",
+        grouped=bool(batch.identity.grouped),
+        does_events=does_events,
     )
     # The shards of one run have the same key, so that they need not read each other's leases.
-    key = _digest((lease.config_hash, lease.events, lease.sample, batch.shard.total))
+    key = _digest((lease.config_hash, lease.events, lease.sample, batch.shard.total, lease.grouped))
     path = hidden_sibling(folder.leases_path / f"lease.{key}-{batch.shard.number}")
     try:
         path.mkdir(parents=True)
@@ -97,10 +104,12 @@ def admit(batch: Batch) -> None:
 
 
 def _disagreement(batch: Batch, own: _Lease, other: _Lease) -> str | None:
-    if own.config_hash != other.config_hash:
+    if (own.config_hash, own.grouped) != (other.config_hash, other.grouped):
         return "has other settings"
     if batch.overwrite and own.events != other.events:
         return "has other events"
+    if own.grouped and own.does_events and other.does_events and not own.states.keys().isdisjoint(other.states):
+        return "is at work on some of the same events"
     jobs = {job.source.number: job for job in batch.jobs}
     differing = [other.first] if other.first in jobs and _sample(jobs[other.first]) != other.sample else []
     for number in () if differing else sorted(own.states.keys() & other.states.keys()):

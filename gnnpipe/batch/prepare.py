@@ -2,7 +2,7 @@
 
 import logging
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import replace
 from itertools import count
 
@@ -12,6 +12,7 @@ from gnnpipe.batch.resume import (
     CONFIG_HEADER,
     check_same_inputs,
     check_same_run,
+    find_backlog,
     foreign_tracks,
     has_foreign_config,
 )
@@ -20,6 +21,7 @@ from gnnpipe.config import Config
 from gnnpipe.config.save import config_text
 from gnnpipe.event import EventRanges
 from gnnpipe.io.run.folder import parameters_file, tracks_file
+from gnnpipe.io.run.groups import group_of
 from gnnpipe.io.run.records import Identity, Plan, Record, update_text
 from gnnpipe.io.tracks.formats import event_files, run_files
 from gnnpipe.stages.base import role_of
@@ -35,13 +37,13 @@ def prepared(batch: Batch, shards: int | None = None) -> Iterator[tuple[Batch, P
     """
     with ExitStack() as undo:
         with blaming_folder(batch.folder):
-            batch = replace(batch, folder=undo.enter_context(leased(batch)))
+            batch = replace(batch, folder=undo.enter_context(leased(batch, does_events=shards is None)))
             undo.enter_context(batch.folder.under_lease())
-            plan = _prepare(batch, shards)
+            batch, plan = _prepare(batch, shards)
         yield batch, plan
 
 
-def _prepare(batch: Batch, shards: int | None) -> Plan:
+def _prepare(batch: Batch, shards: int | None) -> tuple[Batch, Plan]:
     folder, found = batch.folder, batch.found
     kept: dict[int, tuple[str, ...]] = {}
     with folder.locked():
@@ -51,6 +53,11 @@ def _prepare(batch: Batch, shards: int | None) -> Plan:
         else:  # Another run may have been here since this one was set up.
             check_same_run(folder, batch.identity, found.listing)
             check_same_inputs(folder, batch.config_hash, found.todo)
+            todo = (job.source.number for job in found.todo)
+            if shards is None and folder.groups.holding(todo) != found.groups_seen:  # No event may be in two groups.
+                batch = replace(
+                    batch, found=(found := find_backlog(folder, batch.identity, batch.jobs, batch.mine, False))
+                )
         if folder.identity() != batch.identity:
             folder.write_identity(batch.identity)
         plan = _update_plan(batch, shards or batch.shard.total)
@@ -60,28 +67,38 @@ def _prepare(batch: Batch, shards: int | None) -> Plan:
         kept[record.event] = tuple(found.inputs.intersection(record.files))
         for name in set(record.files) - found.inputs:
             folder.delete(name)
+    for name in found.unsound if shards is None else ():
+        folder.delete(name)
     folder.sweep(found.listing, (job.source.number for job in batch.mine))
     if foreign := foreign_tracks(found.listing, batch.jobs):
         message = "%s also holds tracks that no recorded run wrote (%d in all, such as %s); they are left alone"
         log.warning(message, folder.path, len(foreign), foreign[0])
     found.todo = [replace(job, existing=own) if (own := kept.get(job.source.number)) else job for job in found.todo]
-    return plan
+    return batch, plan
 
 
 def _start_afresh(batch: Batch) -> dict[int, tuple[str, ...]]:
     """Delete the recorded results, except for the dumps that the run reads, which are returned by event."""
     folder, old, listing = batch.folder, batch.folder.identity(), batch.folder.listing()
-    stale, kept, old_formats = set(listing.recorded), {}, old.formats if old else []
-    if old and old.config_hash == batch.config_hash:
+    stale, old_formats = set(listing.recorded), old.formats if old else []
+    if old and (old.config_hash, old.grouped) == (batch.config_hash, batch.identity.grouped):
         # Other shards of this same run clear their own events, and may already have made them again.
         stale -= {job.source.number for job in batch.jobs} - {job.source.number for job in batch.mine}
     for name in (folder.summary_path.name, *run_files(batch.identity.formats), *run_files(old_formats)):
         folder.delete(name)
-    for event in sorted(stale):
+
+    def record_of(event: int) -> Record:
         usual = [tracks_file(event), parameters_file(event), *event_files(old_formats, event, parameters=True)]
-        record = folder.record(event) or Record(event=event, status="started", files=usual)  # It may be damaged.
-        kept[record.event] = tuple(batch.found.inputs.intersection(record.files))
-        folder.clear(record, kept[record.event])
+        return folder.record(event) or Record(event=event, status="started", files=usual)  # It may be damaged.
+
+    held = folder.groups.holding(stale)
+    for name in listing.of_groups:
+        if (group := group_of(name) or "") in held or folder.groups.events_of(group) is None:
+            folder.delete(name)
+    kept = folder.clear(map(record_of, sorted(stale)), batch.found.inputs)
+    for place in () if batch.identity.grouped else {(folder.path / name).parent for name in listing.of_groups}:
+        with suppress(OSError):  # It may hold a user's files.
+            place.rmdir()
     if has_foreign_config(folder):  # Unlike results, a config that somebody wrote cannot be made again.
         names = (folder.path / f"config-{number}.yaml" for number in count(1))
         aside = folder.config_path.rename(next(path for path in names if not path.exists()))
@@ -103,9 +120,8 @@ def _update_plan(batch: Batch, shards: int) -> Plan:
         # Runs on parts of one input add up, but an event that was taken out of it is no longer waited for.
         earlier = set(EventRanges.parse(inputs[source]).numbers())
         inputs[source] = str(EventRanges.of([*chosen, *earlier.intersection(batch.listed)]))
-        for record in folder.records_of(earlier.difference(batch.listed) & batch.found.listing.recorded):
-            if record.status != "done":
-                folder.clear(record, batch.found.inputs)
+        gone = folder.records_of(earlier.difference(batch.listed) & batch.found.listing.recorded)
+        folder.clear((record for record in gone if record.status != "done"), batch.found.inputs)
     plan = new_plan(config, batch.identity, inputs, events, shards)
     if plan != old:
         if not old or (old.config_hash, old.events, old.shards) != (plan.config_hash, events, shards):

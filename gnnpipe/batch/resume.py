@@ -10,7 +10,8 @@ from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import ConfigError
 from gnnpipe.io.run.dump import STAGE_FOLDER
-from gnnpipe.io.run.folder import Listing, OutputFolder
+from gnnpipe.io.run.folder import Listing, OutputFolder, tracks_in
+from gnnpipe.io.run.groups import group_of
 from gnnpipe.io.run.records import Identity, Record
 from gnnpipe.io.tracks.formats import run_files
 
@@ -29,6 +30,8 @@ class Backlog:
     Attributes:
         inputs: The dumps in the folder that the run reads, which must stay.
         leftovers: The records of events to do, whose files must go first.
+        unsound: The files of groups that must go first. The events in them are to do.
+        groups_seen: The state of the records of the groups that hold events to do.
         finished: The records of the events that need nothing more.
     """
 
@@ -36,6 +39,8 @@ class Backlog:
     inputs: set[str]
     todo: list[Job] = field(default_factory=list)
     leftovers: list[Record] = field(default_factory=list)
+    unsound: set[str] = field(default_factory=set)
+    groups_seen: object = None
     finished: Tally = field(default_factory=Tally)
 
 
@@ -54,7 +59,8 @@ def find_backlog(
     for job in jobs:
         if job.source.number not in planned:
             _check_nothing_foreign(folder, found.listing, job)
-    for job, record in _unfinished(folder, mine, recorded, config_hash, found.finished):
+    found.unsound = folder.unsound(found.listing, (job.source.number for job in mine))
+    for job, record in _unfinished(folder, mine, config_hash, found):
         number = job.source.number
         if record is None and number in planned and (number in recorded or job.tracks in found.listing.names):
             record = Record(event=number, status="started", files=job.files)  # Its record was lost.
@@ -63,12 +69,13 @@ def find_backlog(
         if record and not job.finished:
             found.leftovers.append(record)
             job = replace(job, tries=record.tries)
-        found.todo.append(job)
+        found.todo.append(replace(job, after=record.began) if record and record.began else job)
+    found.groups_seen = folder.groups.holding(job.source.number for job in found.todo)
     # The shards of one folder must have one input. A sample of the others' events shows if they do not.
     others = recorded.difference(job.source.number for job in mine)
     sample = islice((job for job in jobs if job.source.number in others), OTHERS_CHECKED)
     check_same_inputs(folder, config_hash, list(sample) if others else [])
-    _warn_of_damage(folder, found.todo)
+    _warn_of_damage(folder, found)
     # An event that takes its process down each time must not keep the others from their turn.
     found.todo.sort(key=lambda job: max(job.tries, 1))
     return found
@@ -81,8 +88,10 @@ def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -
         raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
     if old is not None and old.config_hash != identity.config_hash:
         raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}")
-    for name in (folder.summary_path.name, *run_files(identity.formats)):
-        if old is None and name in listing.names:
+    if old is not None and old.grouped != identity.grouped:
+        raise ConfigError(f"another run has just begun in {folder.path}, with another `group`; run again")
+    for name in (folder.summary_path.name, *run_files(identity.formats), *listing.of_groups[:1]):
+        if old is None and (name in listing.names or name in listing.of_groups):
             raise ConfigError(f"{folder.path / name} is not from a run recorded here; {_REMEDY}")
     if has_foreign_config(folder):
         raise ConfigError(f"{folder.config_path} is not from a run recorded here, and would be replaced; {_REMEDY}")
@@ -118,25 +127,29 @@ def foreign_tracks(listing: Listing, jobs: list[Job]) -> list[str]:
 
 
 def _unfinished(
-    folder: OutputFolder, jobs: list[Job], recorded: frozenset[int], config_hash: str, finished: Tally
+    folder: OutputFolder, jobs: list[Job], config_hash: str, found: Backlog
 ) -> Iterator[tuple[Job, Record | None]]:
-    """Yield what is left of each job, with its record. The records of finished events go to `finished`."""
+    """Yield what is left of each job, with its record. The records of finished events go to `found`."""
+    recorded, unsound = found.listing.recorded, found.unsound
     for start in range(0, len(jobs), _AT_A_TIME):
         some = jobs[start : start + _AT_A_TIME]
         records = [folder.record(job.source.number) if job.source.number in recorded else None for job in some]
         left = [
-            _left_to_do(folder, job, record) if record and record.is_done_for(config_hash) else job
+            _left_to_do(folder, job, record, unsound) if record and record.is_done_for(config_hash) else job
             for job, record in zip(some, records, strict=True)
         ]
         for job, record in zip(left, records, strict=True):
             if job:
                 yield job, record
             elif record:
-                finished.add(record)
+                found.finished.add(record)
 
 
-def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
+def _left_to_do(folder: OutputFolder, job: Job, record: Record, unsound: set[str]) -> Job | None:
     """Returns None if the event is finished. One that only lacks a wanted file keeps the files that it has."""
+    shared = list(filter(group_of, record.files)) if job.work.grouped else []
+    if shared and not (unsound.isdisjoint(shared) and folder.intact(record, shared) == shared):
+        return job
     if not is_same_input(record.input, job):
         _check_replaceable(folder, job, record)
         return job
@@ -150,13 +163,13 @@ def _left_to_do(folder: OutputFolder, job: Job, record: Record) -> Job | None:
     if record.chosen_arrays:
         job, too_few = _with_earlier_arrays(job, record)
         present = [name for name in present if name not in too_few]
-    return None if set(present).issuperset(wanted) else replace(job, existing=tuple(present), finished=record)
+    return None if set(present).issuperset(wanted) else replace(job, existing=(*present, *shared), finished=record)
 
 
 def _check_replaceable(folder: OutputFolder, job: Job, record: Record) -> None:
     """An event that was made from another input is made again only if its main result has been deleted."""
     present = folder.intact(record, record.files)
-    result = job.tracks if record.tracks is not None else (present or [job.tracks])[-1]
+    result = tracks_in(record) if record.tracks is not None else (present or [job.tracks])[-1]
     if result not in present:
         return
     was = record.input.path if record.input else "another input"
@@ -167,20 +180,26 @@ def _check_replaceable(folder: OutputFolder, job: Job, record: Record) -> None:
         change = f"starting at stage {record.input.first_stage}"
     raise ConfigError(
         f"{folder.path} holds {job.source.name} made from {was}, {change}; "
-        f"{_REMEDY}, or delete {result} to make only this event again"
+        f"{_REMEDY}, or delete {result} to make only {'that group' if group_of(result) else 'this event'} again"
     )
 
 
-def _warn_of_damage(folder: OutputFolder, todo: list[Job]) -> None:
+def _warn_of_damage(folder: OutputFolder, found: Backlog) -> None:
     lost = (
         name
-        for job in todo
+        for job in found.todo
         if job.finished
         for name in job.files
         if name in job.finished.files and name not in job.existing and folder.holds(name)
         if not folder.intact(job.finished, [name])
     )
-    if damaged := list(lost):
+    cut_short = {
+        name
+        for record in found.leftovers
+        for name in found.unsound.intersection(record.sizes)
+        if not folder.intact(record, [name])
+    }
+    if damaged := [*lost, *sorted(cut_short)]:
         message = "%s holds results that are cut short or changed (%d in all, such as %s); a run makes them again"
         log.warning(message, folder.path, len(damaged), damaged[0])
 

@@ -1,6 +1,7 @@
 """Set a run up in one pass from its config: its events, its identity, and what its output folder lacks."""
 
 import errno
+import logging
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -68,11 +69,19 @@ def set_up(config: Config, shard: Shard, overwrite: bool) -> Batch:
     folder = output_folder(config)
     with collecting_no_garbage():
         sources = find_sources(config)
-        jobs, identity = jobs_for(config, sources), run_identity(config)
+        identity = run_identity(config)
+        with blaming_folder(folder):
+            earlier = None if overwrite else folder.identity()
+        # A folder keeps the layout that it began with, or neither layout would hold all its events.
+        grouped = bool(earlier.grouped) if earlier else config.group > 1
+        jobs, identity = jobs_for(config, sources, grouped), identity.model_copy(update={"grouped": grouped or None})
         with blaming_folder(folder):
             _check_writable(folder.path)
             found = find_backlog(folder, identity, jobs, shard.of(jobs), overwrite)
-    config = config.model_copy(update={"output": folder.path})
+    if found.todo and grouped != (config.group > 1):
+        held = "data sets, so each event gets a file in them" if grouped else "files for each event, so `group` is 1"
+        logging.getLogger("gnnpipe").warning("%s holds %s; --overwrite would start afresh.", folder.path, held)
+    config = config.model_copy(update={"output": folder.path, "group": config.group if grouped else 1})
     return Batch(config, folder, identity, shard, overwrite, [source.number for source in sources], jobs, found)
 
 

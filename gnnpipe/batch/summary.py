@@ -25,7 +25,7 @@ class Tally:
         self._stages: defaultdict[tuple[int, int], array[float]] = defaultdict(lambda: array("d"))
         self._notes: defaultdict[int | None, Counter[str]] = defaultdict(Counter)
         self._peaks: dict[str, int] = {}
-        self._settings: set[tuple[str | None, int | None, int | None]] = set()
+        self._settings: set[tuple[str | None, int | None, int | None, int]] = set()
         self._runs: defaultdict[str | None, list[tuple[float, int, float]]] = defaultdict(list)
         for record in records:
             self.add(record)
@@ -37,7 +37,7 @@ class Tally:
             return
         self.done[record.event] = record.seconds, record.hits, record.tracks
         self._runs[record.run].append((record.began or 0.0, record.event, record.ended or 0.0))
-        self._settings.add((record.device, record.threads, record.streams))
+        self._settings.add((record.device, record.threads, record.streams, record.group or 1))
         ran = record.first_stage, len(record.stage_seconds)
         if 0 < ran[1] == len(record.stage_nodes) == len(record.stage_edges):
             row = [len(self.done) - 1, *record.stage_seconds, *record.stage_nodes, *record.stage_edges]
@@ -65,7 +65,7 @@ class Tally:
     def summary(self, plan: Plan) -> dict[str, Any]:
         warm = self._warm()
         seconds = np.array([seconds or 0.0 for seconds, _, _ in self.done.values()])
-        devices, threads, streams = zip(*self._settings, strict=True) if self._settings else ((), (), ())
+        devices, threads, streams, groups = zip(*self._settings, strict=True) if self._settings else ((),) * 4
         noted = {key for notes in self._notes.values() for key in notes}
         return {
             "version": VERSION,
@@ -87,11 +87,15 @@ class Tally:
                 {"event": event_name(event), "seconds": seconds, "hits": hits, "tracks": tracks}
                 for event, (seconds, hits, tracks) in sorted(self.done.items())
             ],
+            "group": max(groups, default=None),
         }
 
     def _warm(self) -> Array:
-        """Mark the events to time: all but each process's first, which pays for loading, as long as others remain."""
-        cold = {min(events)[1] for events in self._runs.values()}
+        """Mark the events to time: all but each process's first group, which pays for loading, if others remain."""
+        cold = set()
+        for events in self._runs.values():
+            start, first, _ = min(events)
+            cold |= {first, *(event for began, event, _ in events if 0 < began == start)}
         if len(cold) == len(self.done):
             cold = {min(cold)} if len(cold) > 1 else set()
         return np.array([event not in cold for event in self.done], bool)

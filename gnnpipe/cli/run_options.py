@@ -39,6 +39,9 @@ _OPTIONS: list[Callable[[Any], Any]] = [
     click.option("--device", metavar="auto|cpu|cuda[:N]", help="Where to compute.  [default: the config's, or auto]"),
     click.option("--threads", metavar="N", type=_COUNT, help="The most threads that each process may use."),
     click.option("--workers", metavar="N", type=_COUNT, help="Processes that share the machine's cores and GPUs."),
+    click.option(
+        "--group", metavar="N", type=_COUNT, help="Reconstruct N events at a time, and write Parquet data sets."
+    ),
     click.option("--set", "overrides", metavar="KEY=VALUE", multiple=True, help="Change a value: stages.2.cut=0.1"),
     click.option("--dump", is_flag=True, default=None, help="Save the graph as it leaves each stage."),
     _list("--dump-stages", metavar="STAGE,...", help="Dump these stages: names, positions or types."),
@@ -78,7 +81,7 @@ def configured(flags: dict[str, Any], load: Callable[[str, list[str]], "Config"]
     from gnnpipe.config.validate import validate
 
     config = (load or load_config)(flags["config_file"], flags["overrides"])
-    given = {key: flags[key] for key in ("events", "formats", "device", "threads", "workers", "from_stage")}
+    given = {key: flags[key] for key in ("events", "formats", "device", "threads", "workers", "group", "from_stage")}
     given = {key: value for key, value in (given | {"dump": _dump(config, flags)}).items() if value is not None}
     checked = validate(RunSettings, given)
     paths = {key: absolute(flags[key], Path.cwd()) for key in ("input", "output") if flags[key] is not None}

@@ -21,11 +21,11 @@ SECONDS_OF_PATIENCE = 900.0
 """How long --wait bears with a batch system that does not answer."""
 _COUNT = click.IntRange(min=1)
 _CLUSTER_KEYS = ("type", "jobs", "gpus", "cpus", "memory", "time", "partition", "account", "python")
-_PASSED_ON = ("events", "formats", "device", "threads", "workers", "dump_stages", "dump_arrays", "dump_events")
+_PASSED_ON = ("events", "formats", "device", "threads", "workers", "group", "dump_stages", "dump_arrays", "dump_events")
 _NOT_FOR_TRAINING = {
     "--shards": "jobs", "--max-running": "max_running", "--format": "formats", "--from": "from_stage", "--dump": "dump",
     "--dump-stages": "dump_stages", "--dump-arrays": "dump_arrays", "--dump-events": "dump_events",
-    "--log-format": "log_format", "--log-json": "log_json",
+    "--log-format": "log_format", "--log-json": "log_json", "--group": "group",
 }  # fmt: skip
 
 

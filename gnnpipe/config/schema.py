@@ -60,7 +60,13 @@ class RunSettings(Settings):
     threads: Count | None = None
     """Bounds every thread pool in each process. By default, the granted cores, shared between the workers."""
     streams: int = Field(default=1, ge=1)
-    """Events in flight at once in each process."""
+    """Events, or groups of them, in flight at once in each process."""
+    group: int = Field(default=1, ge=1)
+    """Events that are reconstructed and committed together. Above 1, the results are Parquet data sets with a file for
+    each group. The tracks are the same."""
+    readers: Count | None = None
+    """Threads that read events ahead and write results, out of `threads`. By default, all but one on a GPU, and a
+    third of them on a CPU."""
     workers: Count | None = None
     """Worker processes on this machine, each with one of the granted GPUs. By default the command does the work."""
     dump: bool | DumpChoice = False

@@ -94,12 +94,9 @@ class Pipeline:
 
         `dumps` says, by position, which function receives the graph that leaves a stage.
         """
-        began = perf_counter()
         name = name or (event_name(event.number) if isinstance(event, Event) else "graph")
-        arrival = replace(self.receive(event, name), dumps=dumps or {})
-        seconds = perf_counter() - began
-        [result] = self.process_group([arrival], first, context)
-        return replace(result, seconds=seconds + result.seconds)
+        [result] = self.process_group([replace(self.receive(event, name), dumps=dumps or {})], first, context)
+        return result
 
     def receive(self, event: Input, name: str) -> Arrival:
         """Do the host's work on one event, which any thread may. Raises EventError."""
@@ -107,13 +104,14 @@ class Pipeline:
             return Arrival(name, event)
         if isinstance(event, Snapshot):
             return Arrival(name, with_mask(event, self.config.mask_modules))
+        began = perf_counter()
         with applying_limits(self._limits), collect_notes() as notes:
             check_hits(len(event), name)
             event = with_mask(event, self.config.mask_modules)
             event = event if "module_id" in self._columns_read else without_idle_modules(event)
             note_hot_modules(event)
         counts = self._notices.report(name, "its hits", notes)
-        return Arrival(name, with_cluster_features(event, self._columns_read), counts)
+        return Arrival(name, with_cluster_features(event, self._columns_read), counts, perf_counter() - began)
 
     def process_group(
         self, arrivals: Sequence[Arrival], first: int = 0, context: ExecutionContext | None = None

@@ -32,12 +32,14 @@ class Arrival:
 
     Attributes:
         notes: The counts of the warnings about its hits.
+        seconds: The time that the host has spent on it.
         dumps: By position, the function that receives the graph as it leaves a stage.
     """
 
     name: str
     event: Input
     notes: dict[str, int] = field(default_factory=dict)
+    seconds: float = 0.0
     dumps: Mapping[int, Callable[[Snapshot], None]] = field(default_factory=dict)
 
     @property
@@ -103,7 +105,7 @@ class Passage:
             Result(
                 partial(lambda at: graphs()[at], at), sizes[at], tracks[at], self._reports[at],
                 arrival.notes | self._notices.report(arrival.name, "ordering the tracks", last_notes[at]),
-                seconds * share,
+                arrival.seconds + seconds * share,
             )
             for at, (arrival, share) in enumerate(zip(self._arrivals, _shares(sizes), strict=True))
         ]  # fmt: skip

@@ -5,7 +5,7 @@ import threading
 import numba
 import pytest
 
-from gnnpipe.batch import clerk, worker
+from gnnpipe.batch import clerk, commit
 from gnnpipe.tensor import threads
 
 needs_two_cores = pytest.mark.skipif(numba.config.NUMBA_NUM_THREADS < 2, reason="needs two cores")
@@ -44,7 +44,7 @@ def test_the_next_event_is_read_and_the_last_written_while_one_computes(project,
 
     project.with_hook(monkeypatch, compute)
     after_each(monkeypatch, clerk, "_load", lambda job: read[job.source.number].set())
-    after_each(monkeypatch, worker, "write_tracks", finish_writing)
+    after_each(monkeypatch, commit, "write_tracks", finish_writing)
     run_on(2)
     project.run()
     assert (overlaps, project.summary()["events"]) == ([True] * 6, 3)
@@ -52,7 +52,7 @@ def test_the_next_event_is_read_and_the_last_written_while_one_computes(project,
 
 def test_one_thread_does_all(project, monkeypatch, run_on):
     seen = []
-    for owner, name in ((clerk, "_load"), (worker, "write_tracks")):
+    for owner, name in ((clerk, "_load"), (commit, "write_tracks")):
         after_each(monkeypatch, owner, name, lambda *_: seen.append(threading.get_ident()))
     run_on(1)
     project.run()
@@ -78,7 +78,7 @@ def test_a_fault_in_writing_stops_the_run_and_names_its_event(project, monkeypat
         if f"{number}-tracks" in path.name:
             raise OSError(28, "No space left on device")
 
-    after_each(monkeypatch, worker, "write_tracks", fill_the_disk)
+    after_each(monkeypatch, commit, "write_tracks", fill_the_disk)
     run_on(count)
     assert f"cannot write event00000000{number}" in project.run(status=1).stderr
     assert project.summary()["events"] == number - 1

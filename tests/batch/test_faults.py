@@ -15,8 +15,9 @@ from gnnpipe.io.run.records import Record
 from tests.support.hazards import CHECKOUT, status_of
 
 
-def test_fifty_kills_lose_no_event_and_leave_none_partial(tmp_path):
-    command = [sys.executable, "-m", "tests.support.killed_runs", tmp_path, "7", "50"]
+@pytest.mark.parametrize("layout", [[], ["groups"]], ids=["files", "groups"])
+def test_fifty_kills_lose_no_event_and_leave_none_partial(tmp_path, layout):
+    command = [sys.executable, "-m", "tests.support.killed_runs", tmp_path, "7", "50", *layout]
     environment = os.environ | {"NUMBA_THREADING_LAYER": "workqueue", "OMP_NUM_THREADS": "1"}  # These survive a fork.
     process = subprocess.run(command, cwd=CHECKOUT, env=environment, capture_output=True, text=True, check=False)
     assert process.returncode == 0, process.stderr
@@ -48,10 +49,11 @@ def test_either_signal_stops_a_run_between_kernels_and_the_summary_is_written(pr
     assert project.summary()["events"] == 1
 
 
-def test_a_disk_that_fills_at_any_write_loses_nothing(project, monkeypatch):
+@pytest.mark.parametrize("group", [1, 2])
+def test_a_disk_that_fills_at_any_write_loses_nothing(project, monkeypatch, group):
     """File systems that delay their writes report a full disk at fsync."""
     options = ("--events", "1-2", "--dump-stages", "the_cut", "--dump-arrays", "scores", "--format", "parquet")
-    room = [10**6]
+    options, room = (*options, "--group", group), [10**6]
 
     def fill(descriptor):
         room[0] -= Path(f"/proc/self/fd/{descriptor}").is_file()
@@ -66,8 +68,8 @@ def test_a_disk_that_fills_at_any_write_loses_nothing(project, monkeypatch):
         assert ("No space left" in stderr, "unexpected" in stderr, list(out.rglob(".partial-*"))) == (True, False, [])
         room[0] = 10**6
         project.run(*options, "--output", out)
-        assert (project.tracks_bytes(out), status_of(out)["done"]) == (project.tracks_bytes(), 2)
-    assert files > 10
+        assert (project.table(out=out), status_of(out)["done"]) == (project.table(), 2)
+    assert files >= 10
 
 
 def test_each_file_is_on_disk_before_the_next_depends_on_it(project, monkeypatch):

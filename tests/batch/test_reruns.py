@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from gnnpipe.batch import worker
+from gnnpipe.batch import commit
 from gnnpipe.io.readers.source import Source
 from gnnpipe.io.readers.trackml import write_event
 from tests.support.hazards import CHECKOUT, status_of
@@ -70,7 +70,7 @@ def test_failing_to_add_dumps_keeps_the_finished_tracks(project, monkeypatch):
 
 
 def test_a_run_stopped_between_an_events_files_and_its_record_resumes(project, monkeypatch):
-    write_tracks = worker.write_tracks
+    write_tracks = commit.write_tracks
 
     def write_then_stop(path, tracks):
         write_tracks(path, tracks)
@@ -78,7 +78,7 @@ def test_a_run_stopped_between_an_events_files_and_its_record_resumes(project, m
             raise KeyboardInterrupt
 
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "write_tracks", write_then_stop)
+        patch.setattr(commit, "write_tracks", write_then_stop)
         project.run("--dump", status=130)
     assert (len(project.tracks_bytes()), project.summary()["events"]) == (2, 1)
     assert "2 done, 1 skipped" in project.run("--dump").stdout

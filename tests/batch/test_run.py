@@ -7,7 +7,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from gnnpipe.batch import worker
+from gnnpipe.batch import commit, worker
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.batch.prepare import new_plan
 from gnnpipe.batch.summary import Tally
@@ -145,7 +145,7 @@ def test_a_full_disk_stops_the_run_and_the_same_command_goes_on(project, monkeyp
         raise OSError(errno.ENOSPC, "No space left on device")
 
     with monkeypatch.context() as patch:
-        patch.setattr(worker, "write_tracks", no_space)
+        patch.setattr(commit, "write_tracks", no_space)
         assert "cannot write event000000001" in project.run(status=1).stderr
     assert "3 done" in project.run().stdout
 

@@ -66,6 +66,14 @@ def test_an_event_that_always_kills_its_worker_fails_alone(hazardous, monkeypatc
     assert hazardous.tracks_bytes() == hazardous.serial
 
 
+def test_an_event_that_kills_its_worker_fails_alone_in_a_group(hazardous):
+    hazardous.arm("die", 3)
+    stderr = hazardous.run("--workers", 1, "--group", 4, status=1).stderr
+    assert ("event000000003 failed: its worker died" in stderr, "and 3 more again" in stderr) == (True, True)
+    assert hazardous.table() == [row for row in hazardous.table(out=hazardous.folder / "serial") if row[0] != 3]
+    assert (status_of(hazardous.out)["done"], len(list(hazardous.out.glob("tracks/*5-*8-*")))) == (7, 1)
+
+
 def test_an_older_record_does_not_pass_for_a_dead_workers_work(project):
     project.run()
     (project.out / "event000000002-tracks.csv").unlink()

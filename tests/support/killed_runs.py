@@ -1,4 +1,4 @@
-"""`python -m tests.support.killed_runs FOLDER SEED KILLS`: kill runs at random moments, and check what each leaves.
+"""`python -m tests.support.killed_runs FOLDER SEED KILLS [groups]`: kill runs at random, and check what each leaves.
 
 The runs are forks of this process, so that they cost no start-up. A moment is a count of calls in the code that
 handles files, so that a seed gives the same kills on a busy machine as on an idle one.
@@ -18,7 +18,18 @@ from tests.toy import Project, toy_event
 
 EVENTS = 6
 OPTIONS = ("--threads=1", "--dump-stages=the_cut", "--format=parquet,submission")
-KILLABLE = ("atomic.py", "folder.py", "records.py", "worker.py", "prepare.py", "closing.py", "dump.py", "lease.py")
+KILLABLE = (
+    "atomic.py",
+    "folder.py",
+    "records.py",
+    "worker.py",
+    "prepare.py",
+    "closing.py",
+    "dump.py",
+    "lease.py",
+    "commit.py",
+    "groups.py",
+)
 
 
 def run_until(project, moment, *arguments):
@@ -81,5 +92,35 @@ def main(folder, seed, kills):
     print(killed, len(states))
 
 
+def main_with_groups(folder, seed, kills):
+    """Each run takes other groups and another share of the events than the one before."""
+    project, chance = Project(folder), random.Random(seed)
+    for number in range(4, EVENTS + 1):
+        write_event(project.events, toy_event(number, number))
+    project.run(*OPTIONS)
+    attempts = count()
+    dumps = {name: dump for name, dump in results(project.out).items() if isinstance(dump, dict)}
+    expected, submission, killed, states = project.table(), (project.out / "submission.csv").read_bytes(), 0, set()
+    while killed < kills:
+        out, finished = folder / f"out-{next(attempts)}", {}
+        while not OutputFolder(out).plan() or not status(OutputFolder(out))["complete"]:
+            sharing = ("--group", chance.randint(2, 4), "--shard", chance.choice(["0/1", "0/2", "1/2"]))
+            killed += run_until(project, chance.randrange(900), "--output", out, *sharing)
+            rows = project.table(out=out)
+            events = {row[0] for row in rows}
+            assert rows == [row for row in expected if row[0] in events], f"kill {killed} left a partial result"
+            before, finished = finished, finished_files(out)
+            assert before.items() <= finished.items(), f"kill {killed} lost an event"
+            states.add((len(events), len(finished)))
+        project.run(*OPTIONS, "--output", out, "--group", 2)
+        assert (project.table(out=out), results(out), (out / "submission.csv").read_bytes()) == (
+            expected,
+            dumps,
+            submission,
+        )
+        assert (project.summary(out)["events"], list(out.rglob(".partial-*"))) == (EVENTS, [])
+    print(killed, len(states))
+
+
 if __name__ == "__main__":
-    main(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))
+    (main_with_groups if sys.argv[4:] else main)(Path(sys.argv[1]), int(sys.argv[2]), int(sys.argv[3]))

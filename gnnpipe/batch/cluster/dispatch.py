@@ -5,6 +5,7 @@ task that a dead worker held, so an event that kills its worker would not fail a
 """
 
 import concurrent.futures
+import json
 import logging
 import pickle
 import re
@@ -14,24 +15,25 @@ from collections.abc import Generator, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from itertools import count
-from time import monotonic, time
+from time import monotonic
 from typing import Any
 
 from distributed import KilledWorker
 
 from gnnpipe.batch.cluster.pools import Pool, open_pool
 from gnnpipe.batch.cluster.tasks import Assignment, whereabouts, work
-from gnnpipe.batch.jobs import Job
+from gnnpipe.batch.commit import begins, names_of, writing
+from gnnpipe.batch.jobs import Job, next_group
 from gnnpipe.batch.placement import Placement
 from gnnpipe.batch.setup import Batch
-from gnnpipe.batch.worker import writing
 from gnnpipe.errors import ConfigError, GnnpipeError
+from gnnpipe.io.run.groups import group_of
 from gnnpipe.io.run.records import Record
 from gnnpipe.pipeline.notices import SHOWN_OF_A_KIND
 
 MOST_DEATHS = 3
 SECONDS_A_TASK = 5.0
-MOST_EVENTS_A_TASK = 64
+MOST_GROUPS_A_TASK = 64
 SECONDS_BETWEEN_POLLS = 0.25
 SECONDS_OF_PATIENCE = 30.0
 
@@ -43,12 +45,13 @@ def work_through(jobs: list[Job], batch: Batch, placement: Placement) -> Generat
     if not jobs:
         return
     config, folder, token = batch.config, batch.folder, uuid.uuid4().hex
-    overrides = f"streams={config.streams}", f"limits={config.limits.model_dump_json()}"
+    settings = config.model_dump(mode="json", include={"streams", "group", "readers", "limits"})
+    overrides = tuple(f"{key}={json.dumps(value)}" for key, value in settings.items())
     with ExitStack() as undo:
         pool = open_pool(placement, batch, token, len(jobs), undo)
         own, level = placement.scheduler is None, log.getEffectiveLevel()
         assignment = Assignment(token, folder, batch.config_hash, overrides, config.device, pool.threads, own, level)
-        yield from _Dispatcher(pool, assignment, jobs, config.streams).run()
+        yield from _Dispatcher(pool, assignment, jobs, config.streams, config.group).run()
 
 
 @dataclass
@@ -65,8 +68,8 @@ class _Seat:
 
 
 class _Dispatcher:
-    def __init__(self, pool: Pool, assignment: Assignment, jobs: list[Job], streams: int) -> None:
-        self._pool, self._assignment, self._streams = pool, assignment, streams
+    def __init__(self, pool: Pool, assignment: Assignment, jobs: list[Job], streams: int, group: int = 1) -> None:
+        self._pool, self._assignment, self._streams, self._group = pool, assignment, streams, group
         self._waiting, self._left = deque(jobs), len(jobs)
         self._seats: dict[str, _Seat] = {}
         self._deaths: Counter[int] = Counter()
@@ -87,6 +90,11 @@ class _Dispatcher:
             replies = [*asked, concurrent.futures.Future()]  # The blank future makes it wait even if no task is out.
             for reply in concurrent.futures.wait(replies, SECONDS_BETWEEN_POLLS, "FIRST_COMPLETED").done:
                 yield from self._receive(asked[reply], reply)
+        if self._deaths:  # A dead worker may have left a group's files, whose events are now in other groups.
+            folder = self._assignment.folder
+            with folder.under_lease():
+                for name in folder.unsound(folder.listing(), self._deaths):
+                    folder.delete(name)
 
     def _update_seats(self) -> Iterator[Record]:
         present, client = self._pool.addresses(), self._pool.client
@@ -114,13 +122,13 @@ class _Dispatcher:
     def _next_jobs(self) -> list[Job]:
         """A task has several events, to hide the trip to the scheduler, but fewer near the end, to finish evenly."""
         share = len(self._waiting) // (2 * max(len(self._seats), self._pool.size))
-        size = max(self._streams, min(share, MOST_EVENTS_A_TASK, int(SECONDS_A_TASK / self._seconds_an_event)))
-        jobs = [self._waiting.popleft()]
-        # An event from a dead worker's task goes alone, so that the next death is surely its own.
+        most = min(share, MOST_GROUPS_A_TASK * self._group, int(SECONDS_A_TASK / self._seconds_an_event))
+        size, jobs = max(self._streams * self._group, most), next_group(self._waiting, self._group)
+        # A group from a dead worker's task goes alone, so that the next death is surely its own.
         while self._waiting and len(jobs) < size:
             if any(job.source.number in self._deaths for job in (jobs[0], self._waiting[0])):
                 break
-            jobs.append(self._waiting.popleft())
+            jobs += next_group(self._waiting, self._group)
         return jobs
 
     def _receive(self, seat: _Seat, reply: concurrent.futures.Future[Any]) -> Iterator[Record]:
@@ -151,27 +159,29 @@ class _Dispatcher:
         if seat.reply:
             seat.reply.cancel()
         how, again, folder = self._pool.cause_of_death(seat.address), [], self._assignment.folder
+        folder.groups.refresh()
         for job in seat.jobs:
             record = folder.record(number := job.source.number)
             if job.finished or not (record and folder.is_finished(record, self._assignment.config_hash)):
                 self._deaths[number] += 1
+                job = replace(job, after=record.began) if record and record.began else job
                 if self._deaths[number] < MOST_DEATHS:
                     again.append(replace(job, tries=job.tries + 1))
                     continue
                 cause = (
                     f"its worker died each of {MOST_DEATHS} times ({how}): it runs out of memory, or crashes a stage"
                 )
-                files = list(filter(folder.holds, record.files)) if record else []
-                record = Record(event=number, status="failed", files=files, cause=cause, ended=time())
+                files = [name for name in (record.files if record else ()) if folder.holds(name) and not group_of(name)]
+                now = begins([job])
+                record = Record(event=number, status="failed", files=files, cause=cause, began=now, ended=now)
                 if not job.finished:
-                    with writing(job, folder):
-                        folder.write_record(record)
+                    with writing([job], folder):
+                        folder.write_records([record], grouped=job.work.grouped)
             self._left -= 1
             yield record
         self._waiting.extendleft(reversed(again))
         if again:
-            more = f" and {len(again) - 1} more" if len(again) > 1 else ""
-            log.warning("A worker died (%s); trying %s%s again.", how, again[0].source.name, more)
+            log.warning("A worker died (%s); trying %s again.", how, names_of(again))
 
     def _log_once(self, level: int, text: str) -> None:
         """A hundred workers must not each repeat a warning. Lines that differ only in their numbers are of one kind."""

@@ -3,17 +3,19 @@
 import json
 import re
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from gnnpipe.errors import ConfigError
+from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import EventRanges, event_name
 from gnnpipe.io.run.dump import STAGE_FOLDER
 from gnnpipe.io.run.dump_reading import Dump
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
+from gnnpipe.io.tracks.formats import TRACKS_OF_GROUP
 from gnnpipe.roles import Role, released_role
 from gnnpipe.tracks import Tracks
 
@@ -153,14 +155,9 @@ class RunFolder:
 
     def tracks(self, event: int) -> Tracks | None:
         """The event's tracks, with their parameters if the run fitted them."""
-        from gnnpipe.io.tracks.tables import read_parameters, read_tracks  # Arrow is slow to import.
+        from gnnpipe.io.tracks.tables import read_own_tracks  # Arrow is slow to import.
 
-        if (path := self.tracks_path(event)) is None:
-            return None
-        tracks, beside = read_tracks(path), path.with_name(path.name.replace("-tracks.", "-parameters."))
-        return Tracks(
-            tracks.hit_id, tracks.track_id, tracks.order, read_parameters(beside) if beside.exists() else None
-        )
+        return None if (path := self.tracks_path(event)) is None else read_own_tracks(path, event)
 
     def setting_path(self, key: str) -> Path | None:
         value = self.config.get(key)
@@ -168,7 +165,15 @@ class RunFolder:
 
     @cached_property
     def _tracks_files(self) -> dict[int, Path]:
-        return _numbered(self.path, _TRACKS_FILE)
+        files = _numbered(self.path, _TRACKS_FILE)
+        if (self.path / TRACKS_OF_GROUP).parent.is_dir():
+            from gnnpipe.io.tracks.data_set import tracks_of_groups
+            from gnnpipe.io.tracks.parquet import rows_by_event
+
+            for path in tracks_of_groups(self.path):
+                with suppress(EventError):  # Its events count as missing.
+                    files |= dict.fromkeys(rows_by_event(path) or (), path)
+        return files
 
     @cached_property
     def _event_folders(self) -> dict[int, Path]:

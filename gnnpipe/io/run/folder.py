@@ -5,7 +5,7 @@ import fcntl
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +16,9 @@ from gnnpipe.event import event_name
 from gnnpipe.io.atomic import PARTIAL, is_abandoned, remove, staging_in
 from gnnpipe.io.run.dump import dump_folder
 from gnnpipe.io.run.dump_reading import is_whole_dump
+from gnnpipe.io.run.groups import GroupRecords, group_of
 from gnnpipe.io.run.records import Identity, Plan, Record, read_stored, write_text
+from gnnpipe.io.tracks.formats import GROUP_TEMPLATES, TRACKS_OF_GROUP
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 SECONDS_TO_WAIT_FOR_A_LOCK = 30.0
@@ -28,6 +30,12 @@ class FolderTakenError(GnnpipeError):
 
 def tracks_file(event: int) -> str:
     return f"{event_name(event)}-tracks.csv"
+
+
+def tracks_in(record: Record) -> str:
+    """The file that holds the tracks of a finished event: its own, or its group's."""
+    groups = filter(None, map(group_of, record.files))
+    return next(map(TRACKS_OF_GROUP.format, groups), tracks_file(record.event))
 
 
 def parameters_file(event: int) -> str:
@@ -73,11 +81,13 @@ class Listing:
         names: The names at the top of the folder.
         recorded: The events that have a record.
         partial: The half-written files at the top and among the records.
+        of_groups: The results that hold several events.
     """
 
     names: frozenset[str]
     recorded: frozenset[int]
     partial: tuple[str, ...]
+    of_groups: tuple[str, ...]
 
 
 class OutputFolder:
@@ -93,6 +103,7 @@ class OutputFolder:
         self.shards_path = self.records_path / "shards"
         self.leases_path = self.records_path / "leases"
         self.jobs_path = path / "jobs"
+        self.groups = GroupRecords(self.records_path / "groups")
         self._before_names = f"{path}/"
 
     @contextmanager
@@ -136,14 +147,20 @@ class OutputFolder:
 
     def listing(self) -> Listing:
         # A record is written before its results. Listing the results first means that none can seem to lack one.
-        names, records = names_in(self.path), names_in(self.records_path)
+        names = names_in(self.path)
+        places = {template.rpartition("/")[0] for template in GROUP_TEMPLATES} - {""}
+        below = [f"{place}/{name}" for place in sorted(places) for name in names_in(self.path / place)]
+        of_groups, records = tuple(filter(group_of, (*names, *below))), names_in(self.records_path)
         partial = [*_partial(names), *(f"records/{name}" for name in _partial(records))]
-        return Listing(frozenset(names), _events_of(records), tuple(partial))
+        return Listing(frozenset(names), _events_of(records).union(self.groups.refresh()), tuple(partial), of_groups)
 
     def recorded(self) -> frozenset[int]:
-        return _events_of(names_in(self.records_path))
+        return _events_of(names_in(self.records_path)).union(self.groups.refresh())
 
     def record(self, event: int) -> Record | None:
+        """The event's record. A group's is found only if it was there at the last `listing` or `recorded`."""
+        if in_groups := self.groups.records(event):
+            return max(in_groups, key=lambda record: record.began or 0.0)
         record = read_stored(Record, self._record_path(event))
         return record if record and record.event == event else None
 
@@ -158,9 +175,34 @@ class OutputFolder:
         text = record.model_dump_json(exclude_none=True) + "\n"
         write_text(Path(self._record_path(record.event)), text, lasting=lasting)
 
-    def finished_at(self, event: int) -> float:
-        """When the event's record was last written, in seconds."""
-        return Path(self._record_path(event)).stat().st_mtime
+    def write_records(self, records: Sequence[Record], *, grouped: bool, lasting: bool = False) -> None:
+        """Write the records of a group all at once, or else each in a file of its own."""
+        if grouped:
+            self.groups.write(records, lasting=lasting)
+        for record in () if grouped else records:
+            self.write_record(record, lasting=lasting)
+
+    def unsound(self, listing: Listing, events: Iterable[int]) -> set[str]:
+        """The files of groups that must go, so that the data sets hold each of these events whole and only once.
+
+        They were never committed, or have lost their records or a file beside them, or hold an event that was made
+        again elsewhere.
+        """
+        held = self.groups.holding(events)
+        groups = {name: group for name in listing.of_groups if (group := group_of(name))}
+        # A group that has no records may hold any event.
+        doubted = {group for group in groups.values() if group in held or self.groups.events_of(group) is None}
+        unsound = {group for group in doubted if not self._is_sound(group)}
+        return {name for name, group in groups.items() if group in unsound}
+
+    def _is_sound(self, group: str) -> bool:
+        records = [self.groups.record_in(group, event) for event in self.groups.events_of(group) or ()]
+        done = [record for record in records if record and record.status == "done"]
+        files = [name for name in done[0].files if group_of(name) == group] if done else []
+        if not files or None in records or self.intact(done[0], files) != files:
+            return False
+        again = (self.record(record.event) for record in done if len(self.groups.holding([record.event])) > 1)
+        return all(latest and latest.status == "done" and files[0] in latest.files for latest in again)
 
     def holds(self, name: str) -> bool:
         return self.size(name) is not None
@@ -185,16 +227,19 @@ class OutputFolder:
         results = [name for name in record.files if not name.startswith("dump/")] or record.files[-1:]
         return record.is_done_for(config_hash) and self.intact(record, results) == results
 
-    def clear(self, record: Record, keep: Iterable[str] = ()) -> None:
-        """Delete an event's files, and then its record. The files in `keep` stay, and keep a record."""
-        kept = [name for name in keep if name in record.files]
-        for name in record.files:
-            if name not in kept:
+    def clear(self, records: Iterable[Record], keep: Collection[str] = ()) -> dict[int, tuple[str, ...]]:
+        """Delete events' files, and then their records. Those in `keep` stay, keep a record, and are returned."""
+        kept = {}
+        for record in records:
+            kept[record.event] = tuple(name for name in record.files if name in keep)
+            for name in set(record.files).difference(kept[record.event]):
                 self.delete(name)
-        if kept:
-            self.write_record(Record(event=record.event, status="started", files=kept))
-        else:
-            remove(Path(self._record_path(record.event)))
+            if kept[record.event]:
+                self.write_record(Record(event=record.event, status="started", files=list(kept[record.event])))
+            else:
+                remove(Path(self._record_path(record.event)))
+        self.groups.forget(kept)
+        return kept
 
     def sweep(self, listing: Listing, events: Iterable[int] = ()) -> None:
         """Delete what killed runs left half written, but nothing of a run that may still be going."""

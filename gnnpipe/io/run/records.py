@@ -1,4 +1,4 @@
-"""The small files that say what an output folder holds: two for the run, and one for each event."""
+"""The small files that say what an output folder holds: two for the run, and a record for each event."""
 
 import hashlib
 import json
@@ -21,7 +21,8 @@ _READ_AT_ONCE = 1 << 14
 class Identity(BaseModel):
     """run.json: what decides a run's results. In the stages' settings, a hash stands for each model file.
 
-    The stages' `roles` are stored with it but do not identify the run, since older folders lack them.
+    The stages' `roles` are stored with it but do not identify the run, since older folders lack them. Nor does
+    `grouped`, which says that the folder holds data sets in place of files for each event.
     """
 
     version: Literal[1] = 1
@@ -30,10 +31,11 @@ class Identity(BaseModel):
     table: dict[str, Any] | None = None
     mask_modules: list[tuple[int, int, int]] | None = None
     roles: list[Role] | None = None
+    grouped: bool | None = None
 
     @property
     def config_hash(self) -> str:
-        content = {key: value for key, value in self.model_dump(exclude={"roles"}).items() if value}
+        content = {key: value for key, value in self.model_dump(exclude={"roles", "grouped"}).items() if value}
         return hashlib.sha256(json.dumps(content, sort_keys=True).encode()).hexdigest()
 
 
@@ -87,7 +89,7 @@ class Record(BaseModel):
         chosen_arrays: For each dump that is not whole, the arrays that were asked for.
         is_misfit: Whether it failed because its hits do not fit the model.
         tries: How often the event has been started since it was last done or failed.
-        began: The start, in seconds since 1970, like `ended`.
+        began: The start, in seconds since 1970, like `ended`. Of an event's several records, the latest counts.
         stage_seconds: One value for each stage that ran, like the other `stage_` lists. Lists parse much faster
             than nested objects, which matters because a resume reads every record.
     """
@@ -111,6 +113,7 @@ class Record(BaseModel):
     device: str | None = None
     threads: int | None = None
     streams: int | None = None
+    group: int | None = None
     seconds: float | None = None
     hits: int | None = None
     tracks: int | None = None

@@ -47,6 +47,13 @@ def parquet_columns(path: Path) -> list[tuple[str, bool]]:
         return stored + [(name, False) for name in _range_indexes(file)]
 
 
+def parquet_metadata(path: Path) -> dict[str, str]:
+    """The file's own keys and values. Raises EventError."""
+    with _reading(path), parquet.ParquetFile(path) as file:
+        pairs = (file.metadata.metadata or {}).items()
+        return {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}
+
+
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
     """Rows `start` to `stop`. Going on from the previous call decodes only the new rows. Raises EventError."""
     with _lock, _reading(path):

@@ -13,6 +13,7 @@ import numpy as np
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import Event, event_name
 from gnnpipe.io.readers.parts import EVENT_NUMBER
+from gnnpipe.io.tracks.data_set import tracks_of_groups
 from gnnpipe.io.tracks.track_file import TrackFile
 from gnnpipe.tracks import Tracks
 
@@ -78,6 +79,8 @@ def _families(path: Path) -> list[list[Path]]:
     """Groups of files whose names differ only in their digits, the preferred group first."""
     try:
         if path.is_dir():
+            if files := tracks_of_groups(path):
+                return [files]
             files = [file for file in path.iterdir() if _is_named_for_tracks(file) and not file.is_dir()]
             if (path / "dump").is_dir():  # A run whose graphs have tracks has them as CSV too.
                 files = [file for file in files if file.suffix != ".pyg"]

@@ -21,12 +21,15 @@ class EventFile:
         writer: MODULE.FUNCTION below gnnpipe, called with the path and the `EventResult`.
         needs_graph: Whether the result must hold the graphs. Such a file needs no tracks; every other does.
         needs_parameters: Whether it exists only after a track fit.
+        for_group: In a run with groups, the path of the one file that takes its place, with {} for the group's name.
+            A format that can hold only one event has none.
     """
 
     name: str
     writer: str
     needs_graph: bool = False
     needs_parameters: bool = False
+    for_group: str | None = None
 
     def write(self, path: Path, result: EventResult) -> None:
         """Write the file atomically. Raises EventError if the event cannot be put in this format."""
@@ -43,18 +46,24 @@ class Format:
     extra: tuple[str, str] | None = None
 
 
+def _for_both(name: str, writer: str, needs_parameters: bool = False) -> EventFile:
+    return EventFile(name, writer, needs_parameters=needs_parameters, for_group=name)
+
+
 SUBMISSION_FILE = "submission.csv"
+TRACKS_OF_GROUP, PARAMETERS_OF_GROUP = "tracks/{}.parquet", "parameters/{}.parquet"
+GROUP_NAME = r"group\d+-\d+-\d+"
 
 FORMATS: Mapping[str, Format] = {
-    # Every run writes the tracks and parameters as CSV, so they are not listed here.
+    # Every run without groups writes the tracks and parameters as CSV, so they are not listed here.
     "csv": Format(aliases=("tracks_csv",)),
     "parquet": Format(
         (
-            EventFile("{}-tracks.parquet", "io.tracks.parquet.write_tracks"),
-            EventFile("{}-parameters.parquet", "io.tracks.parquet.write_parameters", needs_parameters=True),
+            EventFile("{}-tracks.parquet", "io.tracks.parquet.write_tracks", for_group=TRACKS_OF_GROUP),
+            EventFile("{}-parameters.parquet", "io.tracks.parquet.write_parameters", False, True, PARAMETERS_OF_GROUP),
         ),
     ),
-    "root": Format((EventFile("{}-tracks.root", "io.tracks.root.write_root"),), ("uproot",), ("root", "uproot")),
+    "root": Format((_for_both("{}-tracks.root", "io.tracks.root.write_root"),), ("uproot",), ("root", "uproot")),
     "prototracks": Format(
         (EventFile("{}-prototracks.csv", "io.tracks.acts.write_prototracks"),),
         ("acts", "prototrack", "proto_tracks", "acts_prototracks", "acts_prototrack", "acts_tracks", "acts_csv"),
@@ -70,14 +79,16 @@ FORMATS: Mapping[str, Format] = {
     ),
     "analysis": Format(
         (
-            EventFile("analysis/tracks/{}.parquet", "io.tracks.analysis.write_tracks", needs_parameters=True),
-            EventFile("analysis/hits/{}.parquet", "io.tracks.analysis.write_hits", needs_parameters=True),
+            _for_both("analysis/tracks/{}.parquet", "io.tracks.analysis.write_tracks", needs_parameters=True),
+            _for_both("analysis/hits/{}.parquet", "io.tracks.analysis.write_hits", needs_parameters=True),
         ),
     ),
 }
 
-_NAMES = [file.name.split("{}") for known in FORMATS.values() for file in known.files]
-FORMAT_FILE = "|".join(r"event\d+".join(map(re.escape, parts)) for parts in _NAMES)
+_FILES = [file for known in FORMATS.values() for file in known.files]
+GROUP_TEMPLATES = [file.for_group for file in _FILES if file.for_group]
+GROUP_FILE = "|".join(GROUP_NAME.join(map(re.escape, name.split("{}"))) for name in GROUP_TEMPLATES)
+FORMAT_FILE = "|".join([*(r"event\d+".join(map(re.escape, file.name.split("{}"))) for file in _FILES), GROUP_FILE])
 
 
 def format_names(asked: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -117,13 +128,23 @@ def check_formats(formats: Iterable[str], *, tracks: bool, parameters: bool = Tr
             raise ConfigError(f"formats: {name} holds fitted tracks, so end the stages with fit_tracks or fit_planar")
 
 
-def event_files(formats: Iterable[str], event: int, *, parameters: bool) -> dict[str, EventFile]:
-    """An event's files besides its CSV files, by name. `parameters` says whether the tracks are fitted."""
+def event_files(formats: Iterable[str], event: int, *, parameters: bool, grouped: bool = False) -> dict[str, EventFile]:
+    """An event's own files besides its CSV files, by name. `parameters` says whether the tracks are fitted."""
     return {
         file.name.format(event_name(event)): file
         for name in formats
         for file in FORMATS[name].files
-        if parameters or not file.needs_parameters
+        if (parameters or not file.needs_parameters) and not (grouped and file.for_group)
+    }
+
+
+def group_files(formats: Iterable[str], group: str, *, parameters: bool) -> dict[str, EventFile]:
+    """A group's files by name, with its tracks last. The Parquet data sets take the place of the CSV files."""
+    return {
+        file.for_group.format(group): file
+        for name in (*(name for name in formats if name != "parquet"), "parquet")
+        for file in reversed(FORMATS[name].files)
+        if (parameters or not file.needs_parameters) and file.for_group
     }
 
 
@@ -133,7 +154,7 @@ def run_files(formats: Iterable[str]) -> list[str]:
 
 
 def write_run_files(formats: Iterable[str], folder: Path, tracks_files: Mapping[int, Path]) -> None:
-    """Write the `run_files` from the CSV tracks of all finished events, so that resumed runs and shards add up."""
+    """Write the `run_files` from the tracks of all finished events, so that resumed runs and shards add up."""
     if "submission" in formats:
         from gnnpipe.io.tracks.tables import write_submission
 

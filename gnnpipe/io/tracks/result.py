@@ -8,7 +8,7 @@ from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
 from gnnpipe.event import Array, Event
-from gnnpipe.io.checks import as_dtype, as_numbers
+from gnnpipe.io.checks import as_dtype, as_numbers, rows_of
 from gnnpipe.io.snapshot import Snapshot
 from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks, hit_columns, track_columns
 
@@ -31,6 +31,10 @@ class EventResult:
     tracks: Tracks | None
     graphs: Sequence[Snapshot] = ()
 
+    @property
+    def is_fitted(self) -> bool:
+        return self.tracks is not None and self.tracks.parameters is not None
+
     def hit_table(self) -> dict[str, Array]:
         """The tracks file's columns, with the event's number so that files can be chained."""
         assert self.tracks is not None
@@ -44,7 +48,9 @@ class EventResult:
     def analysis_hits(self) -> dict[str, Array]:
         """The columns of the analysis format's table of hits."""
         assert self.tracks is not None
-        columns = self._numbered(hit_columns(self.tracks))
+        columns, given = self._numbered(hit_columns(self.tracks)), self.source.hits
+        if "module_id" in given and "module_id" not in columns:  # The stages do not get it if each layer has only one.
+            columns["module_id"] = given["module_id"][rows_of(self.tracks.hit_id, given["hit_id"])]
         return {name: column.astype(np.int8) if column.dtype == bool else column for name, column in columns.items()}
 
     def analysis_tracks(self) -> tuple[dict[str, Array], Array, Array]:
@@ -55,6 +61,42 @@ class EventResult:
 
     def _numbered(self, columns: dict[str, Array]) -> dict[str, Array]:
         return {"event_id": np.full(len(columns["track_id"]), self.number, np.int64), **columns}
+
+
+@dataclass(frozen=True)
+class GroupResult(EventResult):
+    """The events of a group, for the formats that can hold several. Its tables are theirs, end to end."""
+
+    events: Sequence[EventResult] = ()
+
+    @classmethod
+    def of(cls, events: Sequence[EventResult]) -> "GroupResult":
+        """There must be at least one, and each must have tracks."""
+        first = next((each for each in events if each.is_fitted), events[0])
+        return cls(first.number, first.source, first.tracks, (), events)
+
+    def hit_table(self) -> dict[str, Array]:
+        return _joined([event.hit_table() for event in self.events])
+
+    def parameter_table(self) -> dict[str, Array] | None:
+        return _joined([table for event in self.events if (table := event.parameter_table())]) or None
+
+    def analysis_hits(self) -> dict[str, Array]:
+        return _joined([event.analysis_hits() for event in self.events])
+
+    def analysis_tracks(self) -> tuple[dict[str, Array], Array, Array]:
+        columns, hit_ids, counts = zip(*(event.analysis_tracks() for event in self.events), strict=True)
+        return _joined(columns), np.concatenate(hit_ids), np.concatenate(counts)
+
+
+def _joined(tables: Sequence[Mapping[str, Array]]) -> dict[str, Array]:
+    """An event that lacks a column of the others gets NaN in it."""
+    return {
+        name: np.concatenate(
+            [each[name] if name in each else np.full(len(each["event_id"]), np.nan) for each in tables]
+        )
+        for name in dict.fromkeys(name for table in tables for name in table)
+    }
 
 
 def with_nulls(columns: Mapping[str, Array], integers: Collection[str] = ("charge",)) -> dict[str, Array]:

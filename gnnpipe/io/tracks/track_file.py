@@ -16,7 +16,8 @@ from gnnpipe.io.tables.files import PARQUET_MAGIC, ROOT_MAGIC, ZIP_MAGIC, read_h
 from gnnpipe.io.tables.parquet import parquet_columns
 from gnnpipe.io.tables.torch_file import open_archive
 from gnnpipe.io.tracks.acts import MEASUREMENT_LIST, read_listed_tracks, read_prototracks, read_track_summaries
-from gnnpipe.io.tracks.parquet import read_columns
+from gnnpipe.io.tracks.data_set import read_event
+from gnnpipe.io.tracks.parquet import read_columns, rows_by_event
 from gnnpipe.io.tracks.result import VERSION_KEY, check_version
 from gnnpipe.io.tracks.root import read_tree
 from gnnpipe.tracks import (
@@ -47,6 +48,8 @@ class TrackFile:
 
     def events(self) -> list[int] | None:
         """The events that the file says it holds, or None if it does not say."""
+        if self._is_of_a_group:
+            return list(rows_by_event(self.path) or ())
         if self._acts_reader:
             return event_numbers(self.path) if self._acts_reader is read_listed_tracks else None
         hits, _ = self._tables()
@@ -54,6 +57,8 @@ class TrackFile:
 
     def read(self, event: Event) -> Tracks:
         """The event's tracks, with their parameters if this file or the one beside it has them."""
+        if self._is_of_a_group:
+            return read_event(self.path, event.number)
         if self._acts_reader:
             return self._acts_reader(self.path, event)
         hits, parameters = self._tables()
@@ -65,6 +70,10 @@ class TrackFile:
     def _magic(self) -> bytes | None:
         with blaming(self.path):
             return next(filter(read_head(self.path).startswith, (PARQUET_MAGIC, ROOT_MAGIC, ZIP_MAGIC)), None)
+
+    @cached_property
+    def _is_of_a_group(self) -> bool:
+        return self._magic == PARQUET_MAGIC and rows_by_event(self.path) is not None
 
     @cached_property
     def _acts_reader(self) -> Callable[[Path, Event], Tracks] | None:
