@@ -100,10 +100,11 @@ class FitPlanar(Fitter):
 
     def _note_misplaced_hits(self, samples: list[range], positions: list[Array]) -> None:
         """`samples` has each event's sampled rows, and `positions` the x, y and z of all of them."""
-        centres = np.sort(self._model.planes[:, CENTRE])
+        centres = self._model.planes[:, CENTRE]
         w = sum(weight * column for weight, column in zip(self._model.frame.axis, positions, strict=True))
         slack = self._model.thickness / 2 + _MISALIGNMENT + _LENGTH_SHARE * np.ptp(centres)
-        is_astray = np.searchsorted(centres, w - slack) == np.searchsorted(centres, w + slack, side="right")
+        # A hit is on no plane if as many have ended before it as have begun.
+        is_astray = np.sort(centres - slack).searchsorted(w, side="right") == np.sort(centres + slack).searchsorted(w)
         events = np.repeat(np.arange(len(samples)), list(map(len, samples)))
         for event, astray in enumerate(np.bincount(events[is_astray]).tolist()):
             if astray > _MOST_ASTRAY * (size := len(samples[event])):
