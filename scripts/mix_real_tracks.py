@@ -155,8 +155,9 @@ def mix_folder(simulated: Path, parquet: Path, out: Path) -> None:
         event, truth = source.read()
         if event.cells is None:
             raise ConfigError(f"{source.path} has lost its cells; run gnnpipe simulate again")
-        # Mixing would remove the added displaced particles, which are all above 1 GeV.
-        suits = (record["field"], record["beam"]) == REAL_CONDITIONS and not record["settings"]["displaced"]
+        # Mixing would remove the added particles, which are all above 1 GeV, and real tracks fill no wedge.
+        is_plain = [record["settings"][key] for key in ("displaced", "jets", "wedge")] == [0, 0, 1]
+        suits = is_plain and (record["field"], record["beam"]) == REAL_CONDITIONS
         if suits and (matching := matching + 1) % UNMIXED_EVERY:
             real_event = int(real_events[used % len(real_events)])
             rows = real["event_id"] == real_event

@@ -57,6 +57,8 @@ def _setting(flag: str, values: Any, text: str) -> Callable[[Callable[..., None]
 @_setting("--secondaries/--no-secondaries", bool, "Decays in flight, and nuclear interactions that end tracks early.")
 @_setting("--clean", click.FloatRange(0, 1), "The share of uniform-field events without noise, holes or secondaries.")
 @_setting("--displaced", click.IntRange(min=0), "Further pions of 1 to 20 GeV that start 10 to 400 mm from the beam.")
+@_setting("--jets", click.IntRange(min=0), "Further narrow jets, each of about 90 pions of 1.5 to 100 GeV.")
+@_setting("--wedge", click.FloatRange(0, 1, min_open=True), "The share of the azimuth that the particles fly into.")
 @_setting("--planes", click.IntRange(3, 1000), "The number of planes.")
 @_setting("--spacing", click.FloatRange(0, 1e5, min_open=True), "The distance between planes, in mm.")
 @_setting("--axis", click.Choice(["x", "y", "z"]), "The direction of the beam.")

@@ -3,7 +3,7 @@
 The numbers are tuned to TrackML (top-quark pairs under about 200 soft collisions). Units are mm and GeV.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -46,6 +46,10 @@ COMPANION_SHARE = 0.12
 DISPLACED_RADIUS, DISPLACED_ETA, DISPLACED_PT = (10.0, 400.0), (-1.5, 1.5), (1.0, 20.0)
 # The width of their direction about the line from the collision to their vertex, in eta and in phi.
 DISPLACED_SPREAD = 0.3
+
+# Added boosted jets: the ranges of their eta and of their numbers of pions, and those of their width in eta and phi
+# and of the pions' pT, which are log-uniform.
+BOOSTED_ETA, BOOSTED_PIONS, BOOSTED_WIDTH, BOOSTED_PT = (-2.5, 2.5), (40, 140), (0.012, 0.04), (1.5, 100.0)
 
 
 @dataclass(frozen=True)
@@ -92,6 +96,28 @@ def displaced_pions(random: np.random.Generator, count: int, sigma_z: float) -> 
     pt = log_uniform(random, *DISPLACED_PT, count)
     momentum = momentum_from(pt, *random.normal([eta, phi], DISPLACED_SPREAD))
     return charged(np.full(count, PION), random.choice([-1, 1], count), vertex, momentum)
+
+
+def boosted_jets(random: np.random.Generator, count: int, sigma_z: float) -> Particles:
+    """Generate narrow jets of hard pions, each from a vertex of its own."""
+    jet = np.repeat(np.arange(count), random.integers(*BOOSTED_PIONS, count))
+    axis = np.array([random.uniform(*BOOSTED_ETA, count), random.uniform(-np.pi, np.pi, count)])
+    eta, phi = random.normal(axis[:, jet], log_uniform(random, *BOOSTED_WIDTH, count)[jet])
+    vertex = random.normal(size=(count, 3)) * [BEAM_SIGMA_XY, BEAM_SIGMA_XY, sigma_z]
+    momentum = momentum_from(log_uniform(random, *BOOSTED_PT, len(jet)), eta, phi)
+    return charged(np.full(len(jet), PION), random.choice([-1, 1], len(jet)), vertex[jet], momentum)
+
+
+def squeezed(particles: Particles, share: float) -> Particles:
+    """Turn each particle about the beam, so that together they fly into this share of the azimuth."""
+    px, py, _ = particles.momentum.T
+    turn = np.exp(1j * (share - 1) * np.arctan2(py, px))
+
+    def turned(vectors: Array) -> Array:
+        across = (vectors[:, 0] + 1j * vectors[:, 1]) * turn
+        return np.column_stack([across.real, across.imag, vectors[:, 2]])
+
+    return replace(particles, vertex=turned(particles.vertex), momentum=turned(particles.momentum))
 
 
 def _soft_pt(random: np.random.Generator, eta: Array) -> Array:

@@ -4,7 +4,7 @@ import numpy as np
 
 from gnnpipe.detector import Geometry
 from gnnpipe.event import Array, Cells, Event
-from gnnpipe.simulation.collisions import collide, displaced_pions
+from gnnpipe.simulation.collisions import boosted_jets, collide, displaced_pions, squeezed
 from gnnpipe.simulation.detector import Crossings, Detector
 from gnnpipe.simulation.nuclear import interact
 from gnnpipe.simulation.particles import joined
@@ -59,7 +59,10 @@ def _follow_particles(detector: Detector, settings: Settings, number: int) -> tu
     random = random_stream(settings.seed, number, "particles")
     sigma_z = BEAM_SIGMA_Z[settings.beam]
     displaced = displaced_pions(random_stream(settings.seed, number, "displaced"), settings.displaced, sigma_z)
-    particles = joined([collide(random, settings.particles, sigma_z, decays=settings.secondaries), displaced])
+    jets = boosted_jets(random_stream(settings.seed, number, "jets"), settings.jets, sigma_z)
+    particles = joined([collide(random, settings.particles, sigma_z, decays=settings.secondaries), displaced, jets])
+    if settings.wedge < 1:
+        particles = squeezed(particles, settings.wedge)
     generations: list[Particles] = []
     parts: list[Crossings] = []
     while len(particles.charge) and len(generations) < (GENERATIONS if settings.secondaries else 1):

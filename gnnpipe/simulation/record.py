@@ -8,6 +8,7 @@ from typing import Any
 from gnnpipe.simulation.settings import Settings, TelescopeSettings
 
 RECORD_VERSION = 4
+_LATER_SETTINGS = {"displaced": 0, "jets": 0, "wedge": 1.0}  # What a record without these keys means.
 
 Record = dict[str, Any]
 
@@ -24,8 +25,10 @@ def load_record(path: Path) -> Record | None:
         return None
     if not isinstance(record, dict) or not isinstance(record.get("settings"), dict):
         return None
-    if record.get("version") == 3:  # It knew one detector, and no added displaced particles.
-        record |= {"version": 4, "detector": "trackml", "settings": record["settings"] | {"displaced": 0}}
+    if record.get("version") == 3:  # It knew one detector.
+        record |= {"version": 4, "detector": "trackml"}
+    if record.get("detector") == "trackml":
+        record["settings"] = _LATER_SETTINGS | record["settings"]
     return record
 
 

@@ -25,6 +25,8 @@ class Settings:
     secondaries: bool = True
     clean: float = 0.0
     displaced: int = 0
+    jets: int = 0
+    wedge: float = 1.0
 
     def applied(self, number: int) -> Self:
         """The settings of one event: its field and beam are drawn, and so is whether it is one of the clean events."""

@@ -137,3 +137,20 @@ def test_solenoid_matches_the_formula_on_its_axis_and_has_no_divergence():
     r = np.full_like(z, 800)
     radial = ((r + 1) * solenoid_field(r + 1, z)[0] - (r - 1) * solenoid_field(r - 1, z)[0]) / r
     np.testing.assert_allclose(radial, solenoid_field(r, z - 1)[1] - solenoid_field(r, z + 1)[1], atol=1e-8)
+
+
+def test_jets_are_narrow_and_hard_and_leave_the_collisions_as_they_were(detector):
+    plain = simulate_event(detector, CLEAN, 0)[1].particles
+    particles = simulate_event(detector, replace(CLEAN, jets=1), 0)[1].particles
+    np.testing.assert_array_equal(particles.momentum[: CLEAN.particles], plain.momentum)
+    eta, pt = particles.eta[CLEAN.particles :], particles.pt[CLEAN.particles :]
+    assert 40 <= len(pt) < 140
+    assert pt.min() >= 1.5
+    assert 0.008 < eta.std() < 0.05
+
+
+def test_a_wedge_turns_the_same_particles_into_a_share_of_the_azimuth(detector):
+    plain, turned = (simulate_event(detector, replace(CLEAN, wedge=share), 0)[1].particles for share in (1, 0.1))
+    np.testing.assert_allclose([turned.pt, turned.eta], [plain.pt, plain.eta], rtol=1e-5, atol=1e-6)
+    before, after = (np.arctan2(each.momentum[:, 1], each.momentum[:, 0]) for each in (plain, turned))
+    np.testing.assert_allclose(after, 0.1 * before, atol=1e-6)
