@@ -26,13 +26,15 @@ BITS = {"xmm": "128", "ymm": "256", "zmm": "512", "v": "128", "z": "scalable"}
 
 # The multiply-adds that each launch needs by the network's definition, without those spent on padding.
 MULTIPLY_ADDS: dict[Kernel, Callable[..., int]] = {
-    fused.embed_edges: lambda n, width, **_: n * width * (INPUT_COUNT + width),
-    fused.project_edges: lambda n, width, **_: 2 * n * width**2,
-    fused.pool_rivals: lambda n, width, edges, **_: n * width**2 + 2 * len(edges) * width,
-    fused.update_edges: lambda n, width, links_0, links_1, **_: (
-        6 * n * width**2 + (len(links_0) + len(links_1)) * (KINK_INPUTS + 2) * width
+    fused.embed_edges: lambda n, embed, **_: n * len(embed) * (INPUT_COUNT + len(embed)),
+    fused.prepare_round: lambda edge_count, state, starts_0, starts_1, **_: (
+        state.shape[1]
+        * ((2 * edge_count + np.count_nonzero(np.diff([starts_0, starts_1]))) * state.shape[1] + 4 * edge_count)
     ),
-    fused.read_logits: lambda n, width, **_: n * width * (width + 1),
+    fused.update_edges: lambda n, state, links_0, links_1, **_: (
+        state.shape[1] * (6 * n * state.shape[1] + (len(links_0) + len(links_1)) * (KINK_INPUTS + 2))
+    ),
+    fused.read_logits: lambda n, decode, **_: n * len(decode) * (len(decode) + 1),
 }
 
 

@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Callable
-from contextlib import closing, suppress
+from contextlib import closing, nullcontext, suppress
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -24,6 +24,7 @@ from gnnpipe.event import event_name
 from gnnpipe.io.run.records import Plan, Record
 from gnnpipe.io.tracks.formats import check_formats
 from gnnpipe.pipeline import Pipeline
+from gnnpipe.pipeline.head_start import head_start
 
 FAILURES_SHOWN = 20
 EACH_EVENT = logging.INFO - 5
@@ -61,7 +62,7 @@ def run_batch(
     pipeline = local_pipeline(config, placement)
     batch = set_up(config, Shard(*shard), overwrite)
     check_models_unchanged(config, models)
-    with prepared(batch) as (batch, plan):
+    with prepared(batch) as (batch, plan), head_start(pipeline) if placement.is_here else nullcontext():
         failed = _work_through(batch, plan, pipeline, placement, progress)
         summary, is_whole = close_shard(batch, plan)
     tried = len(batch.found.todo)

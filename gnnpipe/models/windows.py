@@ -8,10 +8,11 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.io.atomic import atomic_file
-from gnnpipe.kernels.edges import doublets as columns
-from gnnpipe.kernels.edges.doublets import MAX_DPHI, WINDOW_COLUMNS, Windows
+from gnnpipe.kernels.edges import window as columns
+from gnnpipe.kernels.edges.doublets import Windows
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.trajectory import Trajectory, measure_steps
+from gnnpipe.kernels.edges.window import MAX_DPHI, WINDOW_COLUMNS
 from gnnpipe.models.files import check_version, checked_array, reading
 from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.tensor import ExecutionContext, Tensor
@@ -97,12 +98,14 @@ class WindowsModel:
     """`bounds` has a row of WINDOW_COLUMNS for each of the gate's pairs. `shape_limits` is [L+1,axis,2].
 
     `extents` is [L,4]: each layer's lowest and highest r, then z. Without it, events are not checked against them.
+    `rarities` is [P]: the doublets in each window for each true one. Without it, all pairs of layers count alike.
     """
 
     bounds: Array
     shape_limits: Array
     gate: GateModel
     extents: Array | None = None
+    rarities: Array | None = None
 
     def save(self, path: Path) -> None:
         arrays: dict[str, Any] = {
@@ -111,8 +114,7 @@ class WindowsModel:
             "shape_limits": self.shape_limits,
             **self.gate.arrays(),
         }
-        if self.extents is not None:
-            arrays["extents"] = self.extents
+        arrays |= {name: table for name in ("extents", "rarities") if (table := getattr(self, name)) is not None}
         with atomic_file(path) as temporary, temporary.open("wb") as file:
             np.savez_compressed(file, **arrays)
 
@@ -128,7 +130,10 @@ class WindowsModel:
             extents = (
                 checked_array(arrays, "extents", np.float64, (len(gate.layers), 4)) if "extents" in arrays else None
             )
-            return cls(bounds, limits, gate, extents)
+            rarities = checked_array(arrays, "rarities", np.float32, (len(bounds),)) if "rarities" in arrays else None
+            if rarities is not None and (rarities <= 0).any():
+                raise ValueError("its rarities are not positive")
+            return cls(bounds, limits, gate, extents, rarities)
 
     def with_beam(self, beam: tuple[float, float] | None) -> Self:
         """The model for a beam at another place, from where the layers are at slightly other radii."""

@@ -5,6 +5,7 @@ from pathlib import Path
 from gnnpipe.config import Config
 from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.pipeline.driver import Pipeline, read_events
+from gnnpipe.pipeline.head_start import head_start
 
 _REMEDY = "pass --input with events of this config's detector"
 
@@ -14,7 +15,8 @@ def warm_up(config: Config, events: Path | str) -> None:
     pipeline, event = Pipeline(config), next(read_events(events, config.detector, config.table))
     first = 0 if config.from_stage is None else config.position(config.from_stage)
     try:
-        result = pipeline.process(event, first)
+        with head_start(pipeline):
+            result = pipeline.process(event, first)
     except EventError as error:
         raise ConfigError(f"cannot compile with the first event of {events}; {_REMEDY}. In {error}") from error
     most_edges = max(stage.edges for stage in result.stages)

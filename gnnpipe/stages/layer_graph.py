@@ -1,9 +1,11 @@
 from pathlib import Path
-from typing import Literal
+from typing import Literal, Self
 
-from pydantic import Field, PrivateAttr
+import numpy as np
+from pydantic import Field, PrivateAttr, model_validator
 
 from gnnpipe.graph import Graph
+from gnnpipe.kernels.edges.continuations import MOST_CONTINUATIONS, Choice
 from gnnpipe.kernels.edges.doublets import DoubletSearch, ShapeCheck, Windows
 from gnnpipe.kernels.edges.gated import gated_doublets
 from gnnpipe.kernels.edges.layers import LOCATING_COLUMNS, locate_hits
@@ -41,6 +43,11 @@ class LayerGraph(Stage):
     """Drop the edges whose direction does not fit their clusters' shapes, where the event has those."""
     gate: bool = True
     """Drop the edges that no other edge continues with a small kink."""
+    continuations: int | None = Field(default=None, ge=1, le=MOST_CONTINUATIONS)
+    """A hit keeps so many of its arriving edges, and as many leaving ones: those with the likeliest triplets. An edge
+    stays if either hit keeps it. This bounds the graph of a dense event. By default, all continued edges stay."""
+    max_odds: float | None = Field(default=None, ge=1, le=1e30)
+    """A hit keeps no edge whose likeliest triplet is this many times less likely than the hit's best."""
     beam: tuple[float, float] | None = None
     """Where the beam line is, in mm. By default, where it was in training. The top-level `beam` sets this."""
     train: WindowsTraining | None = None
@@ -50,7 +57,16 @@ class LayerGraph(Stage):
     _windows: Windows = PrivateAttr()
     _shape_limits: Tensor = PrivateAttr()
     _gate: Gate = PrivateAttr()
+    _choice: Choice = PrivateAttr()
     _layers: LayerCheck = PrivateAttr()
+
+    @model_validator(mode="after")
+    def _choice_has_a_gate(self) -> Self:
+        if not self.gate and (self.continuations or self.max_odds):
+            raise ValueError(
+                "`continuations` and `max_odds` choose among the gate's edges; remove them, or `gate: false`"
+            )
+        return self
 
     @property
     def needs(self) -> Needs:
@@ -64,6 +80,9 @@ class LayerGraph(Stage):
         model = self._model = WindowsModel.load(self.windows).with_beam(self.beam)
         self._windows, self._gate = model.upload(context), model.gate.upload(context)
         self._shape_limits = context.upload(model.shape_limits)
+        rarities = np.ones(len(model.bounds)) if model.rarities is None else model.rarities
+        of_every_pair = context.upload(np.append(rarities, 1).astype(np.float32))
+        self._choice = Choice(of_every_pair, self.continuations or 0, self.max_odds or Choice.odds)
         extents = model.extents if self.hits == "all" else None
         self._layers = LayerCheck(model.gate.layers, extents, self.windows, context)
 
@@ -79,7 +98,10 @@ class LayerGraph(Stage):
                 check = ShapeCheck(shapes, self._shape_limits)
             search = DoubletSearch(context, hits, graph.hits["phi"], self._windows, taken, check, group)
             whole = whole_census(search)
-        edge_index = gated_doublets(context, search, whole, hits, self._gate) if self.gate else search.edges(whole)
+        if self.gate:
+            edge_index = gated_doublets(context, search, whole, hits, self._gate, self._choice)
+        else:
+            edge_index = search.edges(whole)
         columns = graph.hits
         if frame.is_planar:
             flight = hits.points[:, 2 if frame.flight == "forward" else 3]

@@ -9,7 +9,7 @@ from collections.abc import Callable, Iterable
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges import doublets as columns
+from gnnpipe.kernels.edges import window as columns
 from gnnpipe.kernels.edges.layers import PLANE_REACH
 from gnnpipe.kernels.edges.trajectory import Trajectory
 from gnnpipe.models.windows import open_bounds, window_tests

@@ -73,14 +73,19 @@ def _fit_gate(settings: ClassifierTraining, job: Job) -> GateModel:
 def _batches(gate: GateModel, settings: ClassifierTraining, job: Job) -> Batches[Sector]:
     # A shower's edges crowd into one sector, which takes as long as a hundred others, so its copies are left out.
     largest, uploaded = _LARGEST_COPIED_SECTOR * settings.batch_edges, gate.upload(job.context)
+    in_bands = settings.sectors == "bands"
 
     def count(example: Example) -> int:
         edges = example.graph.num_edges
-        return 0 if example.is_repeat and edges >= 4 * largest else sector_count(edges, settings.batch_edges)
+        if example.is_repeat and edges >= 4 * largest:
+            return 0
+        return sector_count(edges, settings.batch_edges, in_bands=in_bands)
 
     def cut(example: Example, count: int, random: np.random.Generator) -> Iterator[Sector]:
         graph = LineGraph.of(example.graph, uploaded, settings.max_triplets, job.context)
-        return sectors(example, graph, count, random, job.context, largest if example.is_copy else np.inf)
+        return sectors(
+            example, graph, count, random, job.context, largest if example.is_copy else np.inf, in_bands=in_bands
+        )
 
     return edge_batches(count, cut, settings, job)
 

@@ -4,6 +4,7 @@ A sector is a wedge in phi on one side in z. Its own edges make the loss. The ot
 included as context, so that each of its own edges has all its triplets and competitors.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,13 +27,15 @@ class Sector:
     weight: torch.Tensor
 
 
-def sector_count(edges: int, batch_edges: int) -> int:
+def sector_count(edges: int, batch_edges: int, *, in_bands: bool = False) -> int:
+    if in_bands:
+        return max(-(-edges // batch_edges), 1)
     return 1 if edges <= batch_edges else 2 * min(-(-edges // (2 * batch_edges)), _MOST_WEDGES)
 
 
 def sectors(
     example: Example, graph: LineGraph, count: int, rng: np.random.Generator, context: ExecutionContext,
-    most_edges: float = np.inf,
+    most_edges: float = np.inf, *, in_bands: bool = False,
 ) -> Iterator[Sector]:  # fmt: skip
     """The example's `count` sectors, in random order. Those with nothing to learn from, or too large, are left out."""
     edge_index, inputs, pairs = context.download_all([graph.edge_index, graph.inputs, graph.pairs])
@@ -41,7 +44,9 @@ def sectors(
         for links in (graph.triplets, graph.rivals)
     )
     pure, weight = example.targets(edge_index)
-    owner = _owners(example, edge_index, count, rng, context)
+    owner = (
+        _bands(example, edge_index, count, context) if in_bands else _owners(example, edge_index, count, rng, context)
+    )
 
     for sector in rng.permutation(count):
         own = (owner == sector) & (weight > 0)
@@ -73,6 +78,15 @@ def _owners(
     # Between planes every edge follows the axis, and the backward tracks are those that approach the beam.
     along = example.r[edge_index] if example.frame.is_planar else z
     owner: Array = 2 * wedge + (along[1] > along[0])
+    return owner
+
+
+def _bands(example: Example, edge_index: Array, count: int, context: ExecutionContext) -> Array:
+    """A few wedges with equal numbers of edges, each cut by dip, which stays the same along a track."""
+    phi, z = (context.download(example.graph.hits[name])[edge_index] for name in ("phi", "z"))
+    dip, edges = np.arctan2(z[1] - z[0], np.diff(example.r[edge_index], axis=0)[0]), edge_index.shape[1]
+    wedge = phi[0].argsort(kind="stable").argsort() * math.isqrt(count // 2 + 1) // max(edges, 1)
+    owner: Array = np.lexsort((dip, wedge)).argsort() * count // max(edges, 1)
     return owner
 
 

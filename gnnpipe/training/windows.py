@@ -8,9 +8,10 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
-from gnnpipe.kernels.edges.doublets import MAX_DELAY, MAX_Z, MAX_Z0, MIN_DELAY, MIN_Z, MIN_Z0, doublets
+from gnnpipe.kernels.edges.doublets import doublets
 from gnnpipe.kernels.edges.layers import LocatedHits, locate_hits
 from gnnpipe.kernels.edges.trajectory import Trajectory
+from gnnpipe.kernels.edges.window import MAX_DELAY, MAX_Z, MAX_Z0, MIN_DELAY, MIN_Z, MIN_Z0
 from gnnpipe.models.windows import WindowsModel, measure_edges, open_bounds, upload_windows
 from gnnpipe.stages.layer_graph import LayerGraph, WindowsTraining
 from gnnpipe.tensor import ExecutionContext
@@ -46,7 +47,7 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
 
     crossed = [layer_pairs(example, own, layers, context) for example, own in zip(examples, edges, strict=True)]
     pairs, pair_of_edge = np.unique(np.concatenate(crossed), axis=0, return_inverse=True)
-    bounds = open_bounds(len(pairs))
+    bounds, rarities = open_bounds(len(pairs)), None
     if len(pairs):
         costing = examples[: max(_COSTING_EVENTS, _COSTING_HITS // max(len(each.r) for each in examples))]
         if trajectory.name == "chord":
@@ -58,12 +59,14 @@ def train_windows(stage: LayerGraph, job: Job) -> LayerGraph:
             are_broken = fit_gate(examples, edges, layers, pairs, settings, context).max_chi2 >= widest_gate(settings)
             left, bounds, true_counts = _helix_windows(measured, pair_of_edge, settings.coverage, are_broken)
             pairs, bounds = pairs[left], _for_any_vertex(bounds, _unseen_vertices(examples, search))
-            keep = _worthwhile(true_counts, search.count(costing, pairs, bounds), settings.pair_efficiency)
+            candidates = search.count(costing, pairs, bounds)
+            keep = _worthwhile(true_counts, candidates, settings.pair_efficiency)
+            rarities = ((candidates + 1) / len(costing) / (true_counts / len(examples)))[keep].astype(np.float32)
         pairs, bounds = pairs[keep], bounds[keep]
 
     gate = fit_gate(examples, edges, layers, pairs, settings, context)
     limits = shape_limits(examples, edges, gate, settings.shape_coverage, context)
-    model = WindowsModel(bounds, limits, gate, known_extents(examples, layers, context, trajectory.frame))
+    model = WindowsModel(bounds, limits, gate, known_extents(examples, layers, context, trajectory.frame), rarities)
     job.reporter.say(f"{job.label}: {len(pairs)} pairs of {len(layers)} layers, from {len(measured):,} true edges")
     if isinstance(job.start, LayerGraph):
         _keep_the_better(stage, WindowsModel.load(job.start.windows), model, settings, job)

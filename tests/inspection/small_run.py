@@ -7,8 +7,8 @@ from click.testing import CliRunner
 from gnnpipe.cli import main
 from gnnpipe.graph.hits import FEATURE_NAMES
 from gnnpipe.io.snapshot import Snapshot
-from gnnpipe.kernels.edges.doublets import MAX_SLOPE_X, MIN_SLOPE_X
 from gnnpipe.kernels.edges.layers import ALONG_Z
+from gnnpipe.kernels.edges.window import MAX_SLOPE_X, MIN_SLOPE_X
 from gnnpipe.models.line_graph.file import GateModel
 from gnnpipe.models.windows import WindowsModel, open_bounds
 from tests.evaluation.toy import toy_event

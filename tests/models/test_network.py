@@ -6,7 +6,7 @@ import torch
 
 from gnnpipe.kernels.edges.triplets import KINK_COUNT, Links
 from gnnpipe.kernels.network.attention import BLOCK, mean_messages
-from gnnpipe.models.line_graph.fused import fused_logits
+from gnnpipe.models.line_graph.fused import FusedNetwork, fused_logits
 from gnnpipe.models.line_graph.inference import batched_logits, prepared
 from gnnpipe.models.line_graph.network import KINK_INPUTS, attend
 from gnnpipe.tensor import ExecutionContext, Tensor
@@ -17,7 +17,11 @@ HITS, EDGES = random_hits(200), random_edges(700)
 COS, SIN = np.cos(2.0), np.sin(2.0)
 
 
-def logits_of(context, hits=HITS, edges=EDGES, precision="float32", run=fused_logits, **sizes):
+def fused(network, graph, context):
+    return fused_logits(FusedNetwork(network, context), graph, context)
+
+
+def logits_of(context, hits=HITS, edges=EDGES, precision="float32", run=fused, **sizes):
     with context:
         network = prepared(classifier_model(**sizes).network, precision, context)
         logits = context.download(run(network, line_graph_of(context, hits, edges), context))
@@ -86,21 +90,21 @@ def test_every_parameter_gets_the_cpus_gradient(context):
 
 
 @pytest.mark.parametrize("count", [BLOCK - 1, BLOCK, BLOCK + 1, *SIZES, 70 * BLOCK])
-@pytest.mark.parametrize("run", [fused_logits, batched_logits])
+@pytest.mark.parametrize("run", [fused, batched_logits])
 def test_logits_are_torchs(context, count, run):
     edges = random_edges(count)
     np.testing.assert_allclose(logits_of(context, edges=edges, run=run), reference(edges=edges), atol=1e-4)
 
 
 @pytest.mark.parametrize(("width", "rounds"), [(16, 0), (32, 4), (48, 1)])
-@pytest.mark.parametrize("run", [fused_logits, batched_logits])
+@pytest.mark.parametrize("run", [fused, batched_logits])
 def test_other_sizes_of_network(context, width, rounds, run):
     expected = reference(width=width, rounds=rounds)
     assert expected.std() > 0.05
     np.testing.assert_allclose(logits_of(context, run=run, width=width, rounds=rounds), expected, atol=1e-4)
 
 
-@pytest.mark.parametrize("run", [fused_logits, batched_logits])
+@pytest.mark.parametrize("run", [fused, batched_logits])
 def test_no_hits(context, run):
     assert logits_of(context, random_hits(0), random_edges(0), run=run).size == 0
 
@@ -111,7 +115,7 @@ def test_batches_give_the_same_logits(context, rows):
     np.testing.assert_allclose(logits_of(context, run=batched_logits), reference(), atol=1e-4)
 
 
-@pytest.mark.parametrize("run", [fused_logits, batched_logits])
+@pytest.mark.parametrize("run", [fused, batched_logits])
 def test_what_the_arena_held_before_changes_no_bit(context, run):
     first = logits_of(context, run=run)
     with context.arena.borrow((10**6, torch.float32)) as (a,), context.arena.borrow((10**6, torch.float32)) as (b,):

@@ -37,7 +37,7 @@ def test_launches_and_waits_keep_to_their_budgets(recorder, event, config):
     assert ((budget / 2 < counts) & (counts <= budget)).all(), f"twins, torch calls and waits: {counts}"
 
 
-@pytest.mark.parametrize(("inference", "twin"), [("null", "average_messages"), ("fused", "update_edges")])
+@pytest.mark.parametrize(("inference", "twin"), [("torch", "average_messages"), ("null", "update_edges")])
 def test_both_network_paths_agree_with_the_cpu_on_a_whole_event(twins, event, inference, twin):
     agreements = list(compare(load_config("trackml-fast", [f"stages.gnn.inference={inference}"]), event, twins))
     assert [each for each in agreements if not each.holds] == []

@@ -32,6 +32,7 @@ def test_a_graph_built_in_pieces_is_the_whole(context, run, models, monkeypatch,
 
     whole, sizes = edges(), sizes_seen(monkeypatch, gated, "continued", 2)
     monkeypatch.setattr(gated, "PIECE_DOUBLETS", limit)
+    monkeypatch.setattr(gated, "PIECE_DOUBLETS_PER_HIT", 0)
     np.testing.assert_array_equal(edges(), whole)
     assert whole.size
     assert len(sizes) > 3
@@ -48,7 +49,7 @@ def test_logits_from_pieces_are_those_of_the_whole(context, run, models, monkeyp
         stage = EdgeClassifier(model=tmp_path / "model.safetensors", inference="fused")
         return run(graph_of(context, hits, edges), stage)[0].scores
 
-    whole, sizes = scores(), sizes_seen(monkeypatch, FusedNetwork, "advance", 2)
+    whole, sizes = scores(), sizes_seen(monkeypatch, FusedNetwork, "advance", 3)
     context.batch_rows = rows
     np.testing.assert_array_equal(scores(), whole)
     assert len(sizes) == rounds * pieces.piece_count(edges.shape[1], context) >= rounds * 2
@@ -65,12 +66,12 @@ def test_pieces_of_a_graph_without_locality_and_with_empty_sectors(context, run,
     np.testing.assert_array_equal(scores(), whole)
 
 
-def test_fused_is_the_default_on_the_cpu_only(context, run, models):
+def test_fused_is_the_default(context, run, models):
     def scores(inference):
         stage = EdgeClassifier(model=models / "random.safetensors", inference=inference)
         return run(graph_of(context, random_hits(200), random_edges(600)), stage)[0].scores
 
-    np.testing.assert_array_equal(scores(None), scores("torch" if context.uses_twins else "fused"))
+    np.testing.assert_array_equal(scores(None), scores("fused"))
     assert 0 < np.abs(scores("fused") - scores("torch")).max() < 1e-4
 
 

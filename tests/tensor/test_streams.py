@@ -72,7 +72,7 @@ def test_a_launch_is_on_the_contexts_stream_and_device(recorder, first):
         assert torch.cuda.current_stream() is first.stream
     doubled(first, first.upload(VALUES))
     assert [launch.stream for launch in recorder.launches] == [other.stream, first.stream]
-    assert (recorder.launches[0].grid, other.stream.index, recorder.device) == ((2,), 1, 0)
+    assert (recorder.launches[0].grid, other.stream.index, recorder.device) == ((16,), 1, 0)
     assert "--fmad=false" in recorder.launches[0].options
     assert recorder.current == recorder.streams[:2]
 

@@ -31,7 +31,8 @@ class WindowReasons(Reasons):
                 reasons[at] = Reason("shapes", "; ".join(faults))
         candidates = [at for at in range(len(edges)) if at not in reasons]
         for at in candidates:
-            gate = Reason("gate", _gate_fault(at, candidates, outward, bearings, model.gate.max_chi2))
+            kinks, is_bounded = _true_kinks(at, candidates, outward, bearings), stage.continuations or stage.max_odds
+            gate = Reason("gate", _gate_fault(kinks, model.gate.max_chi2, is_bounded=bool(is_bounded)))
             reasons[at] = gate if stage.gate else Reason("windows", "it is on the very border of its window")
         return {edge: reasons[at] for at, edge in enumerate(edges)}
 
@@ -81,13 +82,21 @@ def _shape_faults(model: WindowsModel, hits: HitFacts, edge: Array, layers: Arra
                 )
 
 
-def _gate_fault(at: int, candidates: list[int], edges: Array, bearings: Array, max_chi2: float) -> str:
+def _true_kinks(at: int, candidates: list[int], edges: Array, bearings: Array) -> list[float]:
+    """The chi2 of one edge with each of the candidates that continue it."""
+
     def chi2(arriving: int, leaving: int) -> float:
         first, second = bearings[TARGET, :, arriving], bearings[SOURCE, :, leaving]
         return float(((first[:2] - second[:2]) ** 2 / (first[2:] + second[2:])).sum())
 
     kinks = [chi2(other, at) for other in candidates if edges[1, other] == edges[0, at]]
-    kinks += [chi2(at, other) for other in candidates if edges[0, other] == edges[1, at]]
+    return kinks + [chi2(at, other) for other in candidates if edges[0, other] == edges[1, at]]
+
+
+def _gate_fault(kinks: list[float], max_chi2: float, *, is_bounded: bool) -> str:
+    if is_bounded and kinks and min(kinks) <= max_chi2:
+        kink = f"its smallest kink with a true edge has chi2 {min(kinks):.3g}"
+        return f"neither hit kept it among its likeliest edges (`continuations`, `max_odds`), though {kink}"
     # A smaller kink would have passed, so that neighbour's hit was on a track already.
     if too_large := [kink for kink in kinks if kink > max_chi2]:
         size = f"chi2 {min(too_large):.3g}, above {max_chi2:.3g}"

@@ -1,13 +1,14 @@
 // Neighbouring threads hold neighbours in phi, so a warp searches the same windows and reads nearly the same hits.
-// `verdicts` is for the CPU.
+// `kept`, `places` and `claimed` are for the CPU.
 #include "../runtime/launch.cuh"
 #include "shapes.cuh"
 #include "../runtime/arrays.cuh"
 
-#pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, TIME_ROW, SHAPE_ROW, PI, PHI_END
+#pragma constants LAYER_SPAN, CELLS_PER_LAYER, CELLS_PER_RADIAN, PI, PHI_END
 #pragma constants STEPS_PER_RADIAN, FIRST, LAST, MOST_LEAVING, TALLY_WIDTH
 
 __device__ inline double on_grid(double phi) { return ceil(phi * STEPS_PER_RADIAN) / STEPS_PER_RADIAN; }
+#pragma constants TAKEN_PHI
 
 struct Range {
     float low, high;
@@ -34,21 +35,18 @@ struct Tables {
 
 struct SortedHits {
     long long count, kind;
-    bool is_timed;
+    bool is_timed, has_shapes;
+    const float *time, *shapes;
     const double* keys;
-    const int* cells;
+    const int *cells, *slot_hits;
     const float* columns;
-    long long stride, shape_width;
+    long long stride;
 
     __device__ float at(int row, long long slot) const { return columns[row * stride + slot]; }
 
     __device__ Point point(long long slot) const { return {at(0, slot), at(1, slot), at(2, slot), at(3, slot)}; }
 
-    __device__ Shape shape(long long slot) const {
-        const auto value = [&](int column) { return at(SHAPE_ROW + column, slot); };
-        return {{value(0), value(1), value(2)}, {value(3), value(4), value(5)}, {value(6), value(7)},
-                {value(8), value(9), value(10)}};
-    }
+    __device__ Shape shape(long long slot) const { return shape_at(shapes, slot_hits[slot]); }
 
     __device__ long long first_slot(double key) const {
         const int* cell = cells + (int)floor(key * CELLS_PER_RADIAN) + CELLS_PER_LAYER / 2;
@@ -78,10 +76,10 @@ __device__ inline bool accepts(const SortedHits& hits, long long from, long long
                                                 : chord_d0(inner, outer, path.arc) <= window.max_d0;
     if (!points_back || !window.z0.holds(path.z0)) return false;
     if (hits.is_timed) {
-        const float dt = hits.at(TIME_ROW, to) - hits.at(TIME_ROW, from);
+        const float dt = hits.time[hits.slot_hits[to]] - hits.time[hits.slot_hits[from]];
         if (!window.delay.holds(delay(hits.kind, dt, path.arc, dz))) return false;
     }
-    if (hits.shape_width == 0) return true;
+    if (!hits.has_shapes) return true;
     const Shape source = hits.shape(from), target = hits.shape(to);
     const Residuals found = edge_residuals(inner, outer, source, target, path);
     return fits(source, found.values, limits + 4 * layer) && fits(target, found.values + 2, limits + 4 * outer_layer);
@@ -124,19 +122,15 @@ extern "C" __global__ void search_keys(long long n, const int* layer, const floa
     const long long hit = thread_item();
     if (hit >= n) return;
     const long long place = event[hit] * layer_count + (track_id[hit] == 0 ? layer[hit] : layer_count - 1);
-    keys[hit] = place * LAYER_SPAN + on_grid(wrapped(phi[hit]));
+    keys[hit] = place * LAYER_SPAN + (track_id[hit] == 0 ? on_grid(wrapped(phi[hit])) : TAKEN_PHI);
 }
 
-extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, const float* time,
-                                         bool is_timed, const float* shapes, long long shape_width, long long stride,
-                                         float* columns) {
+extern "C" __global__ void gather_sorted(long long n, const long long* order, const float* points, long long stride,
+                                         int* slot_hits, float* columns) {
     const long long slot = thread_item();
     if (slot >= n) return;
-    for (int axis = 0; axis < TIME_ROW; ++axis) columns[axis * stride + slot] = points[order[slot] * TIME_ROW + axis];
-    if (is_timed) columns[TIME_ROW * stride + slot] = time[order[slot]];
-    for (int column = 0; column < shape_width; ++column) {
-        columns[(SHAPE_ROW + column) * stride + slot] = shapes[order[slot] * shape_width + column];
-    }
+    slot_hits[slot] = (int)order[slot];
+    for (int axis = 0; axis < 4; ++axis) columns[axis * stride + slot] = points[order[slot] * 4 + axis];
 }
 
 extern "C" __global__ void start_cells(long long n, const double* keys, long long key_count, int* cells) {
@@ -144,36 +138,37 @@ extern "C" __global__ void start_cells(long long n, const double* keys, long lon
     if (cell < n) cells[cell] = (int)search_sorted(keys, key_count, cell / CELLS_PER_RADIAN - LAYER_SPAN / 2);
 }
 
-extern "C" __global__ void count_doublets(long long n, long long kind, bool is_timed, const double* keys,
-                                          const int* cells, const long long* order, const float* columns,
-                                          long long stride, long long shape_width, long long layer_count,
+extern "C" __global__ void count_doublets(long long n, long long kind, bool is_timed, bool has_shapes,
+                                          const float* points, const float* time, const float* shapes,
+                                          const double* keys, const int* cells, const int* slot_hits,
+                                          const float* columns, long long stride, long long layer_count,
                                           const int* first_pair, const int* outer_layer, const float* bounds,
                                           const float* limits, long long piece_start, long long piece_stop,
-                                          const short* verdicts, int* counts) {
+                                          const int* kept, const int* places, const long long* claimed, int* counts) {
     const long long inner = thread_item();
     if (inner >= n) return;
     int found = 0;
-    search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
+    search({n, kind, is_timed, has_shapes, time, shapes, keys, cells, slot_hits, columns, stride}, inner,
            {layer_count, first_pair, outer_layer, bounds, limits}, piece_start, piece_stop,
            [&](long long) { ++found; });
     counts[inner] = found;
 }
 
-extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_timed, const double* keys,
-                                         const int* cells, const long long* order, const float* columns,
-                                         long long stride, long long shape_width, long long layer_count,
+extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_timed, bool has_shapes,
+                                         const float* points, const float* time, const float* shapes,
+                                         const double* keys, const int* cells, const int* slot_hits,
+                                         const float* columns, long long stride, long long layer_count,
                                          const int* first_pair, const int* outer_layer, const float* bounds,
                                          const float* limits, long long piece_start, long long piece_stop,
-                                         const short* verdicts, const long long* starts, long long* sources,
-                                         long long* targets) {
+                                         const int* kept, const int* places, const long long* starts,
+                                         long long* sources, long long* targets) {
     const long long inner = thread_item();
     if (inner >= n || starts[inner] == starts[inner + 1]) return;
-    const long long source = order[inner];
     long long edge = starts[inner];
-    search({n, kind, is_timed, keys, cells, columns, stride, shape_width}, inner,
+    search({n, kind, is_timed, has_shapes, time, shapes, keys, cells, slot_hits, columns, stride}, inner,
            {layer_count, first_pair, outer_layer, bounds, limits}, piece_start, piece_stop, [&](long long outer) {
-               sources[edge] = source;
-               targets[edge++] = order[outer];
+               sources[edge] = slot_hits[inner];
+               targets[edge++] = slot_hits[outer];
            });
 }
 

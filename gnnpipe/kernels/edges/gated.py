@@ -11,37 +11,41 @@ import numpy as np
 import torch
 
 from gnnpipe.event import Array
+from gnnpipe.kernels.edges.continuations import Choice, continued
 from gnnpipe.kernels.edges.doublets import Census, DoubletSearch
 from gnnpipe.kernels.edges.layers import LocatedHits
-from gnnpipe.kernels.edges.triplets import Gate, continued
+from gnnpipe.kernels.edges.triplets import Gate
 from gnnpipe.kernels.edges.work import check_doublet_triplets
 from gnnpipe.kernels.runtime.arrays import take, true_rows
 from gnnpipe.tensor import ExecutionContext, Tensor, int64
 from gnnpipe.tensor.heap import release_freed_memory
 
-PIECE_DOUBLETS = 6_000_000  # About 60 bytes each.
-MOST_PIECES = 256  # Each piece costs a pass over all the hits.
+PIECE_DOUBLETS = 6_000_000  # About 75 bytes each.
+PIECE_DOUBLETS_PER_HIT, MOST_PIECES = 16, 256  # Each piece costs a pass over all the hits.
 _SLOT_BITS = 32
 
 
 def gated_doublets(
-    context: ExecutionContext, search: DoubletSearch, whole: Census, hits: LocatedHits, gate: Gate
+    context: ExecutionContext, search: DoubletSearch, whole: Census, hits: LocatedHits, gate: Gate, choice: Choice
 ) -> Tensor:
     """[2,E] int64, in the search's order."""
 
-    def survivors(census: Census) -> Tensor:
+    def survivors(census: Census, in_piece: Tensor | None = None) -> Tensor:
         edge_index = search.edges(census)
-        return take(context, edge_index, true_rows(context, continued(context, hits, edge_index, gate)), axis=1)
+        keep = continued(context, hits, edge_index, gate, choice, in_piece)
+        return take(context, edge_index, true_rows(context, keep), axis=1)
 
     check_doublet_triplets(context, search, whole)
-    limit = max(context.batch_rows or PIECE_DOUBLETS * context.room, whole.total // MOST_PIECES)
+    room = max(PIECE_DOUBLETS * context.room, PIECE_DOUBLETS_PER_HIT * len(search.whole))
+    limit = max(context.batch_rows or room, whole.total // MOST_PIECES)
     if whole.total <= limit:
         return survivors(whole)
     with context:
         slot_of = search.order.torch(read_only=True).argsort()
         found = []
         for census in _pieces(search, context.download(whole.starts), limit):
-            sources, targets = slot_of[survivors(census).torch()]
+            in_piece = Tensor((slot_of >= census.piece.start) & (slot_of < census.piece.stop))
+            sources, targets = slot_of[survivors(census, in_piece).torch()]
             found.append((sources << _SLOT_BITS) | targets)
         context.arena.release()
         release_freed_memory()

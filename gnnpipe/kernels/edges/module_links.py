@@ -8,8 +8,7 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.work import check_graph_triplets
 from gnnpipe.kernels.runtime.arrays import group_by, lower_bound, offsets
 from gnnpipe.kernels.runtime.atomics import atomic_add
-from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, serial, signed
 from gnnpipe.limits import check_combinations, check_edges, most_combinations
 from gnnpipe.tensor import ExecutionContext, Tensor, boolean, int32, int64
 

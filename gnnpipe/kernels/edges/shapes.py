@@ -8,9 +8,10 @@ from gnnpipe.event import SHAPE_COLUMNS, Array
 from gnnpipe.kernels.edges.helix import HALF, ONE, TINY
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.trajectory import edge_step
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.simd import at_most, choose, load, spread, sqrt, where_positive
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.doubles import store
+from gnnpipe.kernels.runtime.gathers import gather_quads
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, unsigned
+from gnnpipe.kernels.runtime.simd import at_most, choose, sqrt, where_positive
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32
 
 # A packed shape: two axes whose slopes give the extents in u and v, the sizes in cells (0: no shape), the unit normal.
@@ -34,8 +35,7 @@ def pack_shapes(
             depth * ux - drift * wx, depth * uy - drift * wy, depth * uz - drift * wz,
             depth * vx, depth * vy, depth * vz, size_u[hit], size_v[hit], wx, wy, wz,
         )  # fmt: skip
-        for column in range(SHAPE_WIDTH):
-            shapes[hit, column] = packed[column]
+        store(shapes, hit, 0, packed)
 
 
 @inline
@@ -76,33 +76,35 @@ def edge_residuals(points: Array, shapes: Array, source: int, target: int, curva
 
 
 @inline
-def lanes_at(columns: Array, row: int, slot: int, is_one_hit: bool) -> Any:
-    return spread(columns, row, slot) if is_one_hit else load(columns, row, slot)
+def shape_of(shapes: Array, hit: int) -> Any:
+    """One hit's packed shape, in the form of `gather_shapes`."""
+    row = shapes[unsigned(hit)]
+    return row[0], row[1], row[2], row[3], row[4], row[5], row[6], row[7], row[8], row[9], row[10]
 
 
 @inline
-def along_lanes(columns: Array, row: int, slot: int, is_one_hit: bool, direction: Any) -> Any:
-    x, y = lanes_at(columns, row, slot, is_one_hit), lanes_at(columns, row + 1, slot, is_one_hit)
-    return abs(x * direction[0] + y * direction[1] + lanes_at(columns, row + 2, slot, is_one_hit) * direction[2])
+def gather_shapes(shapes: Array, hits: Any) -> Any:
+    """The packed shapes of the picked hits, as a tuple of lanes."""
+    return gather_quads(shapes, hits, 0) + gather_quads(shapes, hits, 4) + gather_quads(shapes, hits, 7)[1:]
 
 
 @inline
-def fitting_lanes(
-    columns: Array, first_row: int, slot: int, is_one_hit: bool, direction: Any, limits: Array, layer: int
-) -> int:
-    """A bit for each lane whose `hit_residuals` lie within `limits[layer]`, or whose hit has no shape.
+def lane_residuals(shape: Any, direction: Any) -> tuple[Any, Any]:
+    """`hit_residuals` for a direction in each lane. They mean nothing where the hit has no shape."""
+    dx, dy, dz = direction
+    depth = abs(shape[NORMAL] * dx + shape[NORMAL + 1] * dy + shape[NORMAL + 2] * dz) + TINY
+    u = abs(shape[U] * dx + shape[U + 1] * dy + shape[U + 2] * dz) / depth
+    v = abs(shape[V] * dx + shape[V + 1] * dy + shape[V + 2] * dz) / depth
+    u, v = choose(at_most(LONGEST, u), LONGEST, u), choose(at_most(LONGEST, v), LONGEST, v)
+    return (shape[SIZE_U] - ONE - u) / (ONE + SPREAD * u), (shape[SIZE_V] - ONE - v) / (ONE + SPREAD * v)
 
-    The packed shapes stand in `columns` from `first_row` down. The lanes hold the hits from `slot` on, or all that one.
-    """
-    depth = along_lanes(columns, first_row + NORMAL, slot, is_one_hit, direction) + TINY
-    bits = -1
-    for axis in range(2):
-        slant = along_lanes(columns, first_row + (V if axis else U), slot, is_one_hit, direction) / depth
-        extent = choose(at_most(LONGEST, slant), LONGEST, slant)
-        size = lanes_at(columns, first_row + SIZE_U + axis, slot, is_one_hit)
-        residual = (size - ONE - extent) / (ONE + SPREAD * extent)
-        bits &= at_most(limits[layer, axis, 0], residual) & at_most(residual, limits[layer, axis, 1])
-    return int(bits | at_most(lanes_at(columns, first_row + SIZE_U, slot, is_one_hit), 0.0))
+
+@inline
+def fitting_lanes(shape: Any, direction: Any, limits: Array, layer: int) -> int:
+    """A bit for each lane whose residuals lie within `limits[layer]`, or whose hit has no shape."""
+    (u, v), bounds = lane_residuals(shape, direction), limits[unsigned(layer)]
+    bits = at_most(bounds[0, 0], u) & at_most(u, bounds[0, 1]) & at_most(bounds[1, 0], v) & at_most(v, bounds[1, 1])
+    return int(bits | at_most(shape[SIZE_U], 0.0))
 
 
 @kernel
@@ -125,10 +127,12 @@ def packed_shapes(context: ExecutionContext, hits: Columns, layer: Tensor, respo
 
     `response[layer]` holds the share of the thickness that yields charge, and the charge's drift along u in cells.
     """
-    shapes = context.zeros((hits.rows, SHAPE_WIDTH), float32)
-    if has_shapes(hits):
-        columns = (hits[name].to(context, float32) for name in SHAPE_COLUMNS)
-        pack_shapes(context, hits.rows, *columns, layer, response, shapes)
+    if not has_shapes(hits):
+        return context.zeros((hits.rows, SHAPE_WIDTH), float32)
+    shapes = context.empty((hits.rows, SHAPE_WIDTH), float32)
+    pack_shapes(
+        context, hits.rows, *(hits[name].to(context, float32) for name in SHAPE_COLUMNS), layer, response, shapes
+    )
     return shapes
 
 

@@ -8,8 +8,7 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.runtime.arrays import lower_bound
-from gnnpipe.kernels.runtime.launch import kernel, prange, signed, unsigned
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
 
 NARROW_INTEGER, NARROW_FLOAT, WIDE_INTEGER, WIDE_FLOAT = range(4)
 RUN = 4096  # A CPU moves so many hits of one column before it turns to the next.

@@ -3,8 +3,7 @@
 from gnnpipe.event import Array
 from gnnpipe.kernels.runtime.arrays import lower_bound
 from gnnpipe.kernels.runtime.atomics import atomic_max
-from gnnpipe.kernels.runtime.launch import kernel, prange, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed
 
 AXIS_COLUMNS = 6
 NO_CELL = -(2**31)

@@ -1,7 +1,7 @@
 """The track fit's arithmetic, on tuples of float64 that stay in registers.
 
 A vector has five entries, and a matrix is five rows. A symmetric 2×2 matrix is (uu, uw, ww). The functions
-use only + - * / and square roots, which every device rounds alike.
+use only + - * / and square roots, which every device rounds alike. Most take scalars or lanes.
 """
 
 from math import sqrt
@@ -10,7 +10,8 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.runtime.doubles import alike, pick, store
+from gnnpipe.kernels.runtime.launch import inline
 
 Floats = tuple[Any, ...]
 SMALL = 1e-12
@@ -19,7 +20,19 @@ SMALL = 1e-12
 @inline
 def clip(value: Any, low: Any, high: Any) -> Any:
     """The value, limited to the range. NaN becomes `low`."""
-    return (value if value < high else high) if value > low else low
+    return pick(value > low, pick(value < high, value, high), low)
+
+
+@inline
+def layer_bit(layer: Array, hit: int) -> int:
+    """Hits whose bits differ are on different layers."""
+    return int(1 << (layer[np.uint64(hit)] & 63))
+
+
+@inline
+def picked(test: Any, a: Floats, b: Floats) -> Floats:
+    """`pick` for three values."""
+    return pick(test, a[0], b[0]), pick(test, a[1], b[1]), pick(test, a[2], b[2])
 
 
 @inline
@@ -30,7 +43,7 @@ def log(value: Any) -> Any:
 
 @inline
 def signed_log(value: Any) -> Any:
-    return log(1.0 + value) if value > 0.0 else -log(1.0 - value)
+    return pick(value > 0.0, 1.0, -1.0) * log(1.0 + abs(value))
 
 
 @inline
@@ -96,10 +109,8 @@ def plus_outer(m: Floats, scale: Any, a: Floats, b: Floats) -> Floats:
 
 @inline
 def diagonal(a: Any, b: Any, c: Any, d: Any, e: Any) -> Floats:
-    return (
-        (a, 0.0, 0.0, 0.0, 0.0), (0.0, b, 0.0, 0.0, 0.0), (0.0, 0.0, c, 0.0, 0.0), (0.0, 0.0, 0.0, d, 0.0),
-        (0.0, 0.0, 0.0, 0.0, e),
-    )  # fmt: skip
+    o = alike(a, 0.0)
+    return (a, o, o, o, o), (o, b, o, o, o), (o, o, c, o, o), (o, o, o, d, o), (o, o, o, o, e)
 
 
 @inline
@@ -144,9 +155,9 @@ def store_matrix(table: Array, row: int, at: int, m: Floats) -> None:
 def load_matrix(table: Array, row: int, at: int) -> Floats:
     a, b, c = load3(table, row, at), load3(table, row, at + 3), load3(table, row, at + 6)
     d, e = load3(table, row, at + 9), load3(table, row, at + 12)
-    return symmetric(
-        (a[0], a[1], a[2], b[0], b[1]), (0.0, b[2], c[0], c[1], c[2]), (0.0, 0.0, d[0], d[1], d[2]),
-        (0.0, 0.0, 0.0, e[0], e[1]), (0.0, 0.0, 0.0, 0.0, e[2]),
+    return (
+        (a[0], a[1], a[2], b[0], b[1]), (a[1], b[2], c[0], c[1], c[2]), (a[2], c[0], d[0], d[1], d[2]),
+        (b[0], c[1], d[1], e[0], e[1]), (b[1], c[2], d[2], e[1], e[2]),
     )  # fmt: skip
 
 

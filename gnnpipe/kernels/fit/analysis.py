@@ -8,11 +8,21 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.fit import kalman
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, load3, quadratic, store_matrix, unpack_covariances
-from gnnpipe.kernels.fit.kalman import NODE_WIDTH, UNBIASED, UNBIASED_COV
+from gnnpipe.kernels.fit.batches import (
+    HIT_COUNT,
+    LANES_USED,
+    PLAN_ROWS,
+    PLAN_WIDTH,
+    load_batch,
+    plan_batches,
+    share_count,
+)
+from gnnpipe.kernels.fit.kalman import HIT_WIDTH, MOST_HITS, MOST_NODES, NODE_WIDTH, UNBIASED, UNBIASED_COV
 from gnnpipe.kernels.fit.parameters import Conditions, TrackHits
-from gnnpipe.kernels.fit.propagation import IS_BARREL, incidence
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.fit.propagation import FULL_WIDTH, IS_BARREL, incidence
+from gnnpipe.kernels.runtime.doubles import alike, lane_of, store, wide_table
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed
+from gnnpipe.kernels.runtime.simd import tile
 from gnnpipe.tensor import ExecutionContext, Tensor, float64
 
 PERIGEE_WIDTH = 17  # t, k, and the upper triangle of the covariance.
@@ -36,25 +46,34 @@ def analyse_tracks(
     n: int, starts: Array, members: Array, points: Array, layer: Array, event: Array, all_layers: Array, known: int,
     all_physics: Array, scratch: Array, perigees: Array, residuals: Array,
 ) -> None:  # fmt: skip
-    for item in prange(n):
-        first = starts[item + 1]
-        count = starts[item + 2] - first
-        if not kalman.fittable(count):
-            continue
-        layers, physics = all_layers[event[members[first]]], all_physics[event[members[first]]]
-        nodes = np.empty((count + 1, NODE_WIDTH))
-        kalman.filter_track(points, layer, members, first, count, layers, physics, nodes)
-        state, _, errors = kalman.at_perigee(physics, nodes, count)
-        store(perigees, item, 0, state[5:])
-        store_matrix(perigees, item, 2, errors)
-        if count == kalman.FEWEST_HITS:  # The other two hits fix no helix.
-            continue
-        kalman.smooth_track(nodes, count, (0.0, 0.0, 0.0, 0.0, 0.0), 0.0, 0.0)
-        for row in range(count):
-            hit, state = members[first + row], kalman.node_state(nodes, row)
-            cov = load3(nodes, row, UNBIASED_COV)
-            u, w = nodes[row, UNBIASED], nodes[row, UNBIASED + 1]
-            store(residuals, hit, 0, on_surface(layers[layer[hit], IS_BARREL] > 0.0, state, u, w, cov))
+    hits, nodes = wide_table(MOST_HITS, HIT_WIDTH), wide_table(MOST_NODES, NODE_WIDTH)
+    physics, plan = wide_table(1, FULL_WIDTH), tile(PLAN_ROWS, PLAN_WIDTH, np.int64)
+    tracks, conditions = (starts, members, points, layer, event), (all_layers, all_physics, signed(1))
+    for item in prange(share_count(n)):
+        for batch in plan[: plan_batches(signed(item), n, starts[:0], starts, plan)]:
+            count = batch[HIT_COUNT]
+            if count == 0:
+                continue
+            load_batch(batch, starts[:0], tracks, conditions, 0, hits, physics)
+            kalman.filter_track(hits, count, physics, nodes)
+            state, _, errors = kalman.at_perigee(physics, nodes, count)
+            o = alike(state[0], 0.0)
+            kalman.smooth_track(nodes, count, (o, o, o, o, o), o, o)
+            store(nodes, count, 0, state[5:])
+            store_matrix(nodes, count, 2, errors)
+            for lane in range(batch[LANES_USED]):
+                own, first = lane_of(nodes, lane), starts[batch[lane] + 1]
+                for column in range(PERIGEE_WIDTH):
+                    perigees[batch[lane], column] = own[count, column]
+                for row in range(count if count > kalman.FEWEST_HITS else 0):  # Two other hits fix no helix.
+                    u, w, cov = own[row, UNBIASED], own[row, UNBIASED + 1], load3(own, row, UNBIASED_COV)
+                    is_barrel = lane_of(hits, lane)[row, IS_BARREL] > 0.0
+                    store(
+                        residuals,
+                        members[first + row],
+                        0,
+                        on_surface(is_barrel, kalman.node_state(own, row), u, w, cov),
+                    )
 
 
 def analyse_helices(

@@ -9,11 +9,12 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.shapes import SIZE_U
-from gnnpipe.kernels.fit.algebra import Floats, log
+from gnnpipe.kernels.fit.algebra import Floats, layer_bit, log
 from gnnpipe.kernels.fit.candidates import AREA, FIT, HIT_FIT_WIDTH, MOST_CANDIDATES, OTHER_FIT, SIZE, TRACK_FIT
 from gnnpipe.kernels.fit.propagation import IS_BARREL
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.runtime.doubles import store
+from gnnpipe.kernels.runtime.gathers import fetch
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
 
 TRACK_INPUTS, OWN_INPUTS, MATE_INPUTS, OWNER_INPUTS = 9, 9, 6, 9  # The first are from the track's summary.
 INPUT_WIDTH = HIT_FIT_WIDTH + TRACK_INPUTS + OWN_INPUTS + MATE_INPUTS + OWNER_INPUTS
@@ -66,6 +67,18 @@ def describe_owner(
     )  # fmt: skip
 
 
+@inline
+def fetch_hit(
+    hit: int, track_id: Array, points: Array, layer: Array, module: Array, shapes: Array, hit_fits: Array
+) -> None:
+    fetch(track_id, hit)
+    fetch(points, hit)
+    fetch(layer, hit)
+    fetch(module, hit)
+    fetch(shapes[hit], SIZE_U)
+    fetch(hit_fits, hit)
+
+
 @kernel
 def candidate_inputs(
     n: int, chosen: Array, offsets: Array, starts: Array, members: Array, track_id: Array, points: Array, layer: Array,
@@ -75,17 +88,30 @@ def candidate_inputs(
     for item in prange(n):
         track = chosen[item]
         first, count, base = starts[track], starts[track + 1] - starts[track], hit_count + track * MOST_CANDIDATES
+        upcoming = chosen[min(signed(item) + 2, n - 1)]
+        for later in members[starts[upcoming] : starts[upcoming + 1]]:
+            fetch_hit(later, track_id, points, layer, module, shapes, hit_fits)
+        for later in candidates[upcoming, : counts[upcoming]]:
+            fetch_hit(later, track_id, points, layer, module, shapes, hit_fits)
+        fetch(hit_fits, hit_count + upcoming * MOST_CANDIDATES)
+        # A bit stands for a layer, or for several. The loops over mates and rivals run only where they may find any.
+        present, doubled, offered = 0, 0, 0
+        for slot in range(first, first + count if offsets[item + 1] > offsets[item] else first):
+            doubled |= present & layer_bit(layer, members[slot])
+            present |= layer_bit(layer, members[slot])
+        for each in range(counts[track]):
+            offered |= layer_bit(layer, candidates[track, each])
         for place in range(offsets[item + 1] - offsets[item]):
             row = offsets[item] + place
             hit = int(members[first + place] if place < count else candidates[track, place - count])
             fit_row = hit if place < count else base + place - count
             hits[row] = hit
             for each in range(HIT_FIT_WIDTH):
-                inputs[row, each] = hit_fits[fit_row, each]
+                inputs[unsigned(row), each] = hit_fits[unsigned(fit_row), each]
             for each in range(TRACK_INPUTS):
-                inputs[row, HIT_FIT_WIDTH + each] = summaries[track, each]
+                inputs[unsigned(row), HIT_FIT_WIDTH + each] = summaries[unsigned(track), each]
             rival, free_rival = NO_RIVAL, NO_RIVAL
-            for each in range(counts[track]):
+            for each in range(counts[track] if offered & layer_bit(layer, hit) else 0):
                 other = candidates[track, each]
                 if other != hit and layer[other] == layer[hit]:
                     fit = np.float64(hit_fits[base + each, OTHER_FIT])
@@ -97,7 +123,8 @@ def candidate_inputs(
                 1.0 if shapes[hit, SIZE_U] > 0 else 0.0, log(1.0 + np.float64(shapes[hit, SIZE_U])),
                 log(1.0 + np.float64(shapes[hit, SIZE_U + 1])),
             )  # fmt: skip
-            mates = describe_mates(hit, first, count, members, points, layer, module, is_barrel, hit_fits)
+            searched = count if (doubled if place < count else present) & layer_bit(layer, hit) else 0
+            mates = describe_mates(hit, first, searched, members, points, layer, module, is_barrel, hit_fits)
             owner = describe_owner(
                 hit, track, starts, members, track_id, layer, hit_fits, summaries, counts, candidates
             )

@@ -68,7 +68,8 @@ __device__ inline Prediction at_crossing(const Track& track, const Crossing& cro
 extern "C" __global__ void describe_tracks(long long n, const long long* chosen, const long long* starts,
                                            const int* members, const long long* track_id, const float* points,
                                            const int* layer, const float* shapes, long long hit_count,
-                                           const long long* all_bin_starts, const int* binned, const int* event,
+                                           const long long* all_bin_starts, const int* binned, const float* columns,
+                                           const int* event,
                                            const double* all_layers, long long known, const double* all_physics,
                                            bool search, double* scratch, float* hit_fits, float* summaries, int* counts,
                                            int* candidates, int* totals) {

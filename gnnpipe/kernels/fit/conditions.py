@@ -19,8 +19,7 @@ from gnnpipe.kernels.fit.kalman import CORE, fittable
 from gnnpipe.kernels.fit.parameters import HOPELESS, Conditions, TrackHits, measure_innovations
 from gnnpipe.kernels.fit.propagation import BEND, FULL_WIDTH, LAYER_WIDTH, LENGTH, SHAPE, TILT_X
 from gnnpipe.kernels.runtime.atomics import atomic_add
-from gnnpipe.kernels.runtime.launch import kernel, prange, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed
 from gnnpipe.tensor import ExecutionContext, Tensor, float64, int64
 
 SAMPLE = 512  # About this many tracks of an event decide.

@@ -10,7 +10,8 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, arctan_ratio, clip
 from gnnpipe.kernels.fit.kalman import STATE, node_state
 from gnnpipe.kernels.fit.propagation import IS_BARREL, R_HIGH, R_LOW, Z_HIGH, Z_LOW, bending_at
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.runtime.doubles import store
+from gnnpipe.kernels.runtime.launch import inline, signed
 
 # A row of `crossings`: the layer, the node to start from, the path from there, whether the point is within the layer
 # rather than just beside it, and the point.
@@ -75,19 +76,17 @@ def intersect(layers: Array, physics: Array, layer: int, state: Floats) -> tuple
 
 
 @inline
-def find_crossings(
-    nodes: Array, layer: Array, members: Array, first: int, count: int, layers: Array, known: int, physics: Array,
-    crossings: Array,
-) -> int:  # fmt: skip
+def find_crossings(nodes: Array, layer: Array, own: Array, layers: Array, physics: Array, crossings: Array) -> int:
     """Fill `crossings`, and return their number."""
-    found = 0
-    for each in range(known):
-        if found == MOST_CROSSINGS or is_far_behind(layers, each, node_state(nodes, count)):
+    found, count, seen = 0, len(own), 0
+    for each in range(len(layers) - 1):
+        if each & 63 == 0:
+            seen = 0  # A bit for each of the next 64 layers that has a hit.
+            for hit in own:
+                seen |= signed(layer[hit] >> 6 == each >> 6) << (layer[hit] & 63)
+        if seen >> (each & 63) & 1:
             continue
-        has_hit = False
-        for slot in range(first, first + count):
-            has_hit |= layer[members[slot]] == each
-        if has_hit:
+        if found == MOST_CROSSINGS or is_far_behind(layers, each, node_state(nodes, count)):
             continue
         row = last_node_before(nodes, count, layers, each)
         path, beside, point = intersect(layers, physics, each, node_state(nodes, row))

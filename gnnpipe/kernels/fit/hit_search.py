@@ -7,29 +7,36 @@ from typing import Any
 import numpy as np
 
 from gnnpipe.event import Array
+from gnnpipe.kernels.edges.doublets import gather_sorted
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.events.group import Group
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, azimuth, clip, inverse, quadratic
 from gnnpipe.kernels.fit.kalman import position
 from gnnpipe.kernels.fit.propagation import IS_BARREL, R_HIGH, R_LOW, Z_HIGH, Z_LOW, incidence
 from gnnpipe.kernels.runtime.arrays import group_by
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import inline
-from gnnpipe.tensor import ExecutionContext, Tensor, int32
+from gnnpipe.kernels.runtime.gathers import first_lanes
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, unsigned
+from gnnpipe.kernels.runtime.simd import LANES, QUAD, at_most, load, lowest_bit
+from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32, int64
 
 BINS = 1024  # In φ, for each layer.
 WIDEST = 0.15  # The largest half width of a search window in φ.
 GATE = 32.0  # The largest χ² of a candidate.
 TAKEN = 10.0  # This is added to a hit's χ² if another track has it.
 NONE = -1
+_ROUNDING = 1e-5  # A generous bound on float32's, relative to the coordinates.
 
 
 @dataclass(frozen=True)
 class BinnedHits:
-    """The hits of bin b of layer l are at `starts[l * BINS + b]` in `hits`. Each event has layers of its own."""
+    """The hits of bin b of layer l are at `starts[l * BINS + b]` in `hits`. Each event has layers of its own.
+
+    On a CPU, `columns` has their x, y and z in the same order.
+    """
 
     starts: Tensor
     hits: Tensor
+    columns: Tensor
 
 
 @inline
@@ -48,7 +55,15 @@ def hit_bins(n: int, points: Array, layer: Array, event: Array, known: int, bins
 def bin_hits(context: ExecutionContext, hits: LocatedHits, group: Group, known: int) -> BinnedHits:
     bins = context.empty((len(hits.layer),), int32)
     hit_bins(context, len(bins), hits.points, hits.layer, group.event, known, bins)
-    return BinnedHits(*group_by(context, bins, len(group) * (known + 1) * BINS))
+    starts, binned = group_by(context, bins, len(group) * (known + 1) * BINS)
+    if context.uses_twins:
+        return BinnedHits(starts, binned, hits.points)
+    stride = len(bins) + LANES  # The last lanes read past the hits, and are masked.
+    columns = context.empty((QUAD, stride), float32)
+    gather_sorted(
+        context, len(bins), binned.to(context, int64), hits.points, stride, context.empty((stride,), int32), columns
+    )
+    return BinnedHits(starts, binned, columns)
 
 
 @inline
@@ -76,8 +91,19 @@ def chi2_of(state: Floats, point: Floats, cov: Floats, kink2: Any) -> tuple[Any,
 
 
 @inline
+def roughly_within(columns: Array, start: int, state: Floats, reach_u: Any, reach_w: Any) -> int:
+    """A bit for each of the hits from slot `start` on that is near the track, by `offsets_from` in float32."""
+    x, y, z, cx, cy, t, k = state
+    dx, dy, dz = load(columns, 0, start) - x, load(columns, 1, start) - y, load(columns, 2, start) - z
+    ahead = dx * cx + dy * cy
+    return int(
+        at_most(abs(dy * cx - dx * cy - 0.5 * k * ahead * ahead), reach_u) & at_most(abs(dz - t * ahead), reach_w)
+    )
+
+
+@inline
 def nearest_two(
-    points: Array, track_id: Array, bin_starts: Array, binned: Array, layers: Array, layer: int, track: int,
+    points: Array, track_id: Array, bins: Any, layers: Array, layer: int, track: int,
     state: Floats, cov: Floats, rival_state: Floats, rival_cov: Floats, kink2: Any,
 ) -> tuple[int, int]:  # fmt: skip
     """The two best hits that the track lacks, by the better of two predictions. The rival must be the wider."""
@@ -94,18 +120,28 @@ def nearest_two(
     phi = azimuth(x, y)
 
     best, second, best_chi2, second_chi2 = NONE, NONE, GATE, GATE
-    for each in range(bin_of(phi - half), bin_of(phi + half) + 1):
-        at = layer * BINS + each % BINS
-        for slot in range(bin_starts[at], bin_starts[at + 1]):
-            hit = binned[slot]
-            point = position(points, hit)
-            u, w, _ = offsets_from(rival_state, point)
-            if not (w * w < GATE * allowance[2] and u * u < GATE * allowance[0]) or track_id[hit] == track:
-                continue
-            chi2 = min(chi2_of(state, point, cov, kink2)[0], chi2_of(rival_state, point, rival_cov, kink2)[0])
-            chi2 += TAKEN if track_id[hit] != 0 else 0.0
-            if chi2 < best_chi2:
-                best, second, best_chi2, second_chi2 = hit, best, chi2, best_chi2
-            elif chi2 < second_chi2:
-                second, second_chi2 = hit, chi2
+    (bin_starts, binned, columns), slack = bins, _ROUNDING * (r + abs(z)) * (1.0 + abs(t) + abs(k) * r)
+    wide_u, wide_w = 1.01 * sqrt(GATE * allowance[0]) + slack, 1.01 * sqrt(GATE * allowance[2]) + slack
+    low, end = bin_of(phi - half), bin_of(phi + half) + 1
+    while low < end:
+        first = low & (BINS - 1)
+        width = min(end - low, BINS - first)  # The window may run past the last bin.
+        stop, low = bin_starts[layer * BINS + first + width], low + width
+        for start in range(bin_starts[layer * BINS + first], stop, LANES):
+            bits = roughly_within(columns, start, rival_state, wide_u, wide_w) & first_lanes(stop - start)
+            while bits:
+                hit = binned[unsigned(start + lowest_bit(bits))]
+                bits &= bits - 1
+                if track_id[unsigned(hit)] == track:
+                    continue
+                point = position(points, hit)
+                u, w, _ = offsets_from(rival_state, point)
+                if not (w * w < GATE * allowance[2] and u * u < GATE * allowance[0]):
+                    continue
+                chi2 = min(chi2_of(state, point, cov, kink2)[0], chi2_of(rival_state, point, rival_cov, kink2)[0])
+                chi2 += TAKEN if track_id[hit] != 0 else 0.0
+                if chi2 < best_chi2:
+                    best, second, best_chi2, second_chi2 = hit, best, chi2, best_chi2
+                elif chi2 < second_chi2:
+                    second, second_chi2 = hit, chi2
     return best, second

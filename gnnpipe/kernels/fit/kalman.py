@@ -1,6 +1,7 @@
-"""A Kalman filter along one track from the outside in, and a Bryson-Frazier smoother back out.
+"""A Kalman filter along a track from the outside in, and a Bryson-Frazier smoother back out.
 
-The table `nodes` has a row for each hit, innermost first, and a last row for the path before the first hit.
+Both work on a batch of tracks, one in each lane. The wide table `hits` has a row for each hit, innermost first. `nodes`
+has those rows, and a last one for the path before the first hit.
 """
 
 # Numba fails on starred tuples.
@@ -14,10 +15,13 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.fit import algebra, propagation, update
 from gnnpipe.kernels.fit.algebra import Floats, clip, combine, dot, load3, times
-from gnnpipe.kernels.fit.propagation import BEAM, KINK, LOSS, OVERLAP, PIPE, SLANT, inverse_momentum, times_ft
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.fit.propagation import BEAM, IS_BARREL, KINK, LOSS, PIPE, SLANT, inverse_momentum, times_ft
+from gnnpipe.kernels.runtime.doubles import alike, in_any_lane, pick, store
+from gnnpipe.kernels.runtime.launch import inline
 
-FEWEST_HITS, MOST_HITS = 3, 64
+FEWEST_HITS, MOST_HITS, MOST_NODES = 3, 64, 65
+# A row of `hits` begins like its layer's. SHARE is the part of the layer's material that counts for this hit.
+POINT, SHARE, HIT_WIDTH = IS_BARREL + 1, IS_BARREL + 4, IS_BARREL + 5
 # The columns of `nodes`. The state is the one after scattering at the hit, KINK2 is the variance of that scattering
 # angle, and NOISE is the covariance of the measurement.
 STATE, COVARIANCE, KINK2, NOISE, RESIDUAL, JACOBIAN, NODE_WIDTH = 0, 7, 22, 23, 26, 28, 41
@@ -50,6 +54,11 @@ def node_jacobian(nodes: Array, row: int) -> Floats:
 
 
 @inline
+def lesser(a: Any, b: Any) -> Any:
+    return pick(b < a, b, a)
+
+
+@inline
 def distance_xy(a: Floats, b: Floats) -> Any:
     return sqrt((a[0] - b[0]) * (a[0] - b[0]) + (a[1] - b[1]) * (a[1] - b[1])) + 1e-6
 
@@ -69,22 +78,22 @@ def arc(chord: Any, curvature: Any) -> tuple[Any, Any, Any]:
 
 
 @inline
-def seed(points: Array, members: Array, first: int, count: int, physics: Array) -> tuple[Floats, Any]:
+def seed(hits: Array, count: int, physics: Array) -> tuple[Floats, Any]:
     """Estimate the state at the last hit, and the error of its curvature, from three hits."""
-    inner, outer = position(points, members[first]), position(points, members[first + count - 1])
-    middle, widest = inner, -1.0
-    for slot in range(first + 1, first + count - 1):
-        point = position(points, members[slot])
-        span = min(distance_xy(point, inner), distance_xy(point, outer))
-        if span > widest:
-            middle, widest = point, span
+    inner, outer = load3(hits, 0, POINT), load3(hits, count - 1, POINT)
+    middle, widest = inner, alike(inner[0], -1.0)
+    for row in range(1, count - 1):
+        point = load3(hits, row, POINT)
+        span = lesser(distance_xy(point, inner), distance_xy(point, outer))
+        middle, widest = algebra.picked(span > widest, point, middle), pick(span > widest, span, widest)
     before, after = distance_xy(inner, middle), distance_xy(middle, outer)
     curvature, k_error = curvature_of(inner, middle, outer), SEED_SAGITTA / (before * after)
-    from_beam = curvature_of((physics[propagation.BEAM_X], physics[propagation.BEAM_Y], 0.0), inner, outer)
-    if abs(curvature - from_beam) < 3.0 * k_error:
-        curvature, k_error = from_beam, min(k_error, abs(from_beam) + 0.1 * k_error)
+    from_beam = curvature_of((physics[propagation.BEAM_X], physics[propagation.BEAM_Y], inner[2]), inner, outer)
+    is_prompt = abs(curvature - from_beam) < 3.0 * k_error
+    curvature = pick(is_prompt, from_beam, curvature)
+    k_error = pick(is_prompt, lesser(k_error, abs(from_beam) + 0.1 * k_error), k_error)
     t = (outer[2] - inner[2]) / (arc(before, curvature)[0] + arc(after, curvature)[0])
-    start = middle if after > 0.25 * before else inner
+    start = algebra.picked(after > 0.25 * before, middle, inner)
     chord = distance_xy(start, outer)
     _, cosine, sine = arc(chord, curvature)
     ex, ey = (outer[0] - start[0]) / chord, (outer[1] - start[1]) / chord
@@ -94,10 +103,7 @@ def seed(points: Array, members: Array, first: int, count: int, physics: Array) 
 
 
 @inline
-def filter_from(
-    state: Floats, k_error: Any, points: Array, layer: Array, members: Array, first: int, count: int, layers: Array,
-    physics: Array, nodes: Array,
-) -> Any:  # fmt: skip
+def filter_from(state: Floats, k_error: Any, hits: Array, count: int, physics: Array, nodes: Array) -> Any:
     """Filter once from this seed, fill `nodes`, and return χ²."""
     t, k = state[5], state[6]
     secant2 = 1.0 + t * t
@@ -105,51 +111,49 @@ def filter_from(
     inverse_p, inv_beta2 = inverse_momentum(physics, sqrt(k * k + 0.1 * k_error * k_error), t)
     # These errors are so wide that the seed carries no weight against the hits.
     k_variance = 0.25 * k * k + 25.0 * k_error * k_error + 1e-7
-    errors = algebra.diagonal(400.0, 400.0 * secant2, 0.04, 0.01 * secant2 * secant2, k_variance)
-    chi2 = 0.0
+    errors = algebra.diagonal(alike(t, 400.0), 400.0 * secant2, alike(t, 0.04), 0.01 * secant2 * secant2, k_variance)
+    chi2 = alike(t, 0.0)
     for row in range(count - 1, -1, -1):
-        hit = members[first + row]
-        x, y, z = position(points, hit)
+        x, y, z = load3(hits, row, POINT)
         state, jacobian, u = propagation.step(physics, state, x, y, z)
         errors = propagation.transport(jacobian, errors)
         w = z - state[2]
-        noise, weight = update.weighed(errors, propagation.hit_covariance(layers, layer[hit], state), u, w)
+        noise, weight = update.weighed(errors, propagation.hit_covariance(hits, row, state), u, w)
         store(nodes, row, STATE, state)
         algebra.store_matrix(nodes, row, COVARIANCE, errors)
         store(nodes, row, NOISE, noise + (u, w) + jacobian)
 
         change, errors = update.filtered(errors, weight, u, w)
         state = propagation.shifted(state, change)
-        chi2 += algebra.quadratic(weight, u, w)
+        chi2 = chi2 + algebra.quadratic(weight, u, w)
 
-        crossed = propagation.material(layers, physics, layer[hit], state)
-        strength = layers[layer[hit], KINK] * inverse_p
-        nodes[row, KINK2] = strength * strength * inv_beta2 * crossed
-        share = physics[OVERLAP] if row > 0 and layer[members[first + row - 1]] == layer[hit] else 1.0
+        crossed = propagation.material(hits, physics, row, state)
+        strength = hits[row, KINK] * inverse_p
+        store(nodes, row, KINK2, (strength * strength * inv_beta2 * crossed,))
+        share = hits[row, SHARE]
         lost = clip(share * crossed * physics[LOSS] * inverse_p * inv_beta2, -0.2, 0.2)
         # The energy lost varies by about as much as its mean.
         errors = propagation.scattered(errors, state, share * nodes[row, KINK2], lost * lost)
         state = state[:6] + (state[6] - state[6] * lost,)
     store(nodes, count, STATE, state)
     algebra.store_matrix(nodes, count, COVARIANCE, errors)
-    nodes[count, KINK2] = nodes[0, KINK2]
+    store(nodes, count, KINK2, (nodes[0, KINK2],))
     return chi2
 
 
 @inline
-def filter_track(
-    points: Array, layer: Array, members: Array, first: int, count: int, layers: Array, physics: Array, nodes: Array
-) -> Any:
+def filter_track(hits: Array, count: int, physics: Array, nodes: Array) -> Any:
     """Fill `nodes` and return χ². Where the seed's momentum turns out to be far off, the filter runs again."""
-    state, k_error = seed(points, members, first, count, physics)
-    chi2 = 0.0
+    state, k_error = seed(hits, count, physics)
+    chi2 = alike(k_error, 0.0)
     for _ in range(2):
-        chi2 = filter_from(state, k_error, points, layer, members, first, count, layers, physics, nodes)
+        chi2 = filter_from(state, k_error, hits, count, physics, nodes)
         k = nodes[count, STATE + 6]
         change = k - state[6]
-        if not change * change > POOR_SEED * POOR_SEED * k * k + nodes[count, COVARIANCE + 14]:
+        is_poor = change * change > POOR_SEED * POOR_SEED * k * k + nodes[count, COVARIANCE + 14]
+        if not in_any_lane(is_poor):
             break
-        state = state[:6] + (k,)
+        state = state[:6] + (pick(is_poor, k, state[6]),)
     return chi2
 
 
@@ -170,10 +174,11 @@ def at_perigee(physics: Array, nodes: Array, count: int) -> tuple[Floats, Any, F
     d0, t, k, pipe = -left, state[5], state[6], pipe_variance(physics, state)
     # If the track misses the beam line, a change of φ moves the perigee along it, by this much a radian.
     slide = -d0 / (1.0 + k * d0)
-    moved = (0.0, t * slide, k * slide, 0.0, 0.0)
+    o, one = alike(t, 0.0), alike(t, 1.0)
+    moved = (o, t * slide, k * slide, o, o)
     half = combine(1.0, errors[2], 0.5 * errors[2][2], moved)
-    errors = algebra.plus_outer(algebra.plus_outer(errors, 1.0, moved, half), 1.0, half, moved)
-    across, along = (1.0, 0.0, 0.0, 0.0, 0.0), (0.0, 1.0, 0.0, 0.0, 0.0)
+    errors = algebra.plus_outer(algebra.plus_outer(errors, one, moved, half), one, half, moved)
+    across, along = (one, o, o, o, o), (o, one, o, o, o)
     errors = algebra.plus_outer(errors, pipe, across, across)
     return state, d0, algebra.plus_outer(errors, pipe * (1.0 + t * t), along, along)
 
@@ -183,7 +188,8 @@ def beam_measurement(physics: Array, nodes: Array, count: int) -> tuple[Floats, 
     """Treat the beam line as a hit. Returns its row of derivatives, its residual, that one's variance, and z0."""
     state = node_state(nodes, count)
     there, jacobian, u = propagation.to_perigee(physics, state)
-    row = times_ft(jacobian, (1.0, 0.0, 0.0, 0.0, 0.0))
+    o = alike(u, 0.0)
+    row = times_ft(jacobian, (alike(u, 1.0), o, o, o, o))
     variance = dot(row, times(algebra.load_matrix(nodes, count, COVARIANCE), row))
     return row, u, variance + physics[BEAM] * physics[BEAM] + pipe_variance(physics, state), there[2]
 
@@ -205,7 +211,8 @@ def smooth_node(nodes: Array, row: int, adjoint: Floats, information: Floats) ->
 def smooth_track(nodes: Array, count: int, beam_row: Floats, beam_residual: Any, beam_weight: Any) -> None:
     """Update each node with all the hits and, if its weight is above 0, with the beam line."""
     adjoint = combine(beam_residual * beam_weight, beam_row, 0.0, beam_row)
-    information = algebra.plus_outer(algebra.diagonal(0.0, 0.0, 0.0, 0.0, 0.0), beam_weight, beam_row, beam_row)
+    o = alike(beam_weight, 0.0)
+    information = algebra.plus_outer(algebra.diagonal(o, o, o, o, o), beam_weight, beam_row, beam_row)
     smooth_node(nodes, count, adjoint, information)
     for row in range(count):
         errors, u, w = algebra.load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]

@@ -1,25 +1,32 @@
+// One thread a row. The loops over the units are unrolled, so that both hidden layers stay in registers.
 #include "../runtime/launch.cuh"
 
-#pragma constants HIDDEN, ROWS_PER_ITEM
+#pragma constants HIDDEN
 
-__device__ inline void dense(const float* source, int width, const float* weights, float (&target)[HIDDEN]) {
-    for (int unit = 0; unit < HIDDEN; ++unit) target[unit] = weights[width * HIDDEN + unit];
-    for (int place = 0; place < width; ++place)
-        for (int unit = 0; unit < HIDDEN; ++unit) target[unit] += weights[place * HIDDEN + unit] * source[place];
-    for (int unit = 0; unit < HIDDEN; ++unit) target[unit] = target[unit] > 0.0f ? target[unit] : 0.0f;
-}
+struct alignas(16) Units {
+    float values[HIDDEN];
 
-extern "C" __global__ void evaluate_rows(long long n, long long rows, long long width, const float* inputs,
-                                         const float* weights, float* logits) {
-    const long long item = thread_item();
-    if (item >= n) return;
-    const float* last = weights + (width + HIDDEN + 2) * HIDDEN;
-    for (long long row = item * ROWS_PER_ITEM; row < rows && row < (item + 1) * ROWS_PER_ITEM; ++row) {
-        float first[HIDDEN], second[HIDDEN];
-        dense(inputs + row * width, (int)width, weights, first);
-        dense(first, HIDDEN, weights + (width + 1) * HIDDEN, second);
-        float total = last[HIDDEN];
-        for (int place = 0; place < HIDDEN; ++place) total += last[place] * second[place];
-        logits[row] = total;
+    __device__ __forceinline__ void add(const Units& weights, float input) {
+#pragma unroll
+        for (int unit = 0; unit < HIDDEN; ++unit) values[unit] += weights.values[unit] * input;
     }
+
+    __device__ __forceinline__ float rectified(int unit) const { return values[unit] > 0.0f ? values[unit] : 0.0f; }
+};
+
+extern "C" __global__ void evaluate_rows(long long n, long long width, const float* inputs, const float* weights,
+                                         float* logits) {
+    const long long row = thread_item();
+    if (row >= n) return;
+    const Units *table = reinterpret_cast<const Units*>(weights);
+    const Units *inner = table + width + 1, *last = inner + HIDDEN + 1;
+    Units first = table[width];
+    for (int place = 0; place < width; ++place) first.add(table[place], inputs[row * width + place]);
+    Units second = inner[HIDDEN];
+#pragma unroll
+    for (int place = 0; place < HIDDEN; ++place) second.add(inner[place], first.rectified(place));
+    float total = last[1].values[0];
+#pragma unroll
+    for (int place = 0; place < HIDDEN; ++place) total += last->values[place] * second.rectified(place);
+    logits[row] = total;
 }

@@ -9,15 +9,38 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.fit import kalman
 from gnnpipe.kernels.fit.algebra import added, load3, load_matrix, position_cov, probability
-from gnnpipe.kernels.fit.kalman import CORE, COVARIANCE, NODE_WIDTH, NOISE, RESIDUAL, filter_track, fittable
-from gnnpipe.kernels.fit.propagation import BEND
+from gnnpipe.kernels.fit.batches import (
+    HIT_COUNT,
+    LANES_USED,
+    PLAN_ROWS,
+    PLAN_WIDTH,
+    load_batch,
+    plan_batches,
+    share_count,
+)
+from gnnpipe.kernels.fit.kalman import (
+    CORE,
+    COVARIANCE,
+    HIT_WIDTH,
+    MOST_HITS,
+    MOST_NODES,
+    NODE_WIDTH,
+    NOISE,
+    RESIDUAL,
+    filter_track,
+    fittable,
+)
+from gnnpipe.kernels.fit.propagation import BEND, FULL_WIDTH
 from gnnpipe.kernels.runtime.arrays import group_by
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import store
+from gnnpipe.kernels.runtime.doubles import in_any_lane, lane_of, store, wide_table
+from gnnpipe.kernels.runtime.gathers import fetch, first_lanes
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
+from gnnpipe.kernels.runtime.simd import LANES, at_most, count_bits, load, tile
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int32
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
 PARAMETER_WIDTH = len(PARAMETER_COLUMNS)
+_FARTHEST, _AHEAD = np.float32(3e38), 32
 HOPELESS = 100.0  # What a hit adds to the deviance if the fit breaks down at it.
 
 
@@ -53,30 +76,35 @@ class TrackHits:
         return len(self.starts) - 2
 
     def scratch(self, context: ExecutionContext) -> Tensor:
-        """Memory for the nodes of all tracks, which only CUDA needs. A CPU thread allocates one track's at a time."""
+        """Memory for the nodes of all tracks, which only CUDA needs. A CPU thread has one batch's on its stack."""
         return context.empty((len(self.members) + len(self.starts) if context.uses_twins else 0, NODE_WIDTH), float64)
 
 
 @kernel
 def sort_members(n: int, starts: Array, points: Array, distances: Array, members: Array) -> None:
+    """Order each track's hits by their distance from its innermost. `distances` is for a GPU."""
+    own, far = tile(1, MOST_HITS, np.int32)[0], tile(1, MOST_HITS, np.float32)
     for item in prange(n):
-        first, last = starts[item + 1], starts[item + 2]
-        if not fittable(last - first):
+        first, count = unsigned(starts[item + 1]), starts[item + 2] - starts[item + 1]
+        if not fittable(count):
             continue
-        innermost = members[first]
-        for slot in range(first + 1, last):
-            if points[members[slot], 3] < points[innermost, 3]:
-                innermost = members[slot]
-        for slot in range(first, last):
-            hit = members[slot]
+        innermost = unsigned(members[first])
+        for row in range(unsigned(count)):
+            fetch(points, members[min(signed(first + row) + _AHEAD, len(members) - 1)])
+            own[row] = hit = unsigned(members[first + row])
+            innermost = hit if points[hit, 3] < points[innermost, 3] else innermost
+        for row in range(unsigned(count)):
+            hit = unsigned(own[row])
             dx, dy = points[hit, 0] - points[innermost, 0], points[hit, 1] - points[innermost, 1]
             dz = points[hit, 2] - points[innermost, 2]
-            distances[hit] = dx * dx + dy * dy + dz * dz
-            place = slot
-            while place > first and distances[members[place - 1]] > distances[hit]:
-                members[place] = members[place - 1]
-                place -= 1
-            members[place] = hit
+            far[0, row] = min(_FARTHEST, dx * dx + dy * dy + dz * dz)
+        for row in range(count):
+            rank = 0  # The hits that are nearer, or as near and earlier.
+            for at in range(0, count, LANES):
+                others = load(far, 0, at)
+                as_near = at_most(others, far[0, row]) & first_lanes(max(row - at, 0))
+                rank += count_bits((~at_most(far[0, row], others) | as_near) & first_lanes(count - at))
+            members[first + unsigned(rank)] = own[row]
 
 
 @kernel
@@ -88,24 +116,47 @@ def measure_innovations(
 
     Track 0 is passed over, and so is a condition without a field. Row `i * trials + t` is for hit i in trial t.
     """
-    for item in prange(n):
-        first, at = starts[chosen[item]], offsets[item]
-        count = starts[chosen[item] + 1] - first
-        if chosen[item] == 0:
-            continue
-        nodes = np.empty((count + 1, NODE_WIDTH))
-        for trial in range(trials):
-            place = event[members[first]] * per_event + trial
-            physics = all_physics[place]
-            if physics[BEND] == 0.0:
+    hits, nodes = wide_table(MOST_HITS, HIT_WIDTH), wide_table(MOST_NODES, NODE_WIDTH)
+    physics, plan = wide_table(1, FULL_WIDTH), tile(PLAN_ROWS, PLAN_WIDTH, np.int64)
+    tracks, conditions = (starts, members, points, layer, event), (all_layers, all_physics, per_event)
+    for item in prange(share_count(n) * trials):
+        trial = signed(item) % trials
+        for batch in plan[: plan_batches(signed(item) // trials, n, chosen, starts, plan)]:
+            count = batch[HIT_COUNT]
+            if count == 0:
                 continue
-            filter_track(points, layer, members, first, count, all_layers[place], physics, nodes)
+            load_batch(batch, chosen, tracks, conditions, trial, hits, physics)
+            if not in_any_lane(physics[BEND] > 0.0):
+                continue
+            filter_track(hits, count, physics, nodes)
             for row in range(count):
                 errors, u, w = load_matrix(nodes, row, COVARIANCE), nodes[row, RESIDUAL], nodes[row, RESIDUAL + 1]
                 uu, uw, ww = added(load3(nodes, row, NOISE), position_cov(errors))
-                store(innovations, (at + row) * trials + trial, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
+                store(nodes, row, 0, (u, w - u * uw / uu, uu, ww - uw * uw / uu))
             _, u, variance, _ = kalman.beam_measurement(physics, nodes, count)
-            store(innovations, (at + count) * trials + trial, 0, (u, 0.0, variance, 1.0))
+            store(nodes, count, 0, (u, 0.0, variance, 1.0))
+            for lane in range(batch[LANES_USED]):
+                own, at = lane_of(nodes, lane), offsets[batch[lane]]
+                for row in range(count + 1 if lane_of(physics, lane)[0, BEND] > 0.0 else 0):
+                    store(innovations, (at + row) * trials + trial, 0, load3(own, row, 0) + (own[row, 3],))  # noqa: RUF005
+
+
+@inline
+def write_parameters(found: Array, count: int, field_sign: float, logit: float, parameters: Array, row: int) -> None:
+    """`found` has the state and d0 in its first row, and in its second the five variances, χ² and the field."""
+    (z, cx, cy), (t, k, d0) = load3(found, 0, 2), load3(found, 0, 5)
+    curvature, secant2 = abs(k) + 1e-12, 1.0 + t * t
+    pt = found[1, 6] / curvature
+    values = (
+        1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), d0, z,
+        pt * sqrt(found[1, 4]) / curvature, sqrt(found[1, 3] / secant2), sqrt(found[1, 2]), sqrt(found[1, 0]),
+        sqrt(found[1, 1]), found[1, 5], 2.0 * count - 5.0, probability(logit), pt * sqrt(secant2),
+    )  # fmt: skip
+    total = 0.0
+    for value in values:
+        total += abs(value)
+    if total < 1e30:
+        store(parameters, row, 0, values)
 
 
 @kernel
@@ -113,29 +164,23 @@ def fit_parameters(
     n: int, starts: Array, members: Array, points: Array, layer: Array, event: Array, all_layers: Array, known: int,
     all_physics: Array, field_sign: float, logits: Array, scratch: Array, parameters: Array,
 ) -> None:  # fmt: skip
-    for item in prange(n):
-        first = starts[item + 1]
-        count = starts[item + 2] - first
-        if not fittable(count):
-            continue
-        layers, physics = all_layers[event[members[first]]], all_physics[event[members[first]]]
-        nodes = np.empty((count + 1, NODE_WIDTH))
-        chi2 = filter_track(points, layer, members, first, count, layers, physics, nodes)
-        state, d0, errors = kalman.at_perigee(physics, nodes, count)
-        _, _, z, cx, cy, t, k = state
-        curvature, secant2 = abs(k) + 1e-12, 1.0 + t * t
-        pt = physics[BEND] / curvature
-        values = (
-            1.0 * count, -1.0 if k * field_sign > 0.0 else 1.0, pt, np.arcsinh(t), np.arctan2(cy, cx), d0, z,
-            pt * sqrt(errors[4][4]) / curvature, sqrt(errors[3][3] / secant2), sqrt(errors[2][2]),
-            sqrt(errors[0][0]), sqrt(errors[1][1]), chi2, 2.0 * count - 5.0, probability(logits[item + 1]),
-            pt * sqrt(secant2),
-        )  # fmt: skip
-        total = 0.0
-        for value in values:
-            total += abs(value)
-        if total < 1e30:
-            store(parameters, item, 0, values)
+    hits, nodes = wide_table(MOST_HITS, HIT_WIDTH), wide_table(MOST_NODES, NODE_WIDTH)
+    physics, plan = wide_table(1, FULL_WIDTH), tile(PLAN_ROWS, PLAN_WIDTH, np.int64)
+    tracks, conditions = (starts, members, points, layer, event), (all_layers, all_physics, signed(1))
+    for item in prange(share_count(n)):
+        for batch in plan[: plan_batches(signed(item), n, starts[:0], starts, plan)]:
+            count = batch[HIT_COUNT]
+            if count == 0:
+                continue
+            load_batch(batch, starts[:0], tracks, conditions, 0, hits, physics)
+            chi2 = filter_track(hits, count, physics, nodes)
+            state, d0, m = kalman.at_perigee(physics, nodes, count)
+            store(nodes, 0, 0, state + (d0,))  # noqa: RUF005
+            store(nodes, 1, 0, (m[0][0], m[1][1], m[2][2], m[3][3], m[4][4], chi2, physics[BEND]))
+            for lane in range(batch[LANES_USED]):
+                write_parameters(
+                    lane_of(nodes, lane), count, field_sign, logits[batch[lane] + 1], parameters, batch[lane]
+                )
 
 
 def count_tracks(context: ExecutionContext, track_id: Tensor) -> int:

@@ -10,7 +10,8 @@ from typing import Any
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, arctan_ratio, clip, column, combine, load3, symmetric
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.doubles import pick
+from gnnpipe.kernels.runtime.launch import inline
 
 # A row of `layers`: the resolutions in mm, the scattering angle times p in rad GeV, cylinder or disc, and the extent.
 SIGMA_RPHI, SIGMA_R, SIGMA_Z, KINK, IS_BARREL, R_LOW, R_HIGH, Z_LOW, Z_HIGH, LAYER_WIDTH = range(10)
@@ -68,7 +69,7 @@ def step(physics: Array, state: Floats, to_x: Any, to_y: Any, to_z: Any) -> tupl
     x, y, z, cx, cy, t, k = state
     dx, dy, dz = to_x - x, to_y - y, to_z - z
     ahead, left, distance2 = dx * cx + dy * cy, dy * cx - dx * cy, dx * dx + dy * dy
-    scale = (1.0 if ahead > 0.0 else -1.0) / (sqrt(distance2) + SMALL)
+    scale = pick(ahead > 0.0, 1.0, -1.0) / (sqrt(distance2) + SMALL)
     # The field a third of the way decides the position, and its mean the direction.
     third_x, third_y, third_z, ex, ey = dx * (1.0 / 3.0), dy * (1.0 / 3.0), dz * (1.0 / 3.0), dx * scale, dy * scale
     early, early_side, early_ahead = bending_at(physics, x + third_x, y + third_y, z + third_z, ex, ey, t)
@@ -180,7 +181,7 @@ def inverse_momentum(physics: Array, k: Any, t: Any) -> tuple[Any, Any]:
 def material(layers: Array, physics: Array, layer: int, state: Floats) -> Any:
     """The material that the particle crosses in a layer, relative to normal incidence."""
     t = state[5]
-    across = abs(incidence(state)[1]) if layers[layer, IS_BARREL] > 0.0 else abs(t)
+    across = abs(pick(layers[layer, IS_BARREL] > 0.0, incidence(state)[1], t))
     return (1.0 + physics[SLANT] * clip(sqrt(1.0 + t * t) / (across + SMALL), 1.0, 30.0)) / (1.0 + physics[SLANT])
 
 

@@ -3,10 +3,11 @@
 import numpy as np
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.fit.algebra import clip
+from gnnpipe.kernels.fit.algebra import clip, layer_bit
 from gnnpipe.kernels.fit.kalman import fittable
 from gnnpipe.kernels.runtime.atomics import atomic_max
-from gnnpipe.kernels.runtime.launch import kernel, prange
+from gnnpipe.kernels.runtime.gathers import fetch
+from gnnpipe.kernels.runtime.launch import kernel, prange, signed
 
 UNCERTAIN = 2.0  # A track that has a logit closer to 0 than this is fitted again in the next round.
 
@@ -28,12 +29,19 @@ def make_claims(
         track = chosen[item]
         first, last = offsets[item], offsets[item + 1]
         middle = min(first + starts[track + 1] - starts[track], last)
+        for later in hits[last : offsets[min(signed(item) + 2, n)]]:
+            fetch(layer, later)
+            fetch(module, later)
+        present, doubled = 0, 0
+        for row in range(first, last):
+            doubled |= present & layer_bit(layer, hits[row]) if logits[row] > 0 else 0
+            present |= layer_bit(layer, hits[row]) if logits[row] > 0 else 0
         for row in range(first, last):
             hit, logit = hits[row], logits[row]
             if abs(logit) < UNCERTAIN:
                 again[track] = True
             beaten = not logit > 0
-            for other in range(first, first if beaten else last):
+            for other in range(first, last if doubled & layer_bit(layer, hit) and not beaten else first):
                 better = logits[other] > logit or (logits[other] == logit and other < row)
                 if better and layer[hits[other]] == layer[hit]:
                     beaten |= module[hits[other]] == module[hit] or (row >= middle and other >= middle)

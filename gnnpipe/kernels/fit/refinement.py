@@ -120,12 +120,13 @@ class Refinement:
             chosen = context.upload(np.arange(1, len(self._again)))
         self._is_fitted = True
         self._again.fill(context, False)
-        binned = self._binned if search else BinnedHits(self.tracks.starts, self.tracks.members)  # These are not read.
+        unread = BinnedHits(self.tracks.starts, self.tracks.members, self.hits.points)
+        binned = self._binned if search else unread
         totals = context.empty((len(chosen),), int32)
         describe_tracks(
             context, len(chosen), chosen, self.tracks.starts, self.tracks.members, self.track_id, self.hits.points,
-            self.hits.layer, self._shapes, self._columns.rows, binned.starts, binned.hits, self.group.event,
-            *self.conditions.tables, search, self.tracks.scratch(context),
+            self.hits.layer, self._shapes, self._columns.rows, binned.starts, binned.hits, binned.columns,
+            self.group.event, *self.conditions.tables, search, self.tracks.scratch(context),
             self._hit_fits, self._summaries, self._counts, self._nearby, totals,
         )  # fmt: skip
         return chosen, totals

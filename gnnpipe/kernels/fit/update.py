@@ -8,7 +8,8 @@ from typing import Any
 
 from gnnpipe.kernels.fit import algebra
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, added, combine, dot, inverse, position_cov, quadratic, times
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.doubles import in_any_lane
+from gnnpipe.kernels.runtime.launch import inline
 
 WORST = 200.0  # A hit beyond this χ² would derail the filter, so its errors are inflated until this is its χ².
 
@@ -19,8 +20,8 @@ def weighed(errors: Floats, noise: Floats, u: Any, w: Any) -> tuple[Floats, Floa
     cov = added(noise, position_cov(errors))
     weight = inverse(cov)
     excess = quadratic(weight, u, w) * (1.0 / WORST) - 1.0
-    if excess > 0.0:
-        noise = added(noise, (excess * cov[0], excess * cov[1], excess * cov[2]))
+    if in_any_lane(excess > 0.0):
+        noise = algebra.picked(excess > 0.0, added(noise, (excess * cov[0], excess * cov[1], excess * cov[2])), noise)
         weight = inverse(added(noise, position_cov(errors)))
     return noise, weight
 

@@ -12,11 +12,11 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.helix import ONE, TINY, compressed, dip
 from gnnpipe.kernels.edges.layers import LocatedHits
-from gnnpipe.kernels.edges.shapes import SIZE_U, edge_residuals
-from gnnpipe.kernels.edges.trajectory import HELIX, NS_PER_MM, PLANAR_CHORD, chord_d0, delay, edge_step, slope
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.simd import sqrt
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.edges.shapes import SIZE_U, SIZE_V, directions, gather_shapes, lane_residuals
+from gnnpipe.kernels.edges.trajectory import HELIX, NS_PER_MM, PLANAR_CHORD, ZERO, chord_d0, delay, slope, step
+from gnnpipe.kernels.runtime.gathers import RUN, counted, fetch, gather, gather_quads, listed, scatter
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
+from gnnpipe.kernels.runtime.simd import LANES, QUAD, at_most, choose, load, sqrt, store, tile
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32
 
 INPUT_COUNT = 32
@@ -25,29 +25,74 @@ PER_PERCENT = np.float32(100)
 
 
 @inline
-def crowding(starts: Array, row: int) -> Any:
-    return sqrt(sqrt(np.float32(starts[row + 1] - starts[row])))
+def put(found: Array, row: int, a: Any, b: Any) -> None:
+    """Set two inputs, from `row` on."""
+    store(found, row, 0, a)
+    store(found, row + 1, 0, b)
 
 
 @inline
-def describe_chord(kind: int, points: Array, source: int, target: int, chord: Any, inputs: Array, edge: int) -> None:
+def describe_shapes(shapes: Array, hits: Any, direction: Any, end: int, found: Array) -> None:
+    shape = gather_shapes(shapes, hits)
+    (u, v), is_bare = lane_residuals(shape, direction), at_most(shape[SIZE_U], ZERO)
+    u, v = compressed(choose(is_bare, ZERO, u)), compressed(choose(is_bare, ZERO, v))
+    put(found, 18 + 2 * end, u, v)
+    put(found, 22 + 2 * end, abs(u), abs(v))
+    put(found, 26 + 2 * end, sqrt(sqrt(abs(shape[SIZE_U]))), sqrt(sqrt(abs(shape[SIZE_V]))))
+    store(found, 30 + end, 0, choose(is_bare, ZERO, ONE))
+
+
+@inline
+def describe_chord(kind: int, inner: Any, outer: Any, chord: Any, found: Array) -> None:
     """A chord has no curvature, so its direction and its distance from the beam line take those inputs' places."""
-    x1, y1, z1, r1 = points[source, 0], points[source, 1], points[source, 2], points[source, 3]
-    x2, y2, dz, r2 = points[target, 0], points[target, 1], points[target, 2] - z1, points[target, 3]
+    (x1, y1, z1, r1), (x2, y2, z2, r2) = inner, outer
+    dz = z2 - z1
     length, d0 = sqrt(chord * chord + dz * dz), chord_d0(x1, y1, x2, y2, chord)
-    inputs[edge, 5] = sqrt(d0)
-    inputs[edge, 6] = sqrt(sqrt(d0))
-    inputs[edge, 7] = compressed(PER_PERCENT * (r2 - r1) / length)
-    inputs[edge, 17] = sqrt(length)
+    put(found, 5, sqrt(d0), sqrt(sqrt(d0)))
+    store(found, 7, 0, compressed(PER_PERCENT * (r2 - r1) / length))
+    store(found, 17, 0, sqrt(length))
     if kind == PLANAR_CHORD:
         # Planes have no symmetry to rely on: the network sees the slopes, where the line crosses z = 0, and the hit.
         slope_x, slope_y = slope(x1, x2, dz), slope(y1, y2, dz)
-        inputs[edge, 8] = compressed(PER_PERCENT * slope_x)
-        inputs[edge, 16] = compressed(PER_PERCENT * slope_y)
-        inputs[edge, 22] = compressed(x1 - z1 * slope_x)
-        inputs[edge, 23] = compressed(y1 - z1 * slope_y)
-        inputs[edge, 24] = x1
-        inputs[edge, 25] = y1
+        store(found, 8, 0, compressed(PER_PERCENT * slope_x))
+        store(found, 16, 0, compressed(PER_PERCENT * slope_y))
+        put(found, 22, compressed(x1 - z1 * slope_x), compressed(y1 - z1 * slope_y))
+        put(found, 24, x1, y1)
+
+
+@inline
+def describe_steps(
+    kind: int, sources: Any, targets: Any, points: Array, time: Array, time_scale: float, shapes: Array, found: Array
+) -> None:
+    """All the inputs but the four that count an edge's neighbours."""
+    inner, outer = gather_quads(points, sources, 0), gather_quads(points, targets, 0)
+    (x1, y1, z1, r1), (x2, y2, z2, r2) = inner, outer
+    (curvature, arc, z0), dz = step(kind, x1, y1, z1, r1, x2, y2, z2, r2), z2 - z1
+    if kind != HELIX:
+        z0 = choose(at_most(z0, -FARTHEST_Z0), -FARTHEST_Z0, choose(at_most(FARTHEST_Z0, z0), FARTHEST_Z0, z0))
+    dip_angle, transverse_share = dip(arc, dz)
+    side = choose(~at_most(z2, z1) | (at_most(z1, z2) & at_most(ZERO, z1)), ONE, -ONE)
+    put(found, 0, sqrt(r1), sqrt(r2))
+    put(found, 2, side * z1, side * z2)
+    put(found, 4, sqrt(arc), abs(curvature))
+    put(found, 6, sqrt(sqrt(abs(curvature))), sqrt(abs(curvature) * transverse_share))
+    put(found, 8, abs(dip_angle), sqrt(transverse_share))
+    put(found, 10, compressed(side * z0), sqrt(abs(z0)))
+    put(found, 16, r1 / (r1 + r2 + TINY), abs(curvature) * r2)
+    at_source, at_target = directions(x2 - x1, y2 - y1, dz, curvature, arc)
+    describe_shapes(shapes, sources, at_source, 0, found)
+    describe_shapes(shapes, targets, at_target, 1, found)
+    if time_scale > 0:  # The sizes already tell whether the hits have shapes.
+        dt = gather(time, targets) - gather(time, sources)
+        late, slow = delay(kind, dt, arc, dz) / time_scale, dt / (NS_PER_MM * sqrt(arc * arc + dz * dz))
+        put(found, 30, compressed(compressed(late)), compressed(compressed(slow)))
+    if kind != HELIX:
+        describe_chord(kind, inner, outer, arc, found)
+
+
+@inline
+def size_of(starts: Array, row: int) -> Any:
+    return starts[row + unsigned(1)] - starts[row]
 
 
 @kernel
@@ -56,47 +101,25 @@ def describe_edges(
     layer: Array, pair_of: Array, layer_count: int, inward: Array, outward: Array, leaving: Array, arriving: Array,
     inputs: Array, pairs: Array,
 ) -> None:  # fmt: skip
-    for edge in prange(n):
-        source, target = sources[edge], targets[edge]
-        z1, z2 = points[source, 2], points[target, 2]
-        curvature, arc, crossing = edge_step(kind, points, source, target)
-        z0 = crossing if kind == HELIX else max(-FARTHEST_Z0, min(crossing, FARTHEST_Z0))
-        dip_angle, transverse_share = dip(arc, z2 - z1)
-        side = ONE if z2 > z1 or (z2 == z1 and z1 >= 0) else -ONE
-        pairs[edge] = pair_of[layer[source], layer[target]]
-        inputs[edge, 0] = sqrt(points[source, 3])
-        inputs[edge, 1] = sqrt(points[target, 3])
-        inputs[edge, 2] = side * z1
-        inputs[edge, 3] = side * z2
-        inputs[edge, 4] = sqrt(arc)
-        inputs[edge, 5] = abs(curvature)
-        inputs[edge, 6] = sqrt(sqrt(abs(curvature)))
-        inputs[edge, 7] = sqrt(abs(curvature) * transverse_share)
-        inputs[edge, 8] = abs(dip_angle)
-        inputs[edge, 9] = sqrt(transverse_share)
-        inputs[edge, 10] = compressed(side * z0)
-        inputs[edge, 11] = sqrt(abs(z0))
-        inputs[edge, 12] = crowding(inward, edge)
-        inputs[edge, 13] = crowding(outward, edge)
-        inputs[edge, 14] = crowding(leaving, source)
-        inputs[edge, 15] = crowding(arriving, target)
-        inputs[edge, 16] = points[source, 3] / (points[source, 3] + points[target, 3] + TINY)
-        inputs[edge, 17] = abs(curvature) * points[target, 3]
-        residuals = edge_residuals(points, shapes, source, target, curvature, arc)
-        for column in range(4):
-            hit, residual = source if column < 2 else target, compressed(residuals[column])
-            inputs[edge, 18 + column] = residual
-            inputs[edge, 22 + column] = abs(residual)
-            inputs[edge, 26 + column] = sqrt(sqrt(abs(shapes[hit, SIZE_U + column % 2])))
-        if time_scale > 0:  # The sizes already tell whether the hits have shapes.
-            dt, dz = time[target] - time[source], z2 - z1
-            inputs[edge, 30] = compressed(compressed(delay(kind, dt, arc, dz) / time_scale))
-            inputs[edge, 31] = compressed(compressed(dt / (NS_PER_MM * sqrt(arc * arc + dz * dz))))
-        else:
-            inputs[edge, 30] = shapes[source, SIZE_U] > 0
-            inputs[edge, 31] = shapes[target, SIZE_U] > 0
-        if kind != HELIX:
-            describe_chord(kind, points, source, target, arc, inputs, edge)
+    ends, counts, found = tile(2, RUN, np.int32), tile(4, RUN, np.float32), tile(INPUT_COUNT, LANES, np.float32)
+    for run in prange((n + RUN - 1) // RUN):
+        first = signed(run) * RUN
+        for place in range(RUN):
+            edge = unsigned(min(first + place, n - 1))
+            source, target = unsigned(sources[edge]), unsigned(targets[edge])
+            ends[0, place], ends[1, place] = source, target
+            pairs[edge] = pair_of[unsigned(layer[source]), unsigned(layer[target])]
+            counts[0, place], counts[1, place] = size_of(inward, edge), size_of(outward, edge)
+            counts[2, place], counts[3, place] = size_of(leaving, source), size_of(arriving, target)
+            fetch(points, target)
+            fetch(shapes, target)
+        for at in range(0, min(RUN, n - first), LANES):
+            for row in range(4):
+                store(found, 12 + row, 0, sqrt(sqrt(load(counts, row, at))))
+            describe_steps(kind, listed(ends[0], at), listed(ends[1], at), points, time, time_scale, shapes, found)
+            for row in range(0, INPUT_COUNT, QUAD):
+                quad = load(found, row, 0), load(found, row + 1, 0), load(found, row + 2, 0), load(found, row + 3, 0)
+                scatter(inputs, counted(first + at, n), row, quad)
 
 
 def edge_inputs(

@@ -44,10 +44,12 @@ __device__ inline void insert(int partner, float chi2, long long first, long lon
 
 extern "C" __global__ void count_triplets(long long n, const long long* hit, const int* edges, const float* own,
                                           const long long* other_starts, const float* other, long long stride,
-                                          float max_chi2, int* counts) {
+                                          float max_chi2, long long most, bool is_partial, const bool* wanted,
+                                          int* counts) {
     const long long slot = thread_item();
     if (slot >= n) return;
-    const int edge = edges[slot], most = counts[edge];
+    const int edge = edges[slot];
+    if (is_partial && !wanted[edge]) most = 0;
     const long long stop = other_starts[hit[edge] + 1];
     const Bearing mine = bearing_at(own, stride, slot);
     int found = 0;
@@ -59,8 +61,8 @@ extern "C" __global__ void count_triplets(long long n, const long long* hit, con
 
 extern "C" __global__ void choose_triplets(long long n, const long long* hit, const int* edges, const float* own,
                                            const long long* other_starts, const float* other, long long stride,
-                                           float max_chi2, const long long* starts, int* owners, int* partners,
-                                           float* kinks) {
+                                           float max_chi2, long long most, const long long* starts, int* owners,
+                                           int* partners, float* kinks) {
     const long long slot = thread_item();
     if (slot >= n) return;
     const int edge = edges[slot];
@@ -73,17 +75,18 @@ extern "C" __global__ void choose_triplets(long long n, const long long* hit, co
         const Bearing theirs = bearing_at(other, stride, partner);
         if (!passes(mine, theirs, max_chi2)) continue;
         const float chi2 = squared_pull(mine.dip, theirs.dip) + squared_pull(mine.direction, theirs.direction);
-        insert(partner, chi2, first, filled, last, partners, kinks);
+        if (last - first < most) partners[filled] = partner;
+        else insert(partner, chi2, first, filled, last, partners, kinks);
         if (filled < last) owners[filled++] = (int)slot;
     }
 }
 
-extern "C" __global__ void measure_kinks(long long n, long long kind, const int* owners, const long long* hit,
-                                         const long long* far_hit, const int* edges, const float* own,
-                                         const int* other_edges, const float* other, long long stride,
-                                         const float* points, int* partners, float* kinks) {
+extern "C" __global__ void measure_kinks(long long n, const long long* size, long long kind, const int* owners,
+                                         const long long* hit, const long long* far_hit, const int* edges,
+                                         const float* own, const int* other_edges, const float* other,
+                                         long long stride, const float* points, int* partners, float* kinks) {
     const long long link = thread_item();
-    if (link >= n) return;
+    if (link >= n || link >= *size) return;
     const Bearing mine = bearing_at(own, stride, owners[link]), theirs = bearing_at(other, stride, partners[link]);
     const int edge = edges[owners[link]], other_edge = other_edges[partners[link]];
     partners[link] = other_edge;

@@ -8,43 +8,33 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.helix import ONE, TINY, TWO, compressed
 from gnnpipe.kernels.edges.layers import LocatedHits
 from gnnpipe.kernels.edges.trajectory import HELIX, PLANAR_CHORD
-from gnnpipe.kernels.edges.triplets import DIP, DIRECTION, KINK_COUNT, RUN, End, Gate, Links, grouped_ends, passing
+from gnnpipe.kernels.edges.triplets import DIP, DIRECTION, KINK_COUNT, End, Gate, Links, grouped_ends, passing
 from gnnpipe.kernels.runtime.arrays import offsets
-from gnnpipe.kernels.runtime.launch import interleaved, kernel, prange, signed, unsigned
-from gnnpipe.kernels.runtime.simd import (
-    LANES,
-    QUAD,
-    at_most,
-    choose,
-    copy_quad,
-    count_bits,
-    load_quads,
-    lowest_bit,
-    sqrt,
-    store,
-    tile,
-)
-from gnnpipe.kernels.runtime.uncounted import inline
-from gnnpipe.tensor import ExecutionContext, Tensor, float32, int32
+from gnnpipe.kernels.runtime.gathers import RUN, append_counted, counted, fetch, gather, gather_quads, listed, scatter
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
+from gnnpipe.kernels.runtime.simd import LANES, at_most, choose, count_bits, lowest_bit, sqrt, tile
+from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32, int32
 
 # Typical values: a sagitta of 20 micrometres, and the curvature of 2 GeV in 2 T.
 SAGITTA_UNIT, CURVATURE_UNIT = np.float32(0.02), np.float32(3e-4)
+_MOST_RESERVED = 16  # Up to so many links an edge, a GPU reserves room for them all rather than wait for their count.
 
 
 @kernel
 def count_triplets(
     n: int, hit: Array, edges: Array, own: Array, other_starts: Array, other: Array, stride: int, max_chi2: float,
-    counts: Array,
+    most: int, is_partial: bool, wanted: Array, counts: Array,
 ) -> None:  # fmt: skip
-    """On entry, `counts` holds the most triplets that each edge may have."""
-    for item in prange(n):
-        slot = interleaved(signed(item), n, 256)
-        edge = edges[slot]
-        found, most, start, stop = 0, counts[edge], other_starts[hit[edge]], other_starts[hit[edge] + 1]
-        while start < stop and found < most:
-            found += count_bits(passing(own, slot, other, start, stop, max_chi2))
+    """With `is_partial`, only the `wanted` edges get any."""
+    for slot in prange(n):
+        edge = unsigned(edges[slot])
+        start, stop = other_starts[unsigned(hit[edge])], other_starts[unsigned(hit[edge] + 1)]
+        room = 0 if is_partial and not wanted[edge] else most
+        found = count_bits(passing(own, signed(slot), other, start, stop, max_chi2))
+        while start + LANES < stop and found < room:
             start += LANES
-        counts[edge] = min(found, most)
+            found += count_bits(passing(own, signed(slot), other, start, stop, max_chi2))
+        counts[edge] = min(found, room)
 
 
 @inline
@@ -67,19 +57,28 @@ def insert(partner: int, chi2: Any, first: int, link: int, stop: int, partners: 
 @kernel
 def choose_triplets(
     n: int, hit: Array, edges: Array, own: Array, other_starts: Array, other: Array, stride: int, max_chi2: float,
-    starts: Array, owners: Array, partners: Array, kinks: Array,
+    most: int, starts: Array, owners: Array, partners: Array, kinks: Array,
 ) -> None:  # fmt: skip
-    """`owners` and `partners` get the slots of each link's two edges."""
+    """`owners` and `partners` get the slots of each link's two edges. Only an edge with `most` links ranks them."""
     for item in prange(n):
-        slot = interleaved(signed(item), n, 256)
-        edge = unsigned(edges[slot])
-        first, last, middle = starts[edge], starts[signed(edge) + 1], hit[edge]
-        filled, stop = first, other_starts[middle + 1] if last > first else 0
-        for start in range(other_starts[middle], stop, LANES):
-            bits = passing(own, slot, other, start, stop, max_chi2)
+        slot, edge = signed(item), unsigned(edges[item])
+        first, last = starts[edge], starts[edge + unsigned(1)]
+        start, stop = other_starts[unsigned(hit[edge])], other_starts[unsigned(hit[edge] + 1)]
+        filled = first
+        if last - first < most:
+            while True:
+                bits = passing(own, slot, other, start, stop, max_chi2) & -signed(last > first)
+                append_counted(partners, filled, bits, start, 1)
+                append_counted(owners, filled, bits, slot, 0)
+                filled, start = filled + count_bits(bits), start + LANES
+                if filled == last:
+                    break
+            continue
+        for at in range(start, stop, LANES):
+            bits = passing(own, slot, other, at, stop, max_chi2)
             while bits:
-                mine, theirs = unsigned(slot), unsigned(start + lowest_bit(bits))
-                chi2 = squared_pull(own, mine, other, theirs, DIP) + squared_pull(own, mine, other, theirs, DIRECTION)
+                theirs = unsigned(at + lowest_bit(bits))
+                chi2 = squared_pull(own, item, other, theirs, DIP) + squared_pull(own, item, other, theirs, DIRECTION)
                 insert(theirs, chi2, first, filled, last, partners, kinks)
                 filled = min(filled + 1, last)
                 owners[unsigned(filled - 1)] = slot
@@ -117,74 +116,79 @@ def curve(kind: int, first: Any, middle: Any, last: Any) -> Any:
 
 
 @inline
-def measure_run(
-    first: int, count: int, kind: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array,
-    other_edges: Array, other: Array, points: Array, partners: Array, kinks: Array,
-) -> None:  # fmt: skip
-    near, middle, beyond = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32)
-    mine, theirs, found = tile(RUN, QUAD, np.float32), tile(RUN, QUAD, np.float32), tile(KINK_COUNT, RUN, np.float32)
-    for place in range(RUN):
-        link = unsigned(first + min(place, count - 1))
-        slot, partner = unsigned(owners[link]), unsigned(partners[link])
-        edge = unsigned(edges[slot])
-        copy_quad(near, place, points, far_hit[edge])
-        copy_quad(middle, place, points, hit[edge])
-        copy_quad(beyond, place, points, hit[unsigned(other_edges[partner])])
-        for row in range(QUAD):
-            mine[place, row], theirs[place, row] = own[row, slot], other[row, partner]
-    for at in range(0, count, LANES):
-        store(found, 0, at, kink(kind, load_quads(mine, at), load_quads(theirs, at), DIP))
-        store(found, 1, at, kink(kind, load_quads(mine, at), load_quads(theirs, at), DIRECTION))
-        bend = curve(kind, load_quads(near, at), load_quads(middle, at), load_quads(beyond, at))
-        store(found, 2, at, compressed(bend))
-    for place in range(count):
-        link = unsigned(first + place)
-        partners[link] = other_edges[unsigned(partners[link])]
-        for column in range(KINK_COUNT):
-            kinks[link, column] = found[column, place]
+def gather_bearings(bearings: Array, slots: Any) -> Any:
+    return (
+        gather(bearings[0], slots),
+        gather(bearings[1], slots),
+        gather(bearings[2], slots),
+        gather(bearings[3], slots),
+    )
 
 
 @kernel
 def measure_kinks(
-    n: int, kind: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array, other_edges: Array,
-    other: Array, stride: int, points: Array, partners: Array, kinks: Array,
+    n: int, size: Array, kind: int, owners: Array, hit: Array, far_hit: Array, edges: Array, own: Array,
+    other_edges: Array, other: Array, stride: int, points: Array, partners: Array, kinks: Array,
 ) -> None:  # fmt: skip
-    """Compute each link's kinks, and turn `partners` from slots into edges."""
-    for run in prange((n + RUN - 1) // RUN):
-        at = signed(run) * RUN
-        count = min(RUN, n - at)
-        measure_run(at, count, kind, owners, hit, far_hit, edges, own, other_edges, other, points, partners, kinks)
+    """Compute the kinks of the first `size[0]` links, and turn their `partners` from slots into edges."""
+    found, count = tile(5, RUN, np.int32), size[0]
+    for run in prange((count + RUN - 1) // RUN):
+        first, stop = signed(run) * RUN, min((signed(run) + 1) * RUN, count)
+        for place in range(RUN):
+            link = unsigned(min(first + place, stop - 1))
+            slot, partner = unsigned(owners[link]), unsigned(partners[link])
+            edge, their_edge = unsigned(edges[slot]), unsigned(other_edges[partner])
+            found[0, place], found[1, place] = slot, partner
+            found[2, place], found[3, place], found[4, place] = far_hit[edge], hit[edge], hit[their_edge]
+            fetch(points, hit[their_edge])
+        for link in range(unsigned(first), unsigned(stop)):
+            partners[link] = other_edges[unsigned(partners[link])]
+        for at in range(0, stop - first, LANES):
+            mine, theirs = gather_bearings(own, listed(found[0], at)), gather_bearings(other, listed(found[1], at))
+            near, middle = gather_quads(points, listed(found[2], at), 0), gather_quads(points, listed(found[3], at), 0)
+            bend = compressed(curve(kind, near, middle, gather_quads(points, listed(found[4], at), 0)))
+            pulls = kink(kind, mine, theirs, DIP), kink(kind, mine, theirs, DIRECTION)
+            scatter(kinks, counted(first + at, stop), 0, (pulls[0], pulls[1], bend))
 
 
 def _meeting(own: End, other: End, gate: Gate) -> tuple[Tensor | int | float, ...]:
     return own.hit, own.edges, own.bearings, other.starts, other.bearings, own.bearings.shape[1], gate.max_chi2
 
 
-def triplet_counts(context: ExecutionContext, own: End, other: End, gate: Gate, most: int | Tensor) -> Tensor:
-    """[E] int32: how many links each edge has at its `own` end. `most` is one bound for all, or one an edge."""
-    n = len(own.edges)
-    counts = most.clone(context, int32) if isinstance(most, Tensor) else context.full((n,), most, int32)
-    count_triplets(context, n, *_meeting(own, other, gate), counts)
+def triplet_counts(
+    context: ExecutionContext, own: End, other: End, gate: Gate, most: int, wanted: Tensor | None = None
+) -> Tensor:
+    """[E] int32: how many links each edge has at its `own` end. With `wanted`, [E] bool, the other edges have none."""
+    counts = context.empty((len(own.edges),), int32)
+    partial = (False, context.empty((0,), boolean)) if wanted is None else (True, wanted)
+    count_triplets(context, len(counts), *_meeting(own, other, gate), most, *partial, counts)
     return counts
 
 
 def line_graph_links(
-    context: ExecutionContext, hits: LocatedHits, edge_index: Tensor, gate: Gate, most: int | Tensor
-) -> tuple[list[Links], list[Links]]:
-    """Each edge's `most` best triplets at its source, and at its target; and each hit's edges, leaving and arriving."""
+    context: ExecutionContext, hits: LocatedHits, edge_index: Tensor, gate: Gate, most: int,
+    wanted: Tensor | None = None, *, may_reserve: bool = False,
+) -> tuple[list[Links], list[Links]]:  # fmt: skip
+    """Each edge's `most` best triplets at its source, and at its target; and each hit's edges, leaving and arriving.
+
+    With `may_reserve`, the lists of triplets may end in unused rows.
+    """
     n = edge_index.shape[1]
     links = []
     with grouped_ends(context, hits, edge_index, gate) as ends:
         meetings = (ends, ends[::-1])
-        scans = [offsets(context, triplet_counts(context, own, other, gate, most)) for own, other in meetings]
-        sizes = map(int, context.download_all([starts[n] for starts in scans]))
+        scans = [offsets(context, triplet_counts(context, own, other, gate, most, wanted)) for own, other in meetings]
+        if may_reserve and context.uses_twins and most <= _MOST_RESERVED:
+            sizes = [n * most] * 2
+        else:
+            sizes = [int(size) for size in context.download_all([starts[n] for starts in scans])]
         for (own, other), starts, size in zip(meetings, scans, sizes, strict=True):
             partners, kinks = context.empty((size,), int32), context.empty((size, KINK_COUNT), float32)
             with context.arena.borrow(((size,), int32)) as (owners,):
-                choose_triplets(context, n, *_meeting(own, other, gate), starts, owners, partners, kinks)
+                choose_triplets(context, n, *_meeting(own, other, gate), most, starts, owners, partners, kinks)
                 measure_kinks(
-                    context, size, hits.trajectory.kind, owners, own.hit, own.far_hit, own.edges, own.bearings,
-                    other.edges, other.bearings, n + LANES, hits.points, partners, kinks,
+                    context, size, starts[n:], hits.trajectory.kind, owners, own.hit, own.far_hit, own.edges,
+                    own.bearings, other.edges, other.bearings, n + LANES, hits.points, partners, kinks,
                 )  # fmt: skip
             links.append(Links(starts, partners, kinks))
     return links, [Links(end.starts, end.edges, context.empty((n, 0), float32)) for end in ends]

@@ -17,8 +17,8 @@ from gnnpipe.kernels.fit.kalman import FEWEST_HITS, MOST_HITS
 from gnnpipe.kernels.fit.propagation import PION_MASS
 from gnnpipe.kernels.planar import propagation
 from gnnpipe.kernels.planar.propagation import AXES, BEAM_U, BEAM_V, PER_ANGLE, STRONGEST, TYPICAL, propagate, transport
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.runtime.doubles import store
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange
 
 # A row of `planes`: its w, its resolutions in mm, its scattering angle times p in rad GeV, and where its cells start
 # and how many there are per mm. A row of `active` says for each of the CELLS² cells whether it has a sensor.

@@ -9,8 +9,8 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.fit.algebra import SMALL, Floats, dot, load_matrix, probability, times
 from gnnpipe.kernels.planar.kalman import CHI2, HAS_MOMENTUM, HEADING, NDF, REFERENCE, STATE, STATE_COV, load5
 from gnnpipe.kernels.planar.propagation import AXES, BEAM_U, BEAM_V, IS_FORWARD
-from gnnpipe.kernels.runtime.launch import kernel, prange
-from gnnpipe.kernels.runtime.uncounted import inline, store
+from gnnpipe.kernels.runtime.doubles import store
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange
 from gnnpipe.tracks import PARAMETER_COLUMNS
 
 PARAMETER_WIDTH = len(PARAMETER_COLUMNS)

@@ -9,7 +9,7 @@ from typing import Any
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.fit.algebra import Floats, clip, column, combine, dot, plus_outer, symmetric, times
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline
 
 # The entries of `setup`. AXES starts the directions u, v and w, and IS_FORWARD says that all particles fly along +w.
 # Such particles are extrapolated back to w = TARGET if they start beyond it.

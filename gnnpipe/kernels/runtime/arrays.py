@@ -8,8 +8,7 @@ import torch
 from numpy.typing import NDArray
 
 from gnnpipe.event import Array
-from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed, unsigned
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, serial, signed, unsigned
 from gnnpipe.tensor import DType, ExecutionContext, Tensor, boolean, float32, float64, int16, int32, int64, uint8
 from gnnpipe.tensor.dtypes import dtype_name
 
@@ -107,13 +106,25 @@ def group_by(context: ExecutionContext, keys: Tensor, groups: int) -> tuple[Tens
             starts, members = context.empty(groups + 1, int64), context.empty(len(keys), int32)
             bound_groups(context, max(len(keys), groups + 1), ordered, order, len(keys), groups, starts, members)
             return starts, members
-        starts, members = context.zeros(groups + 2, int64), context.empty(len(keys), int32)
-        if keys.is_contiguous and _ascends_within(keys.numpy(), groups):  # As edges' sources usually do.
-            _group_ascending(context, len(keys), keys, starts[:-1], members)
-            return starts[:-1], members
-        if (row := _counting_sort(keys.numpy(), starts.numpy(), members.numpy())) >= 0:
-            raise ValueError(f"group_by: row {row} has key {keys[row].item()}, but there are {groups} groups.")
-        return starts[:-1], members
+        return _group_on_host(context, keys.contiguous(context), groups)
+
+
+def _group_on_host(context: ExecutionContext, keys: Tensor, groups: int) -> tuple[Tensor, Tensor]:
+    n, (starts, members) = len(keys), (context.zeros(groups + 1, int64), context.empty(len(keys), int32))
+    if _ascends_within(keys.numpy(), groups):  # As edges' sources usually do.
+        _mark_ends(context, n, keys, starts, members)
+        _carry_forward(starts.numpy())
+        return starts, members
+    # A counting sort, with a stretch of the rows for each thread.
+    stretches = max(min(context.threads, n // max(groups // 2, _RUN)), 1)
+    cursors = context.zeros((stretches, groups + 1), int32)
+    _count_keys(context, stretches, keys, cursors)
+    if cursors.numpy()[:, groups].any():
+        row = int(np.flatnonzero((keys.numpy() < 0) | (keys.numpy() >= groups))[0])
+        raise ValueError(f"group_by: row {row} has key {keys[row].item()}, but there are {groups} groups.")
+    _start_cursors(cursors.numpy(), starts.numpy())
+    _place_rows(context, stretches, keys, cursors, members)
+    return starts, members
 
 
 def true_rows(context: ExecutionContext, mask: Tensor) -> Tensor:
@@ -150,8 +161,12 @@ def take(context: ExecutionContext, tensor: Tensor, rows: Tensor, axis: int = 0)
 
 
 def _sort_on_host(keys: Tensor, descending: bool) -> Tensor | None:
-    if keys.dtype == float64 and not descending:  # Timsort, which is quick on hits that are nearly in order.
-        return Tensor(torch.from_numpy(np.argsort(keys.numpy(), kind="stable")))
+    if keys.dtype == float64 and not descending:
+        # Timsort is quick on hits that are nearly in order, once those that share the highest key are set aside.
+        is_last = keys.numpy() == keys.numpy().max(initial=-np.inf)
+        rows = np.flatnonzero(~is_last)
+        order = np.concatenate([rows[np.argsort(keys.numpy()[rows], kind="stable")], np.flatnonzero(is_last)])
+        return Tensor(torch.from_numpy(order))
     if keys.dtype not in (float32, int32, int64):
         return None
     values = _as_ordered_integers(keys.numpy().view(np.int32)) if keys.dtype == float32 else keys.numpy()
@@ -205,35 +220,56 @@ def bound_groups(n: int, ordered: Array, order: Array, count: int, groups: int, 
 
 
 @kernel
-def _group_ascending(n: int, keys: NDArray[Any], starts: NDArray[np.int64], members: NDArray[np.int32]) -> None:
-    for item in prange(n):
-        row = signed(item)
-        members[row] = row
-        for key in range(keys[row] + 1, (keys[row + 1] if row + 1 < n else len(starts) - 1) + 1):
-            starts[key] = row + 1
+def _mark_ends(n: int, keys: NDArray[Any], starts: NDArray[np.int64], members: NDArray[np.int32]) -> None:
+    """The last row of each key has the last word. A key that goes on in the next run is left to that."""
+    for run in prange((n + _RUN - 1) // _RUN):
+        stop = min((signed(run) + 1) * _RUN, n)
+        continued = keys[stop] if stop < n else -1
+        for row in range(run * unsigned(_RUN), unsigned(stop)):
+            members[row] = row
+            if keys[row] != continued:
+                starts[unsigned(keys[row] + 1)] = signed(row) + 1
 
 
 @serial
-def _counting_sort(keys: NDArray[Any], starts: NDArray[np.int64], members: NDArray[np.int32]) -> int:
-    """Returns the first row with a bad key, or -1. Counting two places ahead lets `starts` be the cursors too."""
-    for row in range(len(keys)):
-        if keys[row] < 0 or keys[row] >= len(starts) - 2:
-            return row
-        starts[keys[row] + 2] += 1
-    for place in range(2, len(starts)):
-        starts[place] += starts[place - 1]
-    for row in range(len(keys)):
-        cursor = keys[row] + 1
-        members[starts[cursor]] = row
-        starts[cursor] += 1
-    return -1
+def _carry_forward(starts: NDArray[np.int64]) -> None:
+    highest = 0
+    for key in range(len(starts)):
+        starts[key] = highest = max(highest, starts[key])
+
+
+@kernel
+def _count_keys(n: int, keys: NDArray[Any], counts: NDArray[np.int32]) -> None:
+    """The last column counts the keys that are out of range."""
+    for stretch in prange(n):
+        own, last = counts[stretch], unsigned(counts.shape[1] - 1)
+        for key in keys[len(keys) * signed(stretch) // n : len(keys) * (signed(stretch) + 1) // n]:
+            own[min(unsigned(signed(key)), last)] += 1
+
+
+@serial
+def _start_cursors(counts: NDArray[np.int32], starts: NDArray[np.int64]) -> None:
+    total = 0
+    for key in range(len(starts)):
+        starts[key] = total
+        for stretch in range(len(counts)):
+            counts[stretch, key], total = total, total + counts[stretch, key]
+
+
+@kernel
+def _place_rows(n: int, keys: NDArray[Any], cursors: NDArray[np.int32], members: NDArray[np.int32]) -> None:
+    for stretch in prange(n):
+        own = cursors[stretch]
+        for row in range(unsigned(len(keys) * signed(stretch) // n), unsigned(len(keys) * (signed(stretch) + 1) // n)):
+            members[unsigned(own[unsigned(keys[row])])] = row
+            own[unsigned(keys[row])] += 1
 
 
 @kernel
 def _gather(n: int, source: NDArray[Any], rows: NDArray[Any], width: int, target: NDArray[Any]) -> None:
     if width == 1:
         for i in prange(n):
-            target[i] = source[rows[i]]
+            target[i] = source[unsigned(rows[i])]
     else:
         for i in prange(n):
             for column in range(width):

@@ -42,6 +42,12 @@ def writable_folder() -> Path | None:
     return None
 
 
+def is_cached(module: str, kernel: str) -> bool:
+    """Whether the cache has this kernel from the present sources, for any type of CPU."""
+    pattern = f"{file_of(module).stem}.{kernel}.{hash_sources(module)}.*.nbc"
+    return any(any(folder.glob(pattern)) for folder in cache_folders(file_of(module)))
+
+
 def compiling_message() -> str:
     kept = "They are cached for later runs." if writable_folder() else f"Every run will do so, since {NO_CACHE}."
     return f"Compiling kernels, which can take minutes. {kept}"

@@ -15,7 +15,8 @@ import numpy as np
 from gnnpipe.tensor import DType, ExecutionContext, Tensor, dtypes
 from gnnpipe.tensor.device import import_cupy
 
-BLOCK_SIZE = 256
+BLOCK_SIZE, _WARP = 256, 32
+_FEWEST_BLOCKS = 4 * 132  # Four for each multiprocessor of an H100.
 # A fused multiply-add rounds once where the CPU rounds twice, which would move values across cuts.
 NVRTC_OPTIONS = ("--std=c++17", "--fmad=false")
 
@@ -139,7 +140,15 @@ def launch_twin(context: ExecutionContext, twin: Twin, blocks: int, arguments: t
     cupy = import_cupy()
     # CuPy has a current stream of its own, which knows nothing of torch's.
     with cupy.cuda.Device(context.device.index), _external_stream(context.stream.cuda_stream):
-        _function(twin.source, twin.name, context.device.index)((blocks,), (BLOCK_SIZE,), arguments)
+        _function(twin.source, twin.name, context.device.index)(*spread_out(blocks), arguments)
+
+
+def spread_out(blocks: int) -> tuple[tuple[int], tuple[int]]:
+    """The grid and the block for these threads. A narrow launch gets smaller blocks, to reach every multiprocessor."""
+    size = BLOCK_SIZE
+    while blocks < _FEWEST_BLOCKS and size > _WARP:
+        blocks, size = 2 * blocks, size // 2
+    return (blocks,), (size,)
 
 
 @cache

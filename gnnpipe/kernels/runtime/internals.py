@@ -5,6 +5,7 @@ Numba's public `cache=True` is no substitute, since it misses changes to the hel
 """
 
 import ctypes
+import gc
 import hashlib
 import os
 import pickle
@@ -85,13 +86,25 @@ def _lean_pipeline(noalias: bool) -> type:
             return 0
 
     class Lean(_private("compiler:Compiler")):  # type: ignore[misc]
+        def define_pipelines(self) -> Any:
+            pipelines = super().define_pipelines()
+            for each in pipelines:  # This slow pass fuses expressions on whole arrays, which kernels do not have.
+                each.passes = [entry for entry in each.passes if entry[0].__name__ != "NopythonRewrites"]
+            return pipelines
+
         def compile_extra(self, function: Callable[..., Any]) -> Any:
             state = self.state
             library = Linked if state.flags.no_cpython_wrapper else Whole
             state.library = library(state.targetctx.codegen(), function.__qualname__)
             state.library.enable_object_caching()
             state.flags.noalias = noalias
-            return super().compile_extra(function)
+            was_collecting = gc.isenabled()
+            gc.disable()  # The compiler makes millions of objects, and each collection would go through torch's too.
+            try:
+                return super().compile_extra(function)
+            finally:
+                if was_collecting:
+                    gc.enable()
 
     return Lean
 

@@ -107,19 +107,3 @@ def kernel(function: Callable[..., None]) -> Kernel:
 
 def _identity(tensor: Tensor) -> tuple[object, ...]:
     return tensor.torch(read_only=True).data_ptr(), tensor.shape, tensor.dtype
-
-
-STRETCHES = 64
-
-
-@inline
-def interleaved(item: int, n: int, run_length: int) -> int:
-    """A permutation of range(n) that balances CPU threads, and keeps runs of `run_length` items together.
-
-    Each thread takes one stretch of a loop, so without this the first would get all the crowded inner layers.
-    """
-    rows = n // (run_length * STRETCHES)
-    run = item // run_length
-    if run >= rows * STRETCHES:
-        return item
-    return (run % rows * STRETCHES + run // rows) * run_length + item % run_length

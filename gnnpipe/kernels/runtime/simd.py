@@ -2,9 +2,6 @@
 
 LLVM splits the lanes over whatever registers the CPU has. The arithmetic operators round as the scalar ones do,
 so a selection written with them agrees exactly with its scalar CUDA twin. These names work in compiled code only.
-
-Scattered rows reach the lanes through a `tile`, a small matrix on the stack: copying them side by side and shuffling
-them is faster than the CPU's gather instructions.
 """
 
 import operator
@@ -14,7 +11,7 @@ from typing import Any
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, overload, register_model
+from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 LANES = 16
 
@@ -171,11 +168,6 @@ def choose(_: Any, bits: Any, a: Any, b: Any) -> Any:
 
 
 @_intrinsic
-def _magnitude(_: Any, vector: Any) -> Any:
-    return _lanewise(lambda builder, values: _call(builder, "llvm.fabs.v16f32", values), _lanes, vector)
-
-
-@_intrinsic
 def count_bits(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.ctpop(values[0])
 
@@ -185,20 +177,29 @@ def lowest_bit(_: Any, bits: Any) -> Any:
     return types.int64(types.int64), lambda _, builder, __, values: builder.cttz(values[0], ir.IntType(1)(1))
 
 
-def _define_operator(function: Any, instruction: str) -> None:
-    @_intrinsic
-    def apply(_: Any, a: Any, b: Any) -> Any:
-        return _lanewise(lambda builder, x, y: getattr(builder, instruction)(x, y), _lanes, a, b)
+def define_function(function: Any, kind: type, arity: int, result: Any, generate: Callable[..., Any]) -> None:
+    """Extend a function or an operator to a type. An `overload` would compile a call for each use, which is slow."""
 
-    overload(function)(lambda a, b: (lambda a, b: apply(a, b)) if _lanes in (a, b) else None)
+    def typer(*arguments: Any) -> Any:
+        return result if any(isinstance(each, kind) for each in arguments) else None
+
+    type_callable(function)(lambda _: (lambda a: typer(a)) if arity == 1 else (lambda a, b: typer(a, b)))
+    for arguments in [(kind,)] if arity == 1 else [(kind, kind), (kind, types.Any), (types.Number, kind)]:
+        lower_builtin(function, *arguments)(generate)
 
 
-overload(abs)(lambda x: (lambda x: _magnitude(x)) if x == _lanes else None)
-_define_operator(operator.add, "fadd")
-_define_operator(operator.sub, "fsub")
-_define_operator(operator.mul, "fmul")
-_define_operator(operator.truediv, "fdiv")
+def _define(function: Any, arity: int, emit: Callable[..., Any]) -> None:
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        return emit(builder, *_operands(context, builder, signature, values))
 
+    define_function(function, LanesType, arity, _lanes, generate)
+
+
+_define(abs, 1, lambda builder, values: _call(builder, "llvm.fabs.v16f32", values))
+_define(operator.add, 2, ir.IRBuilder.fadd)
+_define(operator.sub, 2, ir.IRBuilder.fsub)
+_define(operator.mul, 2, ir.IRBuilder.fmul)
+_define(operator.truediv, 2, ir.IRBuilder.fdiv)
 
 QUAD = 4
 
@@ -207,10 +208,7 @@ _literal_intrinsic: Callable[[Callable[..., Any]], Any] = intrinsic(prefer_liter
 
 @_literal_intrinsic
 def tile(_: Any, rows: Any, columns: Any, dtype: Any) -> Any:
-    """An uninitialised matrix of constant shape on the stack, which lasts until the function returns.
-
-    Call it in a kernel's helper. In the kernel itself, Numba would move it out of the loop, for all threads to share.
-    """
+    """An uninitialised matrix of constant shape on the stack, which lasts until the function returns."""
     if not isinstance(rows, types.IntegerLiteral) or not isinstance(columns, types.IntegerLiteral):
         return None
     kind, shape = types.Array(dtype.dtype, 2, "C"), (rows.literal_value, columns.literal_value)
@@ -227,36 +225,6 @@ def tile(_: Any, rows: Any, columns: Any, dtype: Any) -> Any:
         return array._getvalue()
 
     return kind(rows, columns, dtype), generate
-
-
-def _row(context: Any, builder: Any, kind: Any, matrix: Any, row: Any, length: int) -> Any:
-    signature = types.void(kind, types.intp, types.intp)
-    first = _address(context, builder, signature, (matrix, row, cgutils.intp_t(0)))
-    return builder.bitcast(first, ir.VectorType(ir.FloatType(), length).as_pointer())
-
-
-@_literal_intrinsic
-def copy_quad(_: Any, target: Any, place: Any, source: Any, row: Any) -> Any:
-    """`target[place] = source[row]` for rows of four, unchecked."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> None:
-        quad = builder.load(_row(context, builder, source, values[2], values[3], QUAD), align=4)
-        builder.store(quad, _row(context, builder, target, values[0], values[1], QUAD), align=4)
-
-    is_valid = _is_matrix(target) and _is_matrix(source)
-    return (types.void(target, types.intp, source, types.intp), generate) if is_valid else None
-
-
-@_literal_intrinsic
-def load_quads(_: Any, matrix: Any, row: Any) -> Any:
-    """The four columns of `matrix[row:row + LANES]`, unchecked."""
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        rows = builder.load(_row(context, builder, matrix, values[0], values[1], QUAD * LANES), align=4)
-        columns = [_shuffle(builder, rows, list(range(column, QUAD * LANES, QUAD))) for column in range(QUAD)]
-        return context.make_tuple(builder, signature.return_type, columns)
-
-    return (types.UniTuple(_lanes, QUAD)(matrix, types.intp), generate) if _is_matrix(matrix) else None
 
 
 @_literal_intrinsic

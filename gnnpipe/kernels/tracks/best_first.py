@@ -14,8 +14,7 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.select import rank_edges
 from gnnpipe.kernels.runtime.arrays import argsort, group_by
-from gnnpipe.kernels.runtime.launch import kernel, prange, serial, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, serial, signed
 from gnnpipe.kernels.tracks.components import components
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32, int64
 

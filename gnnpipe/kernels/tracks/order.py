@@ -4,8 +4,7 @@ import numpy as np
 
 from gnnpipe.event import Array
 from gnnpipe.kernels.runtime.arrays import group_by
-from gnnpipe.kernels.runtime.launch import kernel, prange, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed
 from gnnpipe.tensor import ExecutionContext, Tensor, float32, int64
 
 

@@ -8,8 +8,7 @@ from gnnpipe.event import Array
 from gnnpipe.kernels.edges.outward import pointed_outward
 from gnnpipe.kernels.edges.select import rank_edges
 from gnnpipe.kernels.runtime.arrays import argsort, group_by, take
-from gnnpipe.kernels.runtime.launch import kernel, prange, signed
-from gnnpipe.kernels.runtime.uncounted import inline
+from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed
 from gnnpipe.kernels.tracks.components import components
 from gnnpipe.tensor import ExecutionContext, Tensor, boolean, int32, int64
 

@@ -1,138 +1,146 @@
 // One thread an edge, or a hit. All the threads of a warp read the same weight at once, which costs one load.
-// `scratch` and `cursor` are for CPU threads.
+// The source is compiled for each WIDTH. Its loops are then unrolled, so that a thread's rows stay in registers.
 #include "../../kernels/runtime/launch.cuh"
 #include "../../kernels/network/attention.cuh"
 
-#pragma constants WIDEST_TWIN, INPUT_COUNT
+#pragma constants INPUT_COUNT, PARTNER, FROM_RIVALS, OWN, FROM_TRIPLETS, HIDDEN, UPDATE
+#pragma constants RIVAL_FOCUS, OWN_BIAS, TRIPLET_FOCUS, HIDDEN_BIAS, KINKS, KINK_ROWS
 
-struct alignas(16) Row {
-    float values[WIDEST_TWIN];
+#ifndef WIDTH
+#define WIDTH 32
+#endif
+constexpr int GROUPS = WIDTH / LANES, MATRIX = WIDTH * WIDTH;
+constexpr int UNROLLED = WIDTH <= 64 ? 64 : 1;  // Wider rows would not fit the registers anyway.
+
+template <int Groups> struct RowOf {
+    Lanes groups[Groups];
+
+    __device__ float at(int column) const { return groups[column / LANES].values[column % LANES]; }
 };
+using Row = RowOf<GROUPS>;
 
-__device__ inline void put(float* start, Lanes lanes) { *reinterpret_cast<Lanes*>(start) = lanes; }
+__device__ __forceinline__ Row row_at(const float* table, long long row) {
+    return reinterpret_cast<const Row*>(table)[row];
+}
 
-// out = base + row @ weights. `base` may be `out`.
-__device__ inline void product(float* out, const float* base, const float* row, const float* weights, long long depth,
-                               long long width, bool rectify) {
-    for (long long column = 0; column < width; column += LANES) {
-        Lanes sum = lanes_at(base + column);
-        for (long long k = 0; k < depth; ++k) sum.add(row[k], lanes_at(weights + k * width + column));
+__device__ __forceinline__ void put(float* table, long long row, const Row& values) {
+    reinterpret_cast<Row*>(table)[row] = values;
+}
+
+__device__ __forceinline__ void add(Row& sum, float factor, const Row& row) {
 #pragma unroll
-        for (int lane = 0; lane < LANES; ++lane) {
-            if (rectify) sum.values[lane] = fmaxf(sum.values[lane], 0.0f);
-        }
-        put(out + column, sum);
+    for (int group = 0; group < GROUPS; ++group) sum.groups[group].add(factor, row.groups[group]);
+}
+
+// base + row @ weights
+template <int Groups>
+__device__ __forceinline__ Row product(Row base, const RowOf<Groups>& row, const float* __restrict__ weights) {
+#pragma unroll UNROLLED
+    for (int k = 0; k < Groups * LANES; ++k) add(base, row.at(k), row_at(weights, k));
+    return base;
+}
+
+__device__ __forceinline__ Row rectified(Row row) {
+#pragma unroll
+    for (int column = 0; column < WIDTH; ++column) {
+        row.groups[column / LANES].values[column % LANES] = fmaxf(row.at(column), 0.0f);
     }
+    return row;
+}
+
+__device__ __forceinline__ float dot(const Row& row, const float* weights) {
+    float sum = 0.0f;
+#pragma unroll
+    for (int column = 0; column < WIDTH; ++column) sum = fmaf(row.at(column), weights[column], sum);
+    return sum;
 }
 
 // `starts` points at this row's. `kinks` is null for links without any.
-__device__ inline void attend(const float* own, const float* partner, const long long* starts, const int* partners,
-                              const float* kinks, const float* kink_weights, const float* focus, long long width,
-                              float* heard) {
-    Row message;
+__device__ __forceinline__ Row attend(const Row& own, const float* partner, const long long* starts,
+                                      const int* partners, const float* kinks, const float* kink_weights,
+                                      const float* focus) {
+    Row heard = {}, mean = {};
     float norm = 1.0f;
-    for (long long column = 0; column < width; ++column) heard[column] = 0.0f;
+#pragma unroll 1
     for (long long link = starts[0]; link < starts[1]; ++link) {
-        const float* theirs = partner + partners[link] * width;
-        const float* kink = kinks ? kinks + link * KINK_COUNT : nullptr;
-        for (long long column = 0; column < width; column += LANES) {
-            put(message.values + column, message_of(own + column, theirs + column, kink, kink_weights + column, width));
+        Row message = row_at(partner, partners[link]);
+        if (kinks) add(message, 1.0f, own);
+#pragma unroll 1
+        for (int k = 0; kinks && k < KINK_COUNT; ++k) {
+            const float kink = kinks[link * KINK_COUNT + k];
+            add(message, kink, row_at(kink_weights, k));
+            add(message, fabsf(kink), row_at(kink_weights, KINK_COUNT + k));
         }
-        float attention = 0.0f;
-        for (long long column = 0; column < width; ++column) {
-            attention = fmaf(message.values[column], focus[column], attention);
-        }
-        const float weight = weight_of(attention);
+        message = rectified(message);
+        const float weight = weight_of(dot(message, focus));
         norm += weight;
-        for (long long column = 0; column < width; ++column) {
-            heard[column] = fmaf(weight, message.values[column], heard[column]);
-        }
+        add(heard, weight, message);
     }
-    for (long long column = 0; column < width; ++column) heard[column] *= 1.0f / norm;
+    add(mean, 1.0f / norm, heard);
+    return mean;
 }
 
-struct Side {
-    const long long* hits;
-    const float *rivals, *partner;
-    const long long* starts;
-    const int* partners;
-    const float *kinks, *weights;
-};
-
-// `weights` stacks: own, from_triplets, own_bias, focus, kinks.
-__device__ inline void listen(float* hidden, const float* base, const float* mine, long long edge, long long width,
-                              Side side) {
-    const float *from_triplets = side.weights + width * width, *own_bias = from_triplets + width * width;
-    const float *focus = own_bias + width, *kink_weights = focus + width;
-    Row own, heard;
-    product(own.values, own_bias, mine, side.weights, width, width, false);
-    attend(own.values, side.partner, side.starts + edge, side.partners, side.kinks, kink_weights, focus, width,
-           heard.values);
-    product(hidden, base, heard.values, from_triplets, width, width, false);
-    const float* rivals = side.rivals + side.hits[edge] * width;
-    for (long long column = 0; column < width; ++column) hidden[column] += rivals[column];
-}
-
-extern "C" __global__ void embed_edges(long long n, long long width, const float* scratch, const long long* cursor,
-                                       const float* zero, const float* inputs, const int* pairs, const float* mean,
-                                       const float* scale, const float* encode, const float* pair_bias,
-                                       const float* embed, float* state) {
+extern "C" __global__ void embed_edges(long long n, const float* zero, const float* inputs, const int* pairs,
+                                       const float* mean, const float* scale, const float* encode,
+                                       const float* pair_bias, const float* embed, float* state) {
     const long long edge = thread_item();
     if (edge >= n) return;
-    float scaled[INPUT_COUNT];
-    for (int k = 0; k < INPUT_COUNT; ++k) scaled[k] = (inputs[edge * INPUT_COUNT + k] - mean[k]) / scale[k];
-    Row hidden;
-    product(hidden.values, pair_bias + pairs[edge] * width, scaled, encode, INPUT_COUNT, width, true);
-    product(state + edge * width, zero, hidden.values, embed, width, width, false);
+    auto scaled = reinterpret_cast<const RowOf<INPUT_COUNT / LANES>*>(inputs)[edge];
+#pragma unroll
+    for (int k = 0; k < INPUT_COUNT; ++k) {
+        scaled.groups[k / LANES].values[k % LANES] = (scaled.at(k) - mean[k]) / scale[k];
+    }
+    put(state, edge, product({}, rectified(product(row_at(pair_bias, pairs[edge]), scaled, encode)), embed));
 }
 
-extern "C" __global__ void project_edges(long long n, long long width, const float* zero, const float* state,
-                                         const float* weights_0, float* partner_0, const float* weights_1,
-                                         float* partner_1) {
-    const long long edge = thread_item();
-    if (edge >= n) return;
-    product(partner_0 + edge * width, zero, state + edge * width, weights_0, width, width, false);
-    product(partner_1 + edge * width, zero, state + edge * width, weights_1, width, width, false);
+// The first threads take the edges, and the others the hits at either end.
+extern "C" __global__ void prepare_round(long long n, long long edge_count, long long hit_count, const float* state,
+                                         const float* matrices, const float* vectors, const long long* starts_0,
+                                         const int* edges_0, float* partner_0, float* pooled_0,
+                                         const long long* starts_1, const int* edges_1, float* partner_1,
+                                         float* pooled_1) {
+    const long long item = thread_item();
+    if (item >= n) return;
+    if (item < edge_count) {
+        const Row mine = row_at(state, item);
+#pragma unroll 1
+        for (int end = 0; end < 2; ++end) {
+            put(end ? partner_1 : partner_0, item, product({}, mine, matrices + (PARTNER + end) * MATRIX));
+        }
+        return;
+    }
+    const int end = item - edge_count >= hit_count;
+    const long long hit = item - edge_count - end * hit_count, *starts = (end ? starts_1 : starts_0) + hit;
+    if (starts[0] == starts[1]) return;
+    const float* focus = vectors + (RIVAL_FOCUS + end) * WIDTH;
+    const Row heard = attend({}, state, starts, end ? edges_1 : edges_0, nullptr, nullptr, focus);
+    put(end ? pooled_1 : pooled_0, hit, product({}, heard, matrices + (FROM_RIVALS + end) * MATRIX));
 }
 
-extern "C" __global__ void pool_rivals(long long n, long long width, const float* scratch, const long long* cursor,
-                                       const float* zero, const float* state, const long long* hits,
-                                       const long long* starts, const int* edges, const float* no_kinks,
-                                       const float* focus, const float* weights, float* pooled) {
-    const long long row = thread_item();
-    if (row >= n) return;
-    Row heard;
-    attend(zero, state, starts + row, edges, nullptr, zero, focus, width, heard.values);
-    product(pooled + hits[row] * width, zero, heard.values, weights, width, width, false);
-}
-
-extern "C" __global__ void update_edges(long long n, long long width, const float* scratch, const long long* cursor,
-                                        float* state, const float* hidden_weights, const float* hidden_bias,
-                                        const float* update,
+extern "C" __global__ void update_edges(long long n, float* state, const float* matrices, const float* vectors,
                                         const long long* sources, const float* rivals_0, const float* partner_0,
                                         const long long* starts_0, const int* links_0, const float* kinks_0,
-                                        const float* side_0, const long long* targets, const float* rivals_1,
-                                        const float* partner_1, const long long* starts_1, const int* links_1,
-                                        const float* kinks_1, const float* side_1) {
+                                        const long long* targets, const float* rivals_1, const float* partner_1,
+                                        const long long* starts_1, const int* links_1, const float* kinks_1) {
     const long long edge = thread_item();
     if (edge >= n) return;
-    float* mine = state + edge * width;
-    Row row;
-    float* hidden = row.values;
-    listen(hidden, hidden_bias, mine, edge, width, {sources, rivals_0, partner_0, starts_0, links_0, kinks_0, side_0});
-    listen(hidden, hidden, mine, edge, width, {targets, rivals_1, partner_1, starts_1, links_1, kinks_1, side_1});
-    product(hidden, hidden, mine, hidden_weights, width, width, true);
-    product(mine, mine, hidden, update, width, width, false);
+    Row hidden = row_at(vectors, HIDDEN_BIAS);
+#pragma unroll 1
+    for (int end = 0; end < 2; ++end) {
+        const Row own = product(row_at(vectors, OWN_BIAS + end), row_at(state, edge), matrices + (OWN + end) * MATRIX);
+        const Row heard = attend(own, end ? partner_1 : partner_0, (end ? starts_1 : starts_0) + edge,
+                                 end ? links_1 : links_0, end ? kinks_1 : kinks_0,
+                                 vectors + (KINKS + end * KINK_ROWS) * WIDTH, vectors + (TRIPLET_FOCUS + end) * WIDTH);
+        hidden = product(hidden, heard, matrices + (FROM_TRIPLETS + end) * MATRIX);
+        add(hidden, 1.0f, end ? row_at(rivals_1, targets[edge]) : row_at(rivals_0, sources[edge]));
+    }
+    const Row mine = row_at(state, edge);
+    hidden = rectified(product(hidden, mine, matrices + HIDDEN * MATRIX));
+    put(state, edge, product(mine, hidden, matrices + UPDATE * MATRIX));
 }
 
-extern "C" __global__ void read_logits(long long n, long long width, const float* scratch, const long long* cursor,
-                                       const float* state, const float* decode, const float* bias, const float* logit,
-                                       const float* offset, float* out) {
+extern "C" __global__ void read_logits(long long n, const float* state, const float* decode, const float* bias,
+                                       const float* logit, const float* offset, float* out) {
     const long long edge = thread_item();
-    if (edge >= n) return;
-    Row hidden;
-    product(hidden.values, bias, state + edge * width, decode, width, width, true);
-    float sum = 0.0f;
-    for (long long column = 0; column < width; ++column) sum = fmaf(hidden.values[column], logit[column], sum);
-    out[edge] = sum + *offset;
+    if (edge < n) out[edge] = dot(rectified(product(row_at(bias, 0), row_at(state, edge), decode)), logit) + *offset;
 }

@@ -1,4 +1,4 @@
-"""Running a trained network. The CPU uses the fused kernels; a GPU, or a reduced precision, uses torch by default.
+"""Running a trained network. The fused kernels are the default; a reduced precision or a very wide network uses torch.
 
 With torch, a round first computes from the old states all that the edges need from one another. It can then update
 any batch of edges in place, so only three arrays of states are held whole.
@@ -14,7 +14,7 @@ from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.triplets import Gate, Links
 from gnnpipe.kernels.edges.work import check_graph_triplets
 from gnnpipe.kernels.network.attention import mean_messages
-from gnnpipe.models.line_graph.fused import WIDEST_TWIN, FusedNetwork, fused_logits
+from gnnpipe.models.line_graph.fused import WIDEST_ON_CPU, WIDEST_TWIN, FusedNetwork, fused_logits
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork, Round, Side
 from gnnpipe.models.line_graph.pieces import PiecewiseRun, piece_count
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32
@@ -123,22 +123,24 @@ def prepared(network: LineGraphNetwork, precision: str, context: ExecutionContex
 def runs_fused(network: LineGraphNetwork, inference: Inference, context: ExecutionContext) -> bool:
     """Raises ConfigError if `fused` is asked for where it cannot be."""
     is_float32, width = network.embed.dtype == torch.float32, len(network.embed)
+    widest, device = (WIDEST_TWIN, "CUDA") if context.uses_twins else (WIDEST_ON_CPU, "the CPU")
     if inference != "fused":
-        return inference is None and is_float32 and not context.uses_twins
+        return inference is None and is_float32 and width <= widest
     if not is_float32:
         raise ConfigError("inference: fused computes in float32 only; remove `inference` or `precision`")
-    if context.uses_twins and width > WIDEST_TWIN:
-        raise ConfigError(f"inference: fused takes widths up to {WIDEST_TWIN} on CUDA, not {width}; choose torch")
+    if width > widest:
+        raise ConfigError(f"inference: fused takes widths up to {widest} on {device}, not {width}; choose torch")
     return True
 
 
 def graph_logits(
-    network: LineGraphNetwork, gate: Gate, max_triplets: int, graph: Graph, fused: bool, context: ExecutionContext
+    network: LineGraphNetwork | FusedNetwork, gate: Gate, max_triplets: int, graph: Graph, context: ExecutionContext
 ) -> Tensor:
     """[E,1] float32."""
     if not graph.triplets_checked:
         check_graph_triplets(context, graph.edge_index, graph.num_nodes)
-    if fused and (pieces := piece_count(graph.num_edges, context)) > 1:
-        return PiecewiseRun(FusedNetwork(network, context), gate, graph, context).logits(pieces, max_triplets)
-    run = fused_logits if fused else batched_logits
-    return run(network, LineGraph.of(graph, gate, max_triplets, context), context)
+    if isinstance(network, LineGraphNetwork):
+        return batched_logits(network, LineGraph.of(graph, gate, max_triplets, context), context)
+    if (pieces := piece_count(graph.num_edges, context)) > 1:
+        return PiecewiseRun(network, gate, max_triplets, graph, context).logits(pieces)
+    return fused_logits(network, LineGraph.of(graph, gate, max_triplets, context, may_reserve=True), context)

@@ -30,9 +30,13 @@ class LineGraph:
     rivals: list[Links]
 
     @classmethod
-    def of(cls, graph: Graph, gate: Gate, max_triplets: int, context: ExecutionContext) -> Self:
+    def of(
+        cls, graph: Graph, gate: Gate, max_triplets: int, context: ExecutionContext, *, may_reserve: bool = False
+    ) -> Self:
         hits = gate.locate(context, graph.hits)
-        triplets, rivals = line_graph_links(context, hits, graph.edge_index, gate, max_triplets)
+        triplets, rivals = line_graph_links(
+            context, hits, graph.edge_index, gate, max_triplets, may_reserve=may_reserve
+        )
         shapes = packed_shapes(context, graph.hits, hits.layer, gate.response)
         starts = [links.starts for links in triplets + rivals]
         inputs, pairs = edge_inputs(context, hits, shapes, graph.edge_index, gate.pair_of, starts)

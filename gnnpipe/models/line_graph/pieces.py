@@ -19,7 +19,6 @@ from gnnpipe.kernels.network.triplet_links import line_graph_links, triplet_coun
 from gnnpipe.kernels.runtime.arrays import offsets, take, true_rows
 from gnnpipe.kernels.runtime.launch import kernel, prange, unsigned
 from gnnpipe.models.line_graph.fused import FusedNetwork, padded
-from gnnpipe.models.line_graph.network import Round
 from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32
 from gnnpipe.tensor.heap import release_freed_memory
 
@@ -49,14 +48,14 @@ class _Piece:
     edge_index: Tensor
     own: Tensor
     own_rows: torch.Tensor
-    most_links: Tensor
+    is_own: Tensor
     sectors_read: list[int]
 
 
 class _Sectors:
     """An edge belongs to its source's sector. All sectors have about as many edges."""
 
-    def __init__(self, graph: Graph, count: int, max_triplets: int, context: ExecutionContext) -> None:
+    def __init__(self, graph: Graph, count: int, context: ExecutionContext) -> None:
         x, y = (graph.hits[name].to(context, float32).torch(read_only=True) for name in "xy")
         edge_index, by_phi = graph.edge_index.torch(read_only=True), torch.atan2(y, x).argsort()
         leaving = edge_index[0].bincount(minlength=len(x))[by_phi]
@@ -65,7 +64,7 @@ class _Sectors:
         self._is_reached = torch.zeros((count, len(x)), dtype=boolean, device=x.device)
         for part in edge_index.split(PIECE_EDGES, dim=1):
             self._is_reached[self._sector_of[part[0]], part] = True
-        self._edge_index, self._max_triplets, self._context = graph.edge_index, max_triplets, context
+        self._edge_index, self._context = graph.edge_index, context
 
     def __iter__(self) -> Iterator[_Piece]:
         context = self._context
@@ -75,31 +74,34 @@ class _Sectors:
             rows = true_rows(context, touches)
             edge_index = take(context, self._edge_index, rows, axis=1)
             sectors = self._sector_of[edge_index.torch(read_only=True)[0]]
-            own = true_rows(context, Tensor(sectors == sector))
-            most_links = Tensor((sectors == sector).int() * self._max_triplets)
+            is_own = Tensor(sectors == sector)
+            own = true_rows(context, is_own)
             read = sectors.bincount().nonzero().view(-1).tolist()
-            yield _Piece(sector, rows, edge_index, own, take(context, rows, own).torch(), most_links, read)
+            yield _Piece(sector, rows, edge_index, own, take(context, rows, own).torch(), is_own, read)
 
 
 class PiecewiseRun:
     """Runs a network on one graph, sector by sector."""
 
-    def __init__(self, network: FusedNetwork, gate: Gate, graph: Graph, context: ExecutionContext) -> None:
+    def __init__(
+        self, network: FusedNetwork, gate: Gate, max_triplets: int, graph: Graph, context: ExecutionContext
+    ) -> None:
+        self._max_triplets = max_triplets
         self._network, self._gate, self._graph, self._context = network, gate, graph, context
         self._hits: LocatedHits = gate.locate(context, graph.hits)
 
-    def logits(self, pieces: int, max_triplets: int) -> Tensor:
+    def logits(self, pieces: int) -> Tensor:
         """[E,1] float32."""
         context, network, edges = self._context, self._network, self._graph.num_edges
         with context:
             self._free_memory()
-            sectors = _Sectors(self._graph, pieces, max_triplets, context)
+            sectors = _Sectors(self._graph, pieces, context)
             state = context.empty((padded(edges), network.width), float32)
             last_reader = self._embed(sectors, state)
             for step in network.rounds:
                 self._advance(step, sectors, last_reader, state)
             self._free_memory()
-            logits = network.logits(state, edges)
+            logits = network.logits(context, state, edges)
             del state
             self._free_memory()
         return logits
@@ -112,15 +114,18 @@ class PiecewiseRun:
         for piece in sectors:
             last_reader |= dict.fromkeys([*piece.sectors_read, piece.sector], piece.sector)
             with grouped_ends(context, hits, piece.edge_index, gate) as ends:
-                counts = [triplet_counts(context, ends[at], ends[1 - at], gate, piece.most_links) for at in (0, 1)]
+                counts = [
+                    triplet_counts(context, ends[at], ends[1 - at], gate, self._max_triplets, piece.is_own)
+                    for at in (0, 1)
+                ]
             starts = [offsets(context, take(context, each, piece.own)) for each in counts] + [e.starts for e in ends]
             own_edges = take(context, piece.edge_index, piece.own, axis=1)
             embedded = context.zeros((padded(len(piece.own)), self._network.width))
-            self._network.embed(*edge_inputs(context, hits, shapes, own_edges, gate.pair_of, starts), embedded)
+            self._network.embed(context, *edge_inputs(context, hits, shapes, own_edges, gate.pair_of, starts), embedded)
             state.torch().index_copy_(0, piece.own_rows, embedded.torch()[: len(piece.own)])
         return last_reader
 
-    def _advance(self, step: Round, sectors: _Sectors, last_reader: dict[int, int], state: Tensor) -> None:
+    def _advance(self, step: list[Tensor], sectors: _Sectors, last_reader: dict[int, int], state: Tensor) -> None:
         """A sector's new states wait aside until its old ones are needed no more."""
         self._free_memory()
         waiting = {}
@@ -129,11 +134,11 @@ class PiecewiseRun:
             for sector in [each for each in waiting if last_reader[each] <= piece.sector]:
                 state.torch().index_copy_(0, *waiting.pop(sector))
 
-    def _advanced(self, step: Round, piece: _Piece, state: Tensor) -> Tensor:
+    def _advanced(self, step: list[Tensor], piece: _Piece, state: Tensor) -> Tensor:
         context, rows = self._context, piece.rows.torch(read_only=True)
-        links = line_graph_links(context, self._hits, piece.edge_index, self._gate, piece.most_links)
+        links = line_graph_links(context, self._hits, piece.edge_index, self._gate, self._max_triplets, piece.is_own)
         local = take(context, state, Tensor(torch.nn.functional.pad(rows, (0, padded(len(rows)) - len(rows)))))
-        self._network.advance([step], piece.edge_index, *links, local)
+        self._network.advance(context, [step], piece.edge_index, *links, local)
         return take(context, local, piece.own)
 
     def _free_memory(self) -> None:

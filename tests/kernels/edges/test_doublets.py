@@ -6,10 +6,9 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import EventError
-from gnnpipe.kernels.edges.doublets import KEPT_VERDICTS, MAX_DPHI, doublets
+from gnnpipe.kernels.edges.doublets import KEPT_BLOCK, doublets
 from gnnpipe.kernels.edges.trajectory import HELIX, measure_steps
-from gnnpipe.kernels.runtime.launch import interleaved
-from gnnpipe.kernels.runtime.simd import LANES
+from gnnpipe.kernels.edges.window import MAX_DPHI
 from gnnpipe.limits import Limits, applying_limits
 from gnnpipe.models.windows import open_bounds
 from gnnpipe.tensor import ExecutionContext
@@ -107,8 +106,8 @@ def test_hits_at_either_end_of_phi_are_paired_once(context):
         assert sorted(doublets_of(context, hits, with_dphi(max_dphi)).T.tolist()) == [[0, 2], [0, 3], [1, 2], [1, 3]]
 
 
-def test_a_hit_with_more_candidates_than_the_count_keeps_verdicts_for(context):
-    count = 2 * KEPT_VERDICTS * LANES
+def test_a_hit_with_more_doublets_than_the_count_can_keep(context):
+    count = 3 * KEPT_BLOCK
     radius, phi = np.append(50, np.random.default_rng(0).choice([40, 90], count)), np.linspace(0, 0.05, count + 1)
     hits = columns_of(radius * np.cos(phi), radius * np.sin(phi), 0 * phi, np.arange(count + 1) > 0)
     assert doublets_of(context, hits, with_dphi(0.1))[1].tolist() == np.flatnonzero(radius == 90).tolist()
@@ -117,11 +116,6 @@ def test_a_hit_with_more_candidates_than_the_count_keeps_verdicts_for(context):
 def test_edges_point_outwards_only(context):
     hits = columns_of([60, 50, 60, 70], [0] * 4, [0] * 4, [0, 1, 1, 1])
     assert doublets_of(context, hits, with_dphi(0.1)).tolist() == [[0], [3]]
-
-
-@pytest.mark.parametrize("count", [0, 1, 127, 128, 129, 1000])
-def test_interleaving_visits_every_item_once(count):
-    assert sorted(interleaved.py_func(item, count, 2) for item in range(count)) == list(range(count))
 
 
 def test_more_pairs_than_the_limit_are_refused_by_their_count(context):

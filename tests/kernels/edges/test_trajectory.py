@@ -7,7 +7,8 @@ import pytest
 
 from gnnpipe.errors import EventError
 from gnnpipe.frame import Frame
-from gnnpipe.kernels.edges import doublets as columns
+from gnnpipe.kernels.edges import window as columns
+from gnnpipe.kernels.edges.doublets import doublets
 from gnnpipe.kernels.edges.nearest_layer import nearest_layers
 from gnnpipe.kernels.edges.trajectory import Trajectory
 from gnnpipe.kernels.edges.triplets import bearings_by_edge
@@ -81,7 +82,7 @@ def test_the_search_finds_what_the_windows_hold(context, trajectory):
     bounds[:, columns.MIN_SLOPE_X :] = -0.08, 0.06, 0.004, -0.05, 0.09, -0.001
     graph, _, found = located(context, hits, trajectory)
     windows = replace(windows_model(), bounds=bounds).upload(context)
-    edges = context.download(columns.doublets(context, found, graph.hits["phi"], windows))
+    edges = context.download(doublets(context, found, graph.hits["phi"], windows))
 
     on_layer = [np.flatnonzero(hits["layer_id"] == layer) for layer in range(len(RADII))]
     tried = np.hstack([np.reshape(np.meshgrid(on_layer[a], on_layer[b]), (2, -1)) for a, b in PAIRS])

@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge, continued
+from gnnpipe.kernels.edges.continuations import Choice, continued
+from gnnpipe.kernels.edges.triplets import SOURCE, TARGET, bearings_by_edge
 from gnnpipe.kernels.network.triplet_links import line_graph_links
 from gnnpipe.tensor import ExecutionContext
 from tests.support.barrel import (
@@ -59,6 +60,30 @@ def test_an_edge_is_continued_if_any_triplet_passes(context, count):
     np.testing.assert_array_equal(context.download(run(continued, context, hits, edges)), expected)
 
 
+@pytest.mark.parametrize(("most", "odds"), [(0, Choice.odds), (1, Choice.odds), (3, Choice.odds), (0, 5.0), (4, 30.0)])
+@pytest.mark.parametrize("crowd", [0, 100, 1100])
+def test_each_hit_keeps_its_likeliest_edges(context, most, odds, crowd):
+    """A crowd of edges at one hit is sorted by dip, and a great one is taken in chunks."""
+    hits, edges, model = random_hits(200), random_edges(900, seed=1), gate_model()
+    others = np.random.default_rng(0).integers(1, 200, crowd + crowd // 8 + 20 * (crowd > 0))
+    ends = np.array([np.zeros_like(others), others])
+    edges = np.hstack([edges, ends[:, :crowd], ends[::-1, crowd:]])
+    rarities = np.random.default_rng(1).uniform(1, 9, len(model.variances)).astype(np.float32)
+    rarity = rarities[model.pair_table()[tuple(hits["layer_id"][edges])]].astype(np.float64)
+    variances = run(bearings_by_edge, ExecutionContext(), hits, edges)[:, 2:].astype(np.float64)
+    expected = np.zeros(edges.shape[1], bool)
+    for end in (SOURCE, TARGET):
+        chi2 = (pulls_of_all_pairs(hits, edges, end) ** 2).sum(axis=0)
+        area = np.sqrt((variances[end][:, :, None] + variances[1 - end][:, None, :]).prod(axis=0))
+        cost = np.where(chi2 <= model.max_chi2, area * (1 + chi2 / 4) ** 3 * np.outer(rarity, rarity), np.inf).min(1)
+        rivals = np.where(edges[end][:, None] == edges[end], cost, np.inf)
+        is_among_best = (rivals < cost[:, None]).sum(axis=1) < (most or np.inf)
+        expected |= np.isfinite(cost) & is_among_best & (cost <= odds * rivals.min(axis=1))
+    assert 0 < expected.sum() < len(expected)
+    keep = run(continued, context, hits, edges, Choice(context.upload(rarities), most, odds))
+    np.testing.assert_array_equal(context.download(keep), expected)
+
+
 @pytest.mark.parametrize(("count", "most"), [*((count, 3) for count in SIZES), (1500, 1), (1500, 10**6)])
 def test_links_are_the_best_triplets_with_ties_to_the_earlier_edge(context, count, most):
     hits, edges = random_hits(100), random_edges(count, seed=count, hits=100)
@@ -68,7 +93,10 @@ def test_links_are_the_best_triplets_with_ties_to_the_earlier_edge(context, coun
         pulls = pulls_of_all_pairs(hits, edges, end)
         chi2 = (pulls**2).sum(axis=0)
         best = np.argsort(chi2, axis=1, kind="stable")[:, :most]
-        own, place = np.nonzero(np.take_along_axis(chi2, best, axis=1) <= gate_model().max_chi2)
+        passes = np.take_along_axis(chi2, best, axis=1) <= gate_model().max_chi2
+        unranked = passes.sum(axis=1, keepdims=True) < most  # These keep the edges' order.
+        best = np.where(unranked, np.sort(np.where(passes, best, count), axis=1), best)
+        own, place = np.nonzero(passes)
         np.testing.assert_array_equal(starts, np.searchsorted(own, np.arange(count + 1)))
         np.testing.assert_array_equal(partners, best[own, place])
         chosen = pulls[:, own, partners].T
@@ -78,7 +106,7 @@ def test_links_are_the_best_triplets_with_ties_to_the_earlier_edge(context, coun
         np.testing.assert_array_equal(partners, np.argsort(edges[end], kind="stable"))
 
 
-def test_enough_edges_for_the_cpu_to_interleave_them(context):
+def test_enough_edges_for_many_parts(context):
     """Copies of one graph, side by side, have copies of its links."""
     copies, hits, edges = 60, random_hits(200), random_edges(300)
     many_hits = {name: np.tile(column, copies) for name, column in hits.items()}

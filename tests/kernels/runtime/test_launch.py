@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 from gnnpipe.errors import collect_notes
-from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE, read_source
+from gnnpipe.kernels.runtime.cuda import BLOCK_SIZE, read_source, spread_out
 from gnnpipe.tensor import ExecutionContext, float64, int32
 from tests.support.host_cuda import HostCudaContext
 from tests.support.sample_kernels import add_without_twin, count_visits, draw_tickets, transform
@@ -32,6 +32,11 @@ def test_the_threads_visit_each_item_once_and_pass_an_error_on(threads, n):
     assert visits.numpy().tolist() == [1] * n + [0]
     with pytest.raises(ValueError, match="this item is refused"):
         count_visits(context, n, n - 1, visits)
+
+
+@pytest.mark.parametrize(("blocks", "shape"), [(1, (8, 32)), (40, (320, 32)), (300, (600, 128)), (5000, (5000, 256))])
+def test_a_narrow_launch_is_spread_over_more_blocks(blocks, shape):
+    assert spread_out(blocks) == (shape[:1], shape[1:])
 
 
 def test_the_host_runs_a_twins_threads_in_changing_order():
