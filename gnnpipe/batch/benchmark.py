@@ -12,9 +12,11 @@ from typing import Any
 
 from gnnpipe.batch.jobs import find_jobs
 from gnnpipe.batch.machine import processor
+from gnnpipe.batch.usage import measure_usage
 from gnnpipe.config import Config, save_config
 from gnnpipe.errors import ConfigError, GnnpipeError
 from gnnpipe.event import EventRanges
+from gnnpipe.io.readers.converted import converted_path
 from gnnpipe.io.readers.find import Source
 from gnnpipe.io.readers.parts import part_files
 from gnnpipe.io.readers.trackml import part_path
@@ -24,10 +26,13 @@ from gnnpipe.stages.base import role_of
 VERSION = 1
 
 
-def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path | None = None) -> dict[str, Any]:
-    """Return the report that `--json` prints. Events in TrackML's layout are repeated if there are too few.
+def benchmark(
+    config: Config, events: int, *, warm_up: bool = True, keep: Path | None = None, with_usage: bool = False
+) -> dict[str, Any]:
+    """Return the report that `--json` prints. Converted events and TrackML's are repeated if too few.
 
     `warm_up` first runs one event, so that nothing is left to compile. `keep` is a folder for the timed run's results.
+    `with_usage` adds the launches, the waits and the host's time, which are measured in this process.
     """
     stages = [stage.model_copy(update={"dump": False}) for stage in config.stages]
     config = config.model_copy(update={"stages": stages, "dump": False, "from_stage": None, "workers": None})
@@ -37,15 +42,16 @@ def benchmark(config: Config, events: int, *, warm_up: bool = True, keep: Path |
     with TemporaryDirectory(prefix="gnnpipe-benchmark-") as temporary:
         work = Path(temporary)
         if warm_up:
-            _run(config, sources, 1, work / "warm-up", work / "warm-up/out")
+            _run(config, sources, min(config.group, 2), work / "warm-up", work / "warm-up/out")
         output = keep or work / "timed/out"
-        return _report(config, OutputFolder(output), *_run(config, sources, events, work / "timed", output))
+        report = _report(config, OutputFolder(output), *_run(config, sources, events, work / "timed", output))
+    return report | measure_usage(config, sources[:events]) if with_usage else report
 
 
 def _run(config: Config, sources: list[Source], events: int, work: Path, output: Path) -> tuple[float, float]:
     """Return the wall time and the CPU time of the command."""
     chosen: dict[str, object] = {"events": str(EventRanges.of(source.number for source in sources[:events]))}
-    if all(source.kind == "trackml" and source.path.exists() for source in sources):
+    if all(source.kind in ("trackml", "converted") and source.path.exists() for source in sources):
         link_events(sources, events, work / "events")
         chosen = {"input": work / "events", "events": None}
     save_config(config.model_copy(update={**chosen, "output": output}), work / "config.yaml")
@@ -66,6 +72,9 @@ def link_events(sources: list[Source], events: int, folder: Path) -> None:
     folder.mkdir(parents=True)
     for place, source in zip(range(events), cycle(sources), strict=False):
         number = source.number if place < len(sources) else sources[-1].number + 1 + place - len(sources)
+        if source.kind == "converted":
+            converted_path(folder, number).symlink_to(source.path.absolute())
+            continue
         for part, files in (("hits", [source.path]), ("cells", part_files(source.path, "cells"))):
             for file in files[:1]:
                 part_path(folder, number, part, compress=file.suffix == ".gz").symlink_to(file.absolute())
@@ -107,5 +116,5 @@ def _report(config: Config, folder: OutputFolder, wall_seconds: float, cpu_secon
         "peak_host_bytes_by_event": [record.peak_memory_bytes["host"] for record in records],
         "stages": stages,
         "processor": processor(),
-        **{key: summary[key] for key in ("device", "threads", "streams", "versions", "config_hash")},
+        **{key: summary[key] for key in ("device", "threads", "streams", "group", "versions", "config_hash")},
     }

@@ -13,7 +13,7 @@ from gnnpipe.config import Config
 from gnnpipe.config.blocks import Cluster
 from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.pipeline import Pipeline
-from gnnpipe.tensor.device import Device, cuda_problem, resolve_device
+from gnnpipe.tensor.device import Device, cuda_problem
 from gnnpipe.tensor.threads import limit_threads, usable_threads
 
 
@@ -51,8 +51,10 @@ def local_pipeline(config: Config, placement: Placement) -> Pipeline:
         if config.threads is None and granted_cpus():
             limit_threads(granted_threads())
         return Pipeline(config.model_copy(update={"device": device_for(config.device, rank_on_node())}))
-    if placement.cluster is None and placement.scheduler is None:
-        resolve_device(config.device)
+    if placement.cluster is None and placement.scheduler is None and config.device != "auto":
+        index = Device(config.device).index
+        if index is not None and (problem := cuda_problem(index, compiles=False)):  # This process takes no GPU.
+            raise ConfigError(f"device {config.device}: {problem}")
     return trial_pipeline(config)
 
 
@@ -64,8 +66,12 @@ def trial_pipeline(config: Config) -> Pipeline:
 
 
 def warn_of_idle_gpus(pipeline: Pipeline) -> None:
-    if not pipeline.context.device.is_cuda and os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
+    if pipeline.context.device.is_cuda:
+        return
+    if os.environ.get("SLURM_GPUS_ON_NODE", "0") != "0":
         logging.getLogger("gnnpipe").warning("This job holds a GPU, but computes on the CPU: %s", cuda_problem())
+    elif not cuda_problem(compiles=False) and (problem := cuda_problem()):
+        logging.getLogger("gnnpipe").warning("There is a GPU, but the run computes on the CPU: %s", problem)
 
 
 def granted_threads() -> int:
@@ -76,9 +82,10 @@ def granted_threads() -> int:
 
 def device_for(asked: str, rank: int) -> str:
     """Processes that see the same GPUs take them in turn, unless one GPU was named."""
-    if rank == 0 or asked not in ("auto", "cuda") or not resolve_device(asked).is_cuda:
+    if rank == 0 or asked not in ("auto", "cuda") or cuda_problem(compiles=False):
         return asked
-    return f"cuda:{rank % torch.cuda.device_count()}"
+    index = rank % torch.cuda.device_count()
+    return "cpu" if asked == "auto" and cuda_problem(index) else f"cuda:{index}"
 
 
 def gpu_environment(asked: str, workers: int, slot: int) -> dict[str, str]:

@@ -89,7 +89,7 @@ class Worker:
         return min(asked or usual, context.threads - 1)
 
     def _at_once(self, hits: int) -> int:
-        return max(1, min(self._group, MOST_EVENTS_A_GRAPH, self._most_hits // self._streams // max(hits, 1)))
+        return events_a_graph(hits, self._group, self._most_hits / self._streams / HITS_OF_A_LARGE_EVENT)
 
     def _attempt(self, task: Task, context: ExecutionContext, last_try: bool) -> RetryAlone | None:
         """An event that runs out of memory alone stays pending, unless this is the last try."""
@@ -220,6 +220,11 @@ class Worker:
                 at_end_of_pass(snapshot)
 
         return {position: partial(take, position) for position in (*dumps, *ends)}
+
+
+def events_a_graph(hits: int, group: int, room: float) -> int:
+    """How many events of so many hits are put together, on a device with `room` for that many large ones."""
+    return max(1, min(group, MOST_EVENTS_A_GRAPH, int(room * HITS_OF_A_LARGE_EVENT / max(hits, 1))))
 
 
 def _figures(job: Job, result: Result) -> dict[str, object]:

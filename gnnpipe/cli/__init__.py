@@ -11,7 +11,7 @@ from gnnpipe.errors import GnnpipeError
 
 COMMANDS = (
     "run", "init", "check", "stages", "schema", "evaluate", "inspect", "diff", "explain", "scan", "report", "submit",
-    "status", "simulate", "train", "dataset", "export", "benchmark", "compile", "doctor",
+    "status", "simulate", "convert", "train", "dataset", "export", "benchmark", "compile", "doctor",
 )  # fmt: skip
 INTERRUPTED = 130
 _DEBUG = "gnnpipe.debug"

@@ -1,5 +1,6 @@
-"""How `gnnpipe evaluate` reads events: as the run did, or as a config and `--set` say."""
+"""How `gnnpipe evaluate` and `convert` read events: as a run did, or as a config and `--set` say."""
 
+import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -27,9 +28,9 @@ class Reading:
     events: EventRanges | None
 
 
-def event_reading(tracks: Path, config: str | None, overrides: Sequence[str]) -> Reading:
+def event_reading(tracks: Path | None, config: str | None, overrides: Sequence[str]) -> Reading:
     """Raises ConfigError. A run's own config is not checked again, because checking one imports torch."""
-    run = RunFolder(tracks if tracks.is_dir() else tracks.parent)
+    run = RunFolder(Path(os.devnull) if tracks is None else tracks if tracks.is_dir() else tracks.parent)
     settings = {key: run.config[key] for key in _KEYS if run.config.get(key)}
     detector = run.setting_path("detector")
     settings["detector"] = str(detector.absolute()) if detector and detector.exists() else None
@@ -66,7 +67,7 @@ def _checked(data: dict[str, Any], config: str | None, overrides: Sequence[str])
             data["detector"] = str(absolute(Path(data["detector"]), path.absolute().parent))
         for override in overrides:
             if override.partition("=")[0].partition(".")[0].strip() not in _KEYS:
-                raise ConfigError(f"{override}: only the keys {', '.join(_KEYS)} matter to an evaluation")
+                raise ConfigError(f"{override}: only the keys {', '.join(_KEYS)} matter here")
             apply_override(data, override)
         return validate(RunSettings, data).model_dump(include=set(_KEYS))
     except ConfigError as error:

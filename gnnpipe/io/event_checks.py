@@ -10,7 +10,16 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from gnnpipe.errors import EventError
-from gnnpipe.event import GEOMETRY_COLUMNS, POSITION_COLUMNS, TIME_COLUMN, Array, Cells, Event, event_name
+from gnnpipe.event import (
+    GEOMETRY_COLUMNS,
+    POSITION_COLUMNS,
+    SHAPE_COLUMNS,
+    TIME_COLUMN,
+    Array,
+    Cells,
+    Event,
+    event_name,
+)
 from gnnpipe.io.checks import (
     as_dtype,
     as_floats,
@@ -76,7 +85,7 @@ def without_idle_modules(event: Event) -> Event:
     Such a column says nothing, but would keep a track from taking both hits where two modules overlap.
     """
     hits = event.hits
-    if "module_id" not in hits or event.geometry is not None:
+    if "module_id" not in hits or event.geometry is not None or SHAPE_COLUMNS[0] in hits:
         return event
     for rows in (slice(_FIRST_LOOK), slice(None)):
         ids = np.column_stack([hits[name][rows] for name in GEOMETRY_COLUMNS if name in hits]).astype(np.int64)

@@ -3,6 +3,7 @@
 import importlib
 import os
 import re
+import socket
 import tempfile
 from dataclasses import dataclass
 from functools import cache
@@ -53,8 +54,11 @@ def resolve_device(name: str | Device = "auto") -> Device:
     return device
 
 
-def cuda_problem(index: int = 0) -> str | None:
-    """Why this GPU cannot be used and what to do about it, or None if it can."""
+def cuda_problem(index: int = 0, *, compiles: bool = True) -> str | None:
+    """Why this GPU cannot be used and what to do about it, or None if it can.
+
+    Unless `compiles` is false, a kernel is compiled and loaded, which takes some of that GPU's memory.
+    """
     if _torch.version.cuda is None:
         return (
             f"no GPU can be used, because torch {_torch.__version__} was built without CUDA. "
@@ -71,6 +75,24 @@ def cuda_problem(index: int = 0) -> str | None:
         import_cupy()
     except ConfigError as error:
         return str(error)
+    return _compile_problem(index) if compiles else None
+
+
+@cache
+def _compile_problem(index: int) -> str | None:
+    """CuPy imports without NVRTC or the CUDA runtime's headers, and misses them only at its first compile."""
+    # With the host's name in it, the kernel is not found in a cache that a sound machine has filled.
+    source = f'// {socket.gethostname()}\nextern "C" __global__ void probe(float* x) {{ *x = sqrtf(*x); }}'
+    cupy = import_cupy()
+    try:
+        with cupy.cuda.Device(index):
+            cupy.RawModule(code=source, options=("--std=c++17",)).get_function("probe")
+    except Exception as error:
+        cause = " ".join(str(error).split())[:200]
+        return (
+            f"CuPy cannot compile kernels for cuda:{index} ({type(error).__name__}: {cause}). "
+            "Install the CUDA toolkit that suits CuPy and the driver, and set CUDA_PATH to it; or use --device cpu."
+        )
     return None
 
 

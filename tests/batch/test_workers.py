@@ -23,7 +23,6 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.io.readers.trackml import write_event
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.pipeline import driver
-from gnnpipe.tensor import Device
 from tests.support.hazards import Hazard, listening, status_of
 from tests.support.waiting import wait_until
 from tests.toy import toy_event
@@ -180,7 +179,7 @@ def test_a_missing_extra_is_named(project, monkeypatch):
 
 
 def test_processes_that_see_the_same_gpus_take_them_in_turn(monkeypatch):
-    monkeypatch.setattr(placement, "resolve_device", lambda name: Device("cuda"))
+    monkeypatch.setattr(placement, "cuda_problem", lambda *index, **options: None)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     monkeypatch.delitem(os.environ, "CUDA_VISIBLE_DEVICES", raising=False)
     assert [placement.device_for("auto", rank) for rank in range(3)] == ["auto", "cuda:1", "cuda:0"]

@@ -4,9 +4,11 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 from click.testing import CliRunner
 
 from gnnpipe.batch.benchmark import link_events
+from gnnpipe.batch.usage import TorchCalls
 from gnnpipe.cli import main
 from gnnpipe.io.readers.find import find_inputs
 from tests.toy import Project, write_bare_graph
@@ -34,6 +36,21 @@ def test_events_are_repeated_and_the_figures_fit_together(project):
     before, cut = report["stages"][2:4]
     assert (cut["name"], cut["edges_per_second"] * cut["seconds"]) == ("the_cut", pytest.approx(before["edges"]))
     assert not project.out.exists()
+
+
+def test_a_groups_launches_and_waits_are_those_of_one_graph(project):
+    report = json.loads(benchmark(project, "--group=4", "--no-warm-up", "--json").stdout)
+    assert (report["events"], report["group"], report["events_per_graph"]) == (12, 4, 4)
+    assert report["launches"] > report["torch_calls"] > report["waits"] > 0
+    assert report["host_seconds_per_event"] > 0
+
+
+def test_only_torch_calls_that_write_are_counted():
+    with TorchCalls() as calls:
+        values = torch.empty(4)[1:].view(3, 1)
+        assert calls.count == 0
+        torch.add(values.fill_(1), 1, out=values).flatten().sort()
+    assert calls.count == 3
 
 
 def test_one_event_of_a_table_is_taken_where_it_is_and_has_no_rate(project):

@@ -219,5 +219,6 @@ def recording_cuda():
 
 
 def _forget_cupy_objects():
+    device_module._compile_problem.cache_clear()
     _cuda._function.cache_clear()
     _cuda._external_stream.cache_clear()

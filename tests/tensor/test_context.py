@@ -8,6 +8,7 @@ import numba
 import pytest
 import torch
 
+from gnnpipe.batch.placement import device_for
 from gnnpipe.errors import ConfigError
 from gnnpipe.tensor import Device, ExecutionContext, resolve_device
 from gnnpipe.tensor.device import _find_kernel_cache
@@ -101,3 +102,13 @@ def test_cupy_gets_a_cache_when_its_own_cannot_be_written(tmp_path, monkeypatch)
     with _find_kernel_cache.__wrapped__() as folder:
         assert os.environ["CUPY_CACHE_DIR"] == folder
         assert _find_kernel_cache.__wrapped__() is None
+
+
+def test_auto_passes_over_a_gpu_whose_kernels_do_not_compile(recorder, monkeypatch):
+    def lack_headers(**_):
+        raise RuntimeError('catastrophic error: cannot open source file\n "cuda_fp16.h"')
+
+    monkeypatch.setattr(sys.modules["cupy"], "RawModule", lack_headers)
+    assert (str(resolve_device("auto")), device_for("auto", 1), device_for("cuda", 1)) == ("cpu", "cpu", "cuda:1")
+    with pytest.raises(ConfigError, match=r'cannot compile kernels for cuda:1 .*file "cuda_fp16.h".*CUDA_PATH'):
+        resolve_device("cuda:1")

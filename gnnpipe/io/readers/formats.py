@@ -7,6 +7,7 @@ from gnnpipe.io.checks import blaming
 from gnnpipe.io.readers.acts_csv import Measurements, Spacepoints
 from gnnpipe.io.readers.acts_graph import ActsGraph
 from gnnpipe.io.readers.acts_root import RootMeasurements, RootSpacepoints
+from gnnpipe.io.readers.converted import Converted
 from gnnpipe.io.readers.edm4hep import Edm4hep
 from gnnpipe.io.readers.lists import EventLists
 from gnnpipe.io.readers.pyg import PyG
@@ -22,6 +23,7 @@ READERS: list[Reader] = [
     RootSpacepoints(),
     RootMeasurements(),
     Edm4hep(),
+    Converted(),
     EventLists(),
     HitTable(),
     ActsGraph(),

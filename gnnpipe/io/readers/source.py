@@ -83,9 +83,7 @@ class Source:
         if self.fault:
             raise EventError(self.fault)
         with self.unchanged():
-            event = self.reader.hits(self)
-            doubt_hits(event, self.options.layout, self.path)
-            return self.reader.with_cells(self, event) if with_cells else event
+            return self.reader.event(self, with_cells)
 
     @contextmanager
     def unchanged(self) -> Iterator[None]:
@@ -147,6 +145,12 @@ class Reader:
     def events(self, source: Source) -> list[Source]:
         """The events in the file that `source` stands for. If there are several, each needs a number and a span."""
         return [source]
+
+    def event(self, source: Source, with_cells: bool) -> Event:
+        """The `hits`, with a warning if they look wrong, and perhaps `with_cells`."""
+        event = self.hits(source)
+        doubt_hits(event, source.options.layout, source.path)
+        return self.with_cells(source, event) if with_cells else event
 
     def hits(self, source: Source) -> Event:
         """One event's hits, passed through `checked_event`."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -80,7 +81,17 @@ def split_events(source: Source, spans: list[Span]) -> list[Source]:
 
 
 def table_of(source: Source) -> FlatTable:
-    return FlatTable(source.path, source.options.layout)
+    """A file of many events is opened once. `Source.unchanged` makes sure that it stays as it was listed."""
+    if source.span is None or source.version is None:
+        return FlatTable(source.path, source.options.layout)
+    return _shared_table(
+        source.path.absolute(), source.path, source.version, source.options.layout.model_dump_json(exclude_unset=True)
+    )
+
+
+@lru_cache(maxsize=8)
+def _shared_table(_place: Path, path: Path, _version: object, layout: str) -> FlatTable:
+    return FlatTable(path, TableLayout.model_validate_json(layout))
 
 
 def with_times(

@@ -52,6 +52,7 @@ class FlatTable:
             self._stored = _hits_tree(path, self.layout)
         self.names = list(self._stored.columns) if self._stored else column_names(path, self._is_known)
         self.list_names = [name for name in self.names if self._stored and self._stored.columns[name]]
+        self._roles: dict[tuple[str, ...], dict[str, Column]] = {}
         self.count = self._stored.count if self._stored else None
         self._has_true_times = bool(self.list_names) and isinstance(self._stored, ParquetTable)
 
@@ -59,8 +60,10 @@ class FlatTable:
         return naming.is_known_name(name, self.layout)
 
     def roles(self, roles: Collection[str]) -> dict[str, Column]:
-        with blaming(self.path):
-            return naming.assign_roles(self.names, self.layout, roles)
+        if (asked := tuple(roles)) not in self._roles:
+            with blaming(self.path):
+                self._roles[asked] = naming.assign_roles(self.names, self.layout, roles)
+        return dict(self._roles[asked])
 
     def hit_columns(self) -> dict[str, Column]:
         """The columns that make an Event. They include no truth, and nothing that other columns already give."""

@@ -1,7 +1,7 @@
 """Chosen rows and columns of a Parquet file, without decoding the rest or holding much of it."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import lru_cache
 from itertools import accumulate
@@ -50,8 +50,7 @@ def parquet_columns(path: Path) -> list[tuple[str, bool]]:
 def parquet_metadata(path: Path) -> dict[str, str]:
     """The file's own keys and values. Raises EventError."""
     with _reading(path), parquet.ParquetFile(path) as file:
-        pairs = (file.metadata.metadata or {}).items()
-        return {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}
+        return _metadata(file)
 
 
 def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | None = None) -> pa.Table:
@@ -60,9 +59,28 @@ def read_rows(path: Path, columns: Sequence[str], start: int = 0, stop: int | No
         return _cursor(path.absolute(), file_version(path), tuple(dict.fromkeys(columns))).read(start, stop)
 
 
+def read_whole(path: Path, is_wanted: Callable[[str], bool] = bool) -> tuple[dict[str, Array], dict[str, str]]:
+    """Some flat columns of a small file, and its metadata. Threads do not wait for one another here, as they do in
+    `read_rows`. Raises EventError."""
+    with _reading(path), parquet.ParquetFile(path, pre_buffer=False, page_checksum_verification=True) as file:
+        fields = [field for field in file.schema_arrow if is_wanted(field.name)]
+        for field in fields:
+            if not _is_number(field.type):
+                raise EventError(f"column {field.name} must hold numbers, not {field.type}")
+        check_file_bytes(_VALUE_BYTES * len(fields) * file.metadata.num_rows, "the table")
+        table = file.read([field.name for field in fields], use_threads=False)
+        return {name: column_values(table, name) for name in table.column_names}, _metadata(file)
+
+
+def _metadata(file: parquet.ParquetFile) -> dict[str, str]:
+    pairs = (file.metadata.metadata or {}).items()
+    return {key.decode(errors="replace"): value.decode(errors="replace") for key, value in pairs}
+
+
 def column_values(table: pa.Table, name: str, whole: bool = True) -> Array:
     """A column of numbers, or of lists of them joined. A missing value is NaN, but an error in `whole` integers."""
-    values = table[name].combine_chunks()
+    column = table[name]
+    values = column.chunk(0) if column.num_chunks == 1 else column.combine_chunks()
     while _is_list(values.type):
         values = values.flatten()
     if pa.types.is_dictionary(values.type):

@@ -7,12 +7,14 @@ import torch
 from gnnpipe.cli import main
 from gnnpipe.event import Event
 from gnnpipe.io.event_checks import checked_event
+from gnnpipe.io.readers.converted import write_converted
 from gnnpipe.io.readers.find import find_inputs
 from gnnpipe.io.readers.formats import READERS
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.io.readers.source import Reader
 from tests.io.root_files import put_acts, put_edm4hep
 from tests.io.small_files import ACTS, FLAT, lists, put, put_lists, put_table
+from tests.toy import toy_event
 
 TRACKML = {
     "hits": "hit_id,x,y,z\n1,30,0,0\n",
@@ -24,6 +26,7 @@ SAMPLES = {
     "root_spacepoints": lambda folder: put_acts(folder, spacepoints=True),
     "root_measurements": put_acts,
     "edm4hep": put_edm4hep,
+    "converted": lambda folder: write_converted(folder / "event1.parquet", toy_event().hits, None, ""),
     "lists": put_lists,
     "table": lambda folder: put_table(folder / "a.parquet", FLAT),
     "acts_graph": lambda folder: put(folder, **ACTS, graph="edge0,edge1\n0,1\n"),
