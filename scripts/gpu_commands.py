@@ -10,6 +10,7 @@ from pathlib import Path
 import click
 
 from gnnpipe import load_config
+from gnnpipe.io.run.finished import RunFolder
 from scripts.gpu_measure import inference_settings
 
 DEMO = Path(__file__).resolve().parents[1] / "data/demo"
@@ -29,13 +30,20 @@ def gnnpipe(*arguments):
     return result.stdout
 
 
-def run(config, device, out, *options):
-    """Return each event's tracks file."""
-    gnnpipe("run", config, "--input", DEMO, "--device", device, "--output", out, *options)
+def run(config, device, out, *options, events=DEMO):
+    """Return the bytes of each event's tracks and parameters."""
+    gnnpipe("run", config, "--input", events, "--device", device, "--output", out, *options)
     summary = json.loads((out / "summary.json").read_text())
     if summary["fallbacks"]:
         sys.exit(f"FAILED: some kernels ran on the CPU: {summary['fallbacks']}")
-    return {file.name: file.read_bytes() for file in out.glob("event*-tracks.csv")}
+    folder = RunFolder(out)
+    tables = {event: folder.tracks(event) for event in folder.events}
+    return {
+        event: [
+            column.tobytes() for column in (each.hit_id, each.track_id, each.order, *(each.parameters or {}).values())
+        ]
+        for event, each in tables.items()
+    }
 
 
 def files(config, device, work):
@@ -46,6 +54,16 @@ def files(config, device, work):
         gnnpipe("diff", work / "cpu", work / "device", "--track-tolerance", TRACK_TOLERANCE, "--edge-tolerance", 0.01)
     )
     return tracks and tracks == run(config, device, work / "streams", "--set", "streams=2")
+
+
+def groups(config, device, work):
+    """Events in one graph give the bytes that they give alone, also when they have been converted."""
+    gnnpipe("convert", DEMO, work / "events")
+    tracks = run(config, device, work / "alone")
+    together = run(config, device, work / "group", "--group", 3)
+    return tracks and tracks == together == run(
+        config, device, work / "converted", "--group", 2, events=work / "events"
+    )
 
 
 def workers(config, device, work):
@@ -72,7 +90,7 @@ def memcheck(config, device, work):
     )
 
 
-STEPS = {step.__name__: step for step in (files, workers, training, memcheck)}
+STEPS = {step.__name__: step for step in (files, groups, workers, training, memcheck)}
 
 
 @click.command(help=__doc__)

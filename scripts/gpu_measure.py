@@ -5,14 +5,18 @@ import sys
 import time
 from pathlib import Path
 from statistics import median
+from tempfile import TemporaryDirectory
 
 import click
 import numpy as np
 import torch
 
 from gnnpipe import Event, GnnpipeError, load_config, read_events
+from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.batch.streams import in_streams
 from gnnpipe.config.stage_types import stage_label
+from gnnpipe.graph.hits import shape_columns
+from gnnpipe.io.readers.converted import converted_path, write_converted
 from gnnpipe.pipeline.memory import SMALL_BATCH_ROWS, free_caches
 from gnnpipe.stages.edge_classifier import EdgeClassifier
 from tests.support.agreement import compare, pipeline_on
@@ -22,6 +26,7 @@ ROOT = Path(__file__).resolve().parents[1]
 SAMPLES = (ROOT / "gpu-kit/event", ROOT.parent / "shared/data/trackml/full")
 FULL_EVENT_HITS = 120_000
 SECONDS_A_TRIAL = 5
+GROUPS, GROUPS_A_RUN = (1, 16), 12
 
 
 def overlaid(events, hit_count):
@@ -106,8 +111,28 @@ def streams(config, event, device):
     return len(tracks) == 1
 
 
+def throughput(config, event, device):
+    """Whole runs from converted files to committed tracks, alone and in groups."""
+    place = context_named(device).device
+    sizes = GROUPS if place.is_cuda else (1, 2)
+    print(f"{'group':>6}{'in a graph':>12}{'events/s':>10}{'launches':>10}{'waits':>7}{'host ms':>9}{'GPU MiB':>9}")
+    with TemporaryDirectory(prefix="gpu-check-") as work:
+        write_converted(converted_path(Path(work), 0), {**event.hits, **shape_columns(event)}, None, "")
+        for size in sizes:
+            settings = config.model_copy(update={"input": Path(work), "device": str(place), "group": size})
+            report = benchmark(settings, size * (GROUPS_A_RUN if place.is_cuda else 2), warm_up=False, with_usage=True)
+            counts = f"{report['events_per_graph']:12}{report['events_per_second']:10.2f}{report['launches']:10}"
+            peak = report["peak_memory_bytes"].get("gpu", 0) >> 20
+            print(f"{size:6}{counts}{report['waits']:7}{1e3 * report['host_seconds_per_event']:9.1f}{peak:9,}")
+            free_caches()
+    return True
+
+
+TIMINGS = {"streams": streams, "throughput": throughput}
+
+
 @click.command(help=__doc__)
-@click.argument("step", type=click.Choice(["agreement", "streams"]))
+@click.argument("step", type=click.Choice(["agreement", "streams", "throughput"]))
 @click.option("--device", required=True)
 @click.option("--config", required=True)
 @click.option("--input", "events", type=click.Path(path_type=Path))
@@ -117,7 +142,9 @@ def main(step, device, config, events, inference):
         context_named(device)
         reference, event = load_config(config), full_event(events)
         chosen = load_config(config, inference_settings(reference, inference))
-        passed = agreement(reference, chosen, event, device) if step == "agreement" else streams(chosen, event, device)
+        passed = (
+            agreement(reference, chosen, event, device) if step == "agreement" else TIMINGS[step](chosen, event, device)
+        )
     except GnnpipeError as error:
         sys.exit(str(error))
     sys.exit(not passed)

@@ -47,11 +47,13 @@ def test_other_formats(tmp_path, name):
     check_same(events, tmp_path / "out")
 
 
-def test_shared_hits_times_and_the_particles_own_columns(shared, tmp_path):
-    number = find_labelled(shared / "data/velo/timed-test")[0].number
-    gnnpipe("convert", shared / "data/velo/timed-test", tmp_path, "--set", "limits.max_hits=99999", "--events", number)
-    event, truth = check_same(shared / "data/velo/timed-test", tmp_path)[0].read()
-    assert ("t" in event.hits, truth.link_hit_id is not None, len(truth.particles.columns) > 0) == (True,) * 3
+@pytest.mark.parametrize("sample", ["test", "timed-test"])
+def test_shared_hits_times_and_the_particles_own_columns(shared, tmp_path, sample):
+    events = shared / "data/velo" / sample
+    gnnpipe("convert", events, tmp_path, "--set", "limits.max_hits=99999", "--events", find_labelled(events)[0].number)
+    event, truth = check_same(events, tmp_path)[0].read()
+    assert truth.link_hit_id is not None
+    assert "t" in event.hits if sample == "timed-test" else truth.particles.columns
 
 
 def test_cluster_features_are_stored_on_request_and_truth_is_left_out(tmp_path):

@@ -1,4 +1,4 @@
-"""What the shipped configs ask of a GPU for one event, and whether that path gives the CPU's tracks."""
+"""What the shipped configs ask of a GPU for a group of events, and whether that path gives the CPU's tracks."""
 
 from dataclasses import replace
 
@@ -10,12 +10,12 @@ from tests.support.agreement import compare
 from tests.support.host_cuda import HostCudaContext
 
 # The most twins launched, torch calls that write on the device, and waits of the host. Lower them as they fall.
-BUDGETS = {"trackml-fast": (106, 162, 11), "trackml": (400, 700, 40)}
+BUDGETS = {"trackml-fast": (106, 85, 10), "trackml": (305, 205, 24)}
 
 
 @pytest.fixture(scope="module")
 def event():
-    """A quarter of a demo event. A whole event adds only a few launches and waits."""
+    """A quarter of a demo event. Whole events, however many, add only a wait in each best_first."""
     event = next(iter(read_events(load_config("demo").input)))
     kept = (event.hits["x"] > 0) & (event.hits["y"] > 0)
     hits = {name: column[kept] for name, column in event.hits.items()}
@@ -29,7 +29,9 @@ def test_launches_and_waits_keep_to_their_budgets(recorder, event, config):
     pipeline = Pipeline(load_config(config, ["device=cuda:0"]))
     for record in (recorder.launches, recorder.torch_launches, recorder.host_waits):
         record.clear()
-    assert len(pipeline.run(event)) > 100
+    small = replace(event, hits={name: column[::3] for name, column in event.hits.items()})
+    results = pipeline.process_group([pipeline.receive(each, "event") for each in (event, small)])
+    assert len(results[0].tracks) > 100
     # The stages' timers are read after the event, when there is nothing left to wait for.
     waits = [reason for reason in recorder.host_waits if reason != "event"]
     counts = len(recorder.launches), len(recorder.torch_launches), len(waits)

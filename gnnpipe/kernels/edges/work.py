@@ -34,15 +34,19 @@ def check_doublet_triplets(context: ExecutionContext, search: DoubletSearch, who
         check_combinations(total * arriving.mean(), len(own), "triplets")
 
 
-def check_graph_triplets(context: ExecutionContext, edge_index: Tensor, hits: int) -> None:
-    """The same for a graph that is already built, from a sample of its edges."""
-    if (edges := edge_index.shape[1]) ** 2 // 4 <= most_combinations(hits):
+def check_graph_triplets(context: ExecutionContext, edge_index: Tensor, *events: int) -> None:
+    """The same for a graph that is already built, from a sample of its edges. `events` has each event's hits.
+
+    A group is held to the limit of its smallest event, so that it passes only if each event would.
+    """
+    hits, fewest = sum(events), min(events)
+    if (edges := edge_index.shape[1]) ** 2 // 4 <= most_combinations(fewest):
         return
     step = max(edges // _SAMPLED_EDGES, 1)
     with context:
         sources, targets = edge_index.torch(read_only=True)[:, ::step]
         sampled = context.item(Tensor(sources.bincount(minlength=hits)[targets].sum()))
-    check_combinations(sampled * step**2, hits, "triplets")
+    check_combinations(sampled * step**2, fewest, "triplets")
 
 
 def _evenly_spaced(count: int) -> Array:

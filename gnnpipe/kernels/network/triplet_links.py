@@ -17,6 +17,7 @@ from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32, int32
 
 # Typical values: a sagitta of 20 micrometres, and the curvature of 2 GeV in 2 T.
 SAGITTA_UNIT, CURVATURE_UNIT = np.float32(0.02), np.float32(3e-4)
+_ROUNDING = np.float32(1.001)  # The gate and the ranking compute a χ² in different ways.
 _MOST_RESERVED = 16  # Up to so many links an edge, a GPU reserves room for them all rather than wait for their count.
 
 
@@ -75,7 +76,9 @@ def choose_triplets(
                     break
             continue
         for at in range(start, stop, LANES):
-            bits = passing(own, slot, other, at, stop, max_chi2)
+            # Once the list is full, only a partner that may beat its last need be looked at.
+            worst = min(max_chi2, kinks[unsigned(last - 1), 0] * _ROUNDING) if filled == last > first else max_chi2
+            bits = passing(own, slot, other, at, stop, worst)
             while bits:
                 theirs = unsigned(at + lowest_bit(bits))
                 chi2 = squared_pull(own, item, other, theirs, DIP) + squared_pull(own, item, other, theirs, DIRECTION)

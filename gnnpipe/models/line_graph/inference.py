@@ -7,6 +7,7 @@ any batch of edges in place, so only three arrays of states are held whole.
 from dataclasses import dataclass, replace
 from typing import Literal
 
+import numpy as np
 import torch
 
 from gnnpipe.errors import ConfigError
@@ -138,7 +139,7 @@ def graph_logits(
 ) -> Tensor:
     """[E,1] float32."""
     if not graph.triplets_checked:
-        check_graph_triplets(context, graph.edge_index, graph.num_nodes)
+        check_graph_triplets(context, graph.edge_index, *np.diff(graph.hits.event_starts).tolist())
     if isinstance(network, LineGraphNetwork):
         return batched_logits(network, LineGraph.of(graph, gate, max_triplets, context), context)
     if (pieces := piece_count(graph.num_edges, context)) > 1:
