@@ -15,6 +15,7 @@ from gnnpipe.errors import ConfigError
 from gnnpipe.evaluation.edges import true_edges
 from gnnpipe.event import TIME_COLUMN, Event
 from gnnpipe.frame import Frame, count_planes, positions
+from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.training.job import Reporter
 from gnnpipe.training.sample import chosen_sources, readable, training_frame
 from gnnpipe.truth import NOISE, Truth
@@ -139,7 +140,7 @@ def given_settings(config: str, overrides: Sequence[str]) -> Config:
 
 def auto_config(events: Path | str, given: Config, reporter: Reporter) -> Entry:
     """A config as plain data. Raises ConfigError, with the reason, for events that none of its pipelines can serve."""
-    sources = chosen_sources(given, events, given.train and given.train.max_events, reporter)
+    sources = chosen_sources(given, events, (given.train or TrainingRun()).max_events, reporter)
     found = Findings.of(readable(sources), len(sources), training_frame(sources, given))
     for line in found.describe():
         reporter.say(line)
