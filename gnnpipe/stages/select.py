@@ -31,6 +31,9 @@ class Sigmoid(Stage):
 class CutTraining(Settings):
     efficiency: float | None = Field(default=None, gt=0, le=1)
     """The share of true edges to keep. Without it, training picks the cut that gives the best tracks."""
+    max_ghosts: float | None = Field(default=None, ge=0, le=1)
+    """Without `efficiency`: the greatest share of ghosts among the tracks so far, by LHCb's rule. If no cut gives so
+    few, the one with the fewest is picked."""
 
 
 class ScoreCut(Stage):

@@ -27,33 +27,34 @@ _FEWEST_PARTICLES = 200
 _CROWDED_BARREL = 20_000  # Hits an event.
 _RARE = 0.002  # Of the particles, or of their hits.
 _MOSTLY = 0.7
+_SHARE_CUT = 0.8
 _ANYWHERE = 1e6  # mm
 
 
 @dataclass(frozen=True)
 class _Pass:
-    """A pass between planes. Its cut is high, because lower ones find few more particles and make many more fakes."""
+    """A pass between planes: the `train` blocks of its graph and its network, and the ghosts that its cut may leave."""
 
     windows: Entry
     network: Entry
-    cut: float
+    max_ghosts: float
     hits: str = "all"
 
 
 _BEAM_PASS = _Pass(
     {"pair_efficiency": 1, "gate_efficiency": 0.9995},
     {"width": 32, "rounds": 3, "max_steps": 400, "batch_edges": 6000},
-    cut=0.75,
+    max_ghosts=0.002,
 )
 _TIGHT_PASS = _Pass(
-    {"pair_efficiency": 0.96, "gate_efficiency": 0.99},
+    {"pair_efficiency": 0.975, "gate_efficiency": 0.992},
     {"width": 16, "rounds": 3, "max_steps": 3000, "batch_edges": 6000},
-    cut=0.85,
+    max_ghosts=0.007,
 )
 _LOOSE_PASS = _Pass(
-    {"pair_efficiency": 0.98, "gate_efficiency": 0.997},
-    {"width": 32, "rounds": 3, "max_triplets": 6, "max_steps": 1800, "batch_edges": 8000},
-    cut=0.8,
+    {"pair_efficiency": 0.96, "gate_efficiency": 0.995},
+    {"width": 16, "rounds": 4, "max_triplets": 6, "max_steps": 1800, "batch_edges": 6000},
+    max_ghosts=0.0085,
     hits="unused",
 )
 
@@ -155,7 +156,7 @@ def auto_config(events: Path | str, given: Config, reporter: Reporter) -> Entry:
         stages.insert(0, {"type": "assign_layers", "name": "layers", "model": "layers.npz", "train": {}})
     data: Entry = {"stages": stages}
     if found.frame.is_planar:
-        data["train"] = {"held_out": 0.1, "augment": "auto" if found.particles < 10 * _FEWEST_PARTICLES else False}
+        data["train"] = {"held_out": 0.15, "augment": "auto" if found.particles < 10 * _FEWEST_PARTICLES else False}
     elif any(found.frame.beam):
         data["beam"] = list(found.frame.beam)
     return data
@@ -210,11 +211,13 @@ def _pass(prefix: str, plan: _Pass, found: Findings) -> list[Entry]:
     windows = chords | {"coverage": 1} | plan.windows
     network = chords | {"gate_efficiency": 0.9999} | plan.network
     graph = {"windows": f"{prefix}windows.npz", "hits": plan.hits, "train": windows}
-    tracks = {"min_hits": found.fewest_hits, "overlap": 0} | ({"share_cut": plan.cut} if found.shared >= _RARE else {})
+    tracks = {"min_hits": found.fewest_hits, "overlap": 0} | (
+        {"share_cut": _SHARE_CUT} if found.shared >= _RARE else {}
+    )
     return [
         {"type": "layer_graph", "name": f"{prefix}graph"} | graph,
         {"type": "edge_classifier", "name": f"{prefix}gnn", "model": f"{prefix}gnn.safetensors", "train": network},
         {"type": "sigmoid"},
-        {"type": "score_cut", "name": f"{prefix}cut", "cut": plan.cut},
+        {"type": "score_cut", "name": f"{prefix}cut", "cut": 0.5, "train": {"max_ghosts": plan.max_ghosts}},
         {"type": "best_first", "name": f"{prefix}tracks"} | tracks,
     ]

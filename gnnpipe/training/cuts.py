@@ -6,13 +6,18 @@ import numpy as np
 
 from gnnpipe.errors import ConfigError
 from gnnpipe.event import Array
+from gnnpipe.graph import Graph
+from gnnpipe.graph.shared_hits import hits_on_tracks
+from gnnpipe.io.checks import rows_of
 from gnnpipe.stages.base import Stage, role_of
 from gnnpipe.stages.select import ScoreCut
+from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Job
 from gnnpipe.truth import NOISE, UNLABELLED
 
 _CANDIDATES = (0.5, 0.4, 0.6, 0.3, 0.7, 0.2, 0.8, 0.1, 0.9)  # Ties go to the earlier.
+_HIGH_CANDIDATES = (0.75, 0.85, 0.95)  # Ghosts fall fastest there.
 _READABLE = decimal.Context(prec=3, rounding=decimal.ROUND_FLOOR)  # Rounding down loses no edge.
 
 
@@ -61,17 +66,35 @@ def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
     for step in chain:
         step.load(job.context)
 
-    def merit(cut: float) -> float:
-        total = 0.0
+    def merit(cut: float) -> tuple[float, float]:
+        """First how far the ghosts stay within their limit, and then how good the tracks are."""
+        total, are_ghosts = 0.0, []
         for example in job.held_out:
             graph = example.graph
             for step in (stage.model_copy(update={"cut": cut}), *chain):
                 graph = step(graph, job.context)
             assert graph.track_id is not None
             total += track_merit(example, job.context.download(graph.track_id))
-        return total
+            are_ghosts += [] if limit is None else ghosts(example, graph, job.context).tolist()
+        return min((limit or 0) - sum(are_ghosts) / max(len(are_ghosts), 1), 0), total
 
-    return max((p if stage.scores == "probabilities" else float(np.log(p / (1 - p))) for p in _CANDIDATES), key=merit)
+    limit = stage.train.max_ghosts if stage.train else None
+    candidates = _CANDIDATES if limit is None else _CANDIDATES + _HIGH_CANDIDATES
+    return max((p if stage.scores == "probabilities" else float(np.log(p / (1 - p))) for p in candidates), key=merit)
+
+
+def ghosts(example: Example, graph: Graph, context: ExecutionContext) -> Array:
+    """For each track, whether no particle made 70% of its labelled hits."""
+    hits, track_id = hits_on_tracks(graph, context)
+    hit_id, track = context.download_all([hits["hit_id"], track_id])
+    node = rows_of(hit_id, hit_id[: graph.num_nodes])
+    used = (track > 0) & (example.particle[node] != UNLABELLED)
+    node, track = node[used], track[used]
+    particles = [each[node] for each in (example.particle, example.second_particle) if each is not None]
+    pairs = np.stack([np.tile(track, len(particles)), np.concatenate(particles)])
+    (owner, _), shared = np.unique(pairs[:, pairs[1] > NOISE], axis=1, return_counts=True)
+    sizes = np.bincount(track)
+    return ~np.isin(np.flatnonzero(sizes), owner[10 * shared >= 7 * sizes[owner]])
 
 
 def track_merit(example: Example, track_id: Array) -> float:
