@@ -11,6 +11,7 @@ import torch
 import yaml
 
 from gnnpipe import load_config
+from gnnpipe.frame import Frame
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.kernels.edges.layers import locate_hits
 from gnnpipe.kernels.edges.shapes import packed_shapes, shape_residuals
@@ -86,6 +87,16 @@ def test_a_detector_with_one_endcap_is_not_mirrored_in_z(cpu):
     example = Example.read(find_labelled(DEMO)[0], [8, 9], False, cpu)
     for copy in augmented([example], TrainingRun(augment=3, overlay=1), cpu):
         assert np.array_equal(*(np.sort(cpu.download(each.graph.hits["z"])) for each in (copy, example)))
+
+
+@pytest.mark.parametrize("frame", [Frame(beam=(-2, 1.2)), Frame("planes", flight="forward")])
+def test_only_a_barrel_around_the_axis_is_turned(demo, cpu, frame):
+    def places(example):
+        return {*zip(*(cpu.download(example.graph.hits[axis]).tolist() for axis in "xy"), strict=True)}
+
+    settings = TrainingRun(augment=3, overlay=1)
+    assert any(places(copy) - places(demo) for copy in augmented([demo], settings, cpu))
+    assert not any(places(copy) - places(demo) for copy in augmented([replace(demo, frame=frame)], settings, cpu))
 
 
 def test_overlaid_events_share_no_particle(events, cpu):

@@ -13,7 +13,7 @@ from gnnpipe import load_config
 from gnnpipe.cli import main
 from gnnpipe.io.readers.labelled import find_labelled
 from gnnpipe.tensor import ExecutionContext
-from gnnpipe.training.cuts import track_merit
+from gnnpipe.training.cuts import ghosts, track_merit
 from gnnpipe.training.examples import Example
 from gnnpipe.training.networks import descent, objective
 from gnnpipe.training.storage import store
@@ -167,6 +167,17 @@ def test_targets_and_merit_on_paper(folder):
     pure, weight = example.targets(np.array([[0, 2, 4, 0, 6], [1, 3, 5, 6, 7]]))
     assert (pure.tolist(), weight.tolist()) == ([True, False, False, False, False], [1, 1, 1, 0, 0])
     assert track_merit(example, np.array([1, 1, 1, 0, 1, 0, 1, 1])) == 3 - 0.5
+
+
+def test_a_ghost_has_no_particle_with_70_percent_of_its_hits(folder):
+    context = ExecutionContext("cpu")
+    example = Example.read(find_labelled(folder / "events")[0], None, False, context)
+    particle, second, track_id = np.zeros((3, example.graph.num_nodes), np.int64)
+    particle[:17] = [1, 1, 1, NOISE, 2, 2, 3, 4, 4, 5, 6, 6, UNLABELLED, UNLABELLED, NOISE, NOISE, NOISE]
+    track_id[:17], second[9] = [1, 1, 1, 1, 2, 2, 2, 3, 3, 3, 4, 4, 4, 4, 5, 5, 5], 4
+    graph = replace(example.graph, track_id=context.upload(track_id))
+    found = ghosts(replace(example, particle=particle, second_particle=second), graph, context)
+    assert found.tolist() == [False, True, False, False, True]
 
 
 @pytest.mark.parametrize("logit", [-100.0, 100.0])
