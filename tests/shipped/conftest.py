@@ -5,6 +5,9 @@ import pytest
 from click.testing import CliRunner
 
 from gnnpipe.cli import main
+from gnnpipe.config.paths import shipped_configs
+
+TRACKML_CONFIGS = [name for name in shipped_configs() if name.startswith("trackml")]
 
 
 @pytest.fixture(scope="session")

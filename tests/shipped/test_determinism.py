@@ -9,16 +9,16 @@ import numpy as np
 import pytest
 
 import gnnpipe
-from gnnpipe.config.paths import shipped_configs
 from gnnpipe.event import Cells
+from tests.shipped.conftest import TRACKML_CONFIGS
 from tests.toy import members
 
 HITS = "event000000000-hits.csv.gz"
 
 
-@pytest.fixture(scope="module", params=sorted(set(shipped_configs()) - {"demo"}))
+@pytest.fixture(scope="module", params=sorted(set(TRACKML_CONFIGS) - {"trackml"}))
 def config(request):
-    """`demo` has the stages of `trackml`, which test_files.py checks."""
+    """`trackml-displaced` has all the stages of `trackml`, which test_files.py checks."""
     return request.param
 
 

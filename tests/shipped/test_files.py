@@ -34,6 +34,12 @@ def test_demo_is_trackml_on_the_demo_events(checkout):
     assert (demo.stages, demo.input) == (load_config("trackml").stages, checkout / "data/demo")
 
 
+def test_trackml_displaced_is_trackml_with_one_more_pass():
+    usual, more = (load_config(name).stages for name in ("trackml", "trackml-displaced"))
+    untrained = tuple(stage.model_copy(update={"train": None} if "train" in dict(stage) else {}) for stage in usual)
+    assert more[: len(usual) - 1] + more[-1:] == untrained
+
+
 def test_rebuilding_replaces_models_and_cuts_and_nothing_else(rebuild, checkout, tmp_path):
     configs = shutil.copytree(checkout / "configs", tmp_path / "configs")
     (tmp_path / "new.npz").write_text("new")

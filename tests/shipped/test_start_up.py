@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from gnnpipe.config.paths import shipped_configs
+from tests.shipped.conftest import TRACKML_CONFIGS
 
 SECOND_RUN = """
 import sys
@@ -26,7 +26,7 @@ print([name for name in slow if name in sys.modules])
 def second_run(run, checkout, tmp_path_factory):
     """The first run is on another event, and with other threads."""
     first, *_, last = sorted(checkout.glob("data/demo/*-hits.csv.gz"))
-    configs, folder = sorted(set(shipped_configs()) - {"demo"}), tmp_path_factory.mktemp("runs")
+    configs, folder = TRACKML_CONFIGS, tmp_path_factory.mktemp("runs")
     for config in configs:
         run(config, first, folder / "first" / config)
     command = [sys.executable, "-c", SECOND_RUN, last, folder, *configs]
