@@ -35,8 +35,8 @@ def test_the_published_figures_by_the_reference_scorer(config, run, shared, tmp_
 
 
 def test_a_restart_from_every_dump(run, shared, tmp_path):
-    results = run("velo", shared / SAMPLES["velo"], tmp_path / "whole", "--events", 0, "--dump")
-    rows = [line.split(b",")[0] for line in results["event000000000-tracks.csv"].splitlines()]
+    results = run("velo", shared / SAMPLES["velo"], tmp_path / "whole", "--events", 400, "--dump")
+    rows = [line.split(b",")[0] for line in results["event000000400-tracks.csv"].splitlines()]
     assert len(rows) > len(set(rows)), "no hit is shared"
     for dump in sorted(tmp_path.glob("whole/dump/*/*")):
         assert run("velo", dump, tmp_path / dump.name) == results, dump.name
