@@ -15,6 +15,7 @@ stages:
   - type: edge_classifier
     name: hard_gnn
     model: trackml/hard_gnn.safetensors
+    sure: 0.8
     train: {width: 32, rounds: 3, max_steps: 1200, batch_edges: 10000, gate_efficiency: 0.998, max_production_radius: 300}
   - {type: sigmoid}
   - {type: score_cut, name: hard_cut, cut: 0.1, train: {}}
@@ -35,6 +36,7 @@ stages:
   - type: edge_classifier
     name: soft_gnn
     model: trackml/soft_gnn.safetensors
+    sure: 0.8
     train: {width: 32, rounds: 4, max_steps: 1200, batch_edges: 10000, gate_efficiency: 0.995, max_production_radius: 300}
   - {type: sigmoid}
   - {type: score_cut, name: soft_cut, cut: 0.3, train: {}}

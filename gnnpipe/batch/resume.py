@@ -87,7 +87,8 @@ def check_same_run(folder: OutputFolder, identity: Identity, listing: Listing) -
     if old is None and (listing.recorded or had_identity):
         raise ConfigError(f"{folder.identity_path} is missing, damaged or of another version; {_REMEDY}")
     if old is not None and old.config_hash != identity.config_hash:
-        raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}")
+        resuming = f". To go on with that run, use `gnnpipe run {folder.config_path}`" * folder.config_path.exists()
+        raise ConfigError(f"{folder.path} holds another run: {first_difference(old, identity)}; {_REMEDY}{resuming}")
     if old is not None and old.grouped != identity.grouped:
         raise ConfigError(f"another run has just begun in {folder.path}, with another `group`; run again")
     for name in (folder.summary_path.name, *run_files(identity.formats), *listing.of_groups[:1]):

@@ -142,5 +142,11 @@ class WindowsModel:
         bounds[:, [columns.MIN_R, columns.MAX_R]] += [-shift, shift]
         return replace(self, gate=gate, bounds=bounds)
 
-    def upload(self, context: ExecutionContext) -> Windows:
-        return upload_windows(len(self.gate.layers), self.gate.pairs, self.bounds, context)
+    def are_searched(self, max_rarity: float | None) -> Array:
+        """[P] bool: the windows that can hold an edge, and are pure enough."""
+        is_open: Array = self.bounds[:, columns.MIN_Z0] <= self.bounds[:, columns.MAX_Z0]
+        return is_open if max_rarity is None or self.rarities is None else is_open & (self.rarities <= max_rarity)
+
+    def upload(self, context: ExecutionContext, max_rarity: float | None = None) -> Windows:
+        searched = self.are_searched(max_rarity)
+        return upload_windows(len(self.gate.layers), self.gate.pairs[searched], self.bounds[searched], context)

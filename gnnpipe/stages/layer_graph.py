@@ -4,6 +4,7 @@ from typing import Literal, Self
 import numpy as np
 from pydantic import Field, PrivateAttr, model_validator
 
+from gnnpipe.errors import ConfigError
 from gnnpipe.graph import Graph
 from gnnpipe.kernels.edges.continuations import MOST_CONTINUATIONS, Choice
 from gnnpipe.kernels.edges.doublets import DoubletSearch, ShapeCheck, Windows
@@ -48,6 +49,9 @@ class LayerGraph(Stage):
     stays if either hit keeps it. This bounds the graph of a dense event. By default, all continued edges stay."""
     max_odds: float | None = Field(default=None, ge=1, le=1e30)
     """A hit keeps no edge whose likeliest triplet is this many times less likely than the hit's best."""
+    max_rarity: float | None = Field(default=None, ge=1)
+    """Skip the windows that gave more than so many candidates for each true edge in training. Most of those step over a
+    layer, so this saves time, and leaves tracks with a hole to `refine_tracks`."""
     beam: tuple[float, float] | None = None
     """Where the beam line is, in mm. By default, where it was in training. The top-level `beam` sets this."""
     train: WindowsTraining | None = None
@@ -78,7 +82,9 @@ class LayerGraph(Stage):
 
     def load(self, context: ExecutionContext) -> None:
         model = self._model = WindowsModel.load(self.windows).with_beam(self.beam)
-        self._windows, self._gate = model.upload(context), model.gate.upload(context)
+        if self.max_rarity is not None and model.rarities is None:
+            raise ConfigError(f"{self.windows} does not say how pure its windows are; remove `max_rarity`")
+        self._windows, self._gate = model.upload(context, self.max_rarity), model.gate.upload(context)
         self._shape_limits = context.upload(model.shape_limits)
         rarities = np.ones(len(model.bounds)) if model.rarities is None else model.rarities
         of_every_pair = context.upload(np.append(rarities, 1).astype(np.float32))

@@ -83,7 +83,10 @@ def test_a_finished_run_is_not_done_again(name):
     before = written_when(f"{name}-run", "event*")
     command(f"run {name}-run/config.yaml")
     if name in SHIPPED:
-        command(f"run {name} --input event000000000-hits.csv.gz --output {name}-run")
+        again = CliRunner().invoke(main, f"run {name} --input event000000000-hits.csv.gz --output {name}-run".split())
+        has_gained_a_setting = name == "trackml"
+        assert again.exit_code == 2 * has_gained_a_setting
+        assert (f"{name}-run/config.yaml`" in again.stderr) == has_gained_a_setting
     assert written_when(f"{name}-run", "event*") == before
 
 

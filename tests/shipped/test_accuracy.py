@@ -35,12 +35,18 @@ def test_trackml_pixels_without_cells(figures, without_cells):
 
 def test_the_full_trackml_event(figures, shared):
     result = figures("trackml", shared / "data/trackml/full")
-    assert_near(result, HARD_FIGURES, (0.9901, 0.9568))
+    assert_near(result, HARD_FIGURES, (0.9901, 0.9583))
     assert_near(result["pixels"], PIXEL_FIGURES, (0.9984, 0.9981, 0.9961, 0.9902, 0.9953, 0.0001, 0.0008, 0.9869))
 
 
 def test_the_full_trackml_event_without_cells(figures, without_cells):
     assert_near(figures("trackml", without_cells("full")), HARD_FIGURES, (0.9848, 0.9461))
+
+
+def test_the_balanced_pipeline(figures, shared):
+    result = figures("trackml-balanced", shared / "data/trackml/full")
+    assert_near(result, HARD_FIGURES, (0.9871, 0.9340))
+    assert_near(result["pixels"], PIXEL_FIGURES, (0.9977, 0.9968, 0.9927, 0.9757, 0.9805, 0.0002, 0.0011, 0.9736))
 
 
 def test_the_fast_pipeline(figures, shared):

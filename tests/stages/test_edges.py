@@ -1,10 +1,13 @@
 """The stages that make, score and cut edges."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
-from gnnpipe.errors import EventError
+from gnnpipe.errors import ConfigError, EventError
+from gnnpipe.models.windows import WindowsModel
 from gnnpipe.stages import EdgeClassifier, EdgeLimit, LayerGraph, ScoreCut, Sigmoid
 from tests.support.barrel import RADII, columns_of, graph_of, random_edges, random_hits
 
@@ -58,6 +61,44 @@ def test_a_classifier_replaces_the_scores_and_nothing_else(context, run, models)
     graph = chain(context, [0.9, 0.1, 0.8])
     expected = vars(graph.snapshot(context)) | {"scores": np.full((3, 1), 3), "score_kind": "logits"}
     np.testing.assert_equal(vars(run(graph, EdgeClassifier(model=models / "yes.safetensors"))[0]), expected)
+
+
+def test_only_components_in_doubt_are_scored_again(context, run, models):
+    hits, edges = random_hits(200), np.array([[0, 1, 10, 11, 20], [1, 2, 11, 12, 21]])
+    probabilities = np.float32([0.9, 1.0, 0.99, 0.6, 0.8])
+
+    def logits(kind="probabilities", **keys):
+        graph = graph_of(context, hits, edges, scores=probabilities, score_kind=kind)
+        return run(graph, EdgeClassifier(model=models / "random.safetensors", **keys))[0].scores[:, 0]
+
+    found, everywhere = logits(sure=0.8), logits()
+    np.testing.assert_array_equal(found[2:4], everywhere[2:4])
+    np.testing.assert_allclose(found[[0, 1, 4]], np.log([9, 1e7, 4]), rtol=1e-5)
+    np.testing.assert_array_equal(logits("logits", sure=0.8), everywhere)
+
+
+def test_continuations_bound_the_graph_in_pieces_too(context, run, models):
+    def edges(**keys):
+        return run(graph_of(context, random_hits(1500)), LayerGraph(windows=models / "windows.npz", **keys))[
+            0
+        ].edge_index
+
+    every, bounded = edges(), edges(continuations=1, max_odds=10)
+    assert 0 < bounded.shape[1] <= min(2 * 1500, every.shape[1] - 1)
+    assert set(map(tuple, bounded.T)) < set(map(tuple, every.T))
+    context.batch_rows = 2000
+    np.testing.assert_array_equal(edges(continuations=1, max_odds=10), bounded)
+
+
+def test_impure_windows_are_left_out(context, run, models, tmp_path):
+    model, hits = WindowsModel.load(models / "windows.npz"), random_hits(600)
+    is_step = np.diff(model.gate.pairs)[:, 0] == 1
+    replace(model, rarities=np.where(is_step, 5, 50).astype(np.float32)).save(tmp_path / "rated.npz")
+    for limit, spans in ((50, {1, 2}), (49, {1})):
+        stage = LayerGraph(windows=tmp_path / "rated.npz", gate=False, max_rarity=limit)
+        assert set(np.diff(hits["layer_id"][run(graph_of(context, hits), stage)[0].edge_index], axis=0)[0]) == spans
+    with pytest.raises(ConfigError, match="remove `max_rarity`"):
+        LayerGraph(windows=models / "windows.npz", max_rarity=5).load(context)
 
 
 def test_precision_is_reduced_only_when_asked_for(context, run, models):

@@ -27,6 +27,8 @@ class WindowReasons(Reasons):
         for at, edge in enumerate(outward.T):
             if faults := list(_window_faults(model, hits, edge, layers[:, at], measured[at : at + 1])):
                 reasons[at] = Reason("windows", "; ".join(faults))
+            elif not model.are_searched(stage.max_rarity)[model.gate.pair_table()[tuple(layers[:, at])]]:
+                reasons[at] = Reason("windows", "its window is so impure that `max_rarity` leaves it out")
             elif faults := list(_shape_faults(model, hits, edge, layers[:, at], residuals[at])):
                 reasons[at] = Reason("shapes", "; ".join(faults))
         candidates = [at for at in range(len(edges)) if at not in reasons]

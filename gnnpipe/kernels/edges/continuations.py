@@ -193,7 +193,7 @@ def continued(
     keep, stride = context.zeros((n,), boolean), n + LANES
     piece = (False, keep) if in_piece is None else (True, in_piece)
     with (
-        grouped_ends(context, hits, edge_index, gate, choice.rarities) as ends,
+        grouped_ends(context, hits, edge_index, gate, choice.rarities, in_piece) as ends,
         context.arena.borrow(((2, stride), float32)) as (costs,),
     ):
         leaving, arriving = ((end.hit, end.starts, end.edges, end.bearings) for end in ends)

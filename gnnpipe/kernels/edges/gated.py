@@ -47,8 +47,9 @@ def gated_doublets(
             in_piece = Tensor((slot_of >= census.piece.start) & (slot_of < census.piece.stop))
             sources, targets = slot_of[survivors(census, in_piece).torch()]
             found.append((sources << _SLOT_BITS) | targets)
-        context.arena.release()
-        release_freed_memory()
+        if sum(map(len, found)) > limit:  # Merging will need the memory.
+            context.arena.release()
+            release_freed_memory()
         return _merged(context, found, search.order)
 
 

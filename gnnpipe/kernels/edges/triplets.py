@@ -14,11 +14,11 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.layers import ALONG_Z, LocatedHits, locate_hits
 from gnnpipe.kernels.edges.trajectory import Trajectory, bearing
-from gnnpipe.kernels.runtime.arrays import group_by
+from gnnpipe.kernels.runtime.arrays import group_by, lower_bound
 from gnnpipe.kernels.runtime.gathers import RUN, fetch, first_lanes, gather, gather_quads, listed
 from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
 from gnnpipe.kernels.runtime.simd import LANES, QUAD, at_most, load, spread, store, tile
-from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32
+from gnnpipe.tensor import Columns, ExecutionContext, Tensor, boolean, float32
 
 SOURCE, TARGET = 0, 1
 DIP, DIRECTION, DIP_VARIANCE, DIRECTION_VARIANCE, RARITY = range(5)
@@ -64,14 +64,27 @@ class End:
     bearings: Tensor
 
 
+@inline
+def meets_piece(starts: Array, in_piece: Array, first: int, stop: int) -> bool:
+    """Whether any of these slots is at a hit of the piece."""
+    hit = lower_bound(starts, 0, len(starts), first + 1) - 1
+    while starts[hit] < stop and not (in_piece[hit] and starts[hit] < starts[hit + 1]):
+        hit += 1
+    return bool(starts[hit] < stop)
+
+
 @kernel
 def edge_bearings(
     n: int, kind: int, edges: Array, sources: Array, targets: Array, points: Array, layer: Array, pair_of: Array,
-    layer_count: int, variances: Array, has_rarities: bool, rarities: Array, end: int, stride: int, bearings: Array,
+    layer_count: int, variances: Array, has_rarities: bool, rarities: Array, starts: Array, is_piece: bool,
+    in_piece: Array, end: int, stride: int, bearings: Array,
 ) -> None:  # fmt: skip
+    """With `is_piece`, only the bearings at some hits are needed."""
     found = tile(3, RUN, np.int32)
     for run in prange((n + RUN - 1) // RUN):
         first = signed(run) * RUN
+        if is_piece and not meets_piece(starts, in_piece, first, min(first + RUN, n)):
+            continue
         for place in range(RUN):
             edge = unsigned(edges[unsigned(min(first + place, n - 1))])
             source, target = unsigned(sources[edge]), unsigned(targets[edge])
@@ -111,20 +124,25 @@ def passing(own: Array, slot: int, other: Array, start: int, stop: int, max_chi2
 
 @contextmanager
 def grouped_ends(
-    context: ExecutionContext, hits: LocatedHits, edge_index: Tensor, gate: Gate, rarities: Tensor | None = None
-) -> Iterator[list[End]]:
-    """With `rarities`, one for each row of the gate's variances, the bearings get a last row for those."""
+    context: ExecutionContext, hits: LocatedHits, edge_index: Tensor, gate: Gate, rarities: Tensor | None = None,
+    in_piece: Tensor | None = None,
+) -> Iterator[list[End]]:  # fmt: skip
+    """With `rarities`, one for each row of the gate's variances, the bearings get a last row for those.
+
+    With `in_piece`, [N] bool, the bearings at other hits may be left out.
+    """
     n, variances = edge_index.shape[1], gate.variances.reshape(-1, 2 * QUAD)
     stride = n + LANES  # The last lanes read past the edges, and are masked.
     table = ((RARITY + (rarities is not None), stride), float32)
     weighing = (False, variances[0]) if rarities is None else (True, rarities)
+    piece = (False, context.empty((0,), boolean)) if in_piece is None else (True, in_piece)
     with context.arena.borrow(table, table) as workspaces:
         ends = []
         for end, bearings in enumerate(workspaces):
             starts, edges = group_by(context, edge_index[end], len(hits.layer))
             edge_bearings(
                 context, n, hits.trajectory.kind, edges, *edge_index, hits.points, hits.layer, gate.pair_of,
-                len(gate.pair_of), variances, *weighing, end, stride, bearings,
+                len(gate.pair_of), variances, *weighing, starts, *piece, end, stride, bearings,
             )  # fmt: skip
             ends.append(End(edge_index[end], edge_index[1 - end], starts, edges, bearings))
         yield ends

@@ -14,6 +14,7 @@ import numpy as np
 from gnnpipe.event import Array
 from gnnpipe.kernels.edges.select import rank_edges
 from gnnpipe.kernels.runtime.arrays import argsort, group_by
+from gnnpipe.kernels.runtime.gathers import fetch
 from gnnpipe.kernels.runtime.launch import inline, kernel, prange, serial, signed
 from gnnpipe.kernels.tracks.components import components
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32, int64
@@ -21,6 +22,7 @@ from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32, int32, in
 MOST_FOR_A_THREAD = 4096  # The edges of a component.
 ROUNDS_PER_WAIT = 8  # Asking a GPU whether anything merged means waiting for it.
 NONE = -1
+_AHEAD = 16
 
 
 @kernel
@@ -79,15 +81,24 @@ def merge_in_order(
     ends: Array, track_id: Array, roots: Array, overlap: Any, volume_id: Array, layer_id: Array, module_id: Array,
     x: Array, y: Array, z: Array,
 ) -> None:  # fmt: skip
-    """Take the edges one by one. Clusters that share none of their `layer_bits` need no test for a conflict."""
+    """Take the edges one by one. Clusters that share none of their `layer_bits` need no test for a conflict.
+
+    A hit with a track has no bit.
+    """
     following, layer_bits = np.empty_like(roots), np.empty(len(roots), np.int64)
     for hit in range(len(roots)):
         roots[hit] = following[hit] = hit
-        layer_bits[hit] = 1 << ((19 * volume_id[hit] + layer_id[hit]) & 63)
+        layer_bits[hit] = signed(track_id[hit] == 0) << ((19 * volume_id[hit] + layer_id[hit]) & 63)
     for end in range(0, len(ends), 2):
+        # The edges come in order of score, so their hits lie anywhere in memory.
+        for later in ends[end + 2 * _AHEAD : end + 2 * _AHEAD + 2]:
+            fetch(roots, later)
+        for later in ends[end + _AHEAD : end + _AHEAD + 2]:
+            fetch(following, roots[later])
+            fetch(layer_bits, roots[later])
         a, b = roots[ends[end]], roots[ends[end + 1]]
         root, other = min(a, b), max(a, b)
-        if root == other or track_id[root] != 0 or track_id[other] != 0:
+        if root == other or not (layer_bits[root] and layer_bits[other]):
             continue
         may_conflict = layer_bits[root] & layer_bits[other]
         if not (may_conflict and conflict(root, other, following, volume_id, layer_id, module_id, x, y, z, overlap)):
