@@ -99,6 +99,13 @@ def finish_by_copying(config: str, events: Path, folder: OutputFolder, spared: r
             (folder.records_path / f"{job.source.name}.json").write_text(record)
 
 
+def between_events(folder: OutputFolder, events: range) -> float:
+    """The seconds an event that are not spent on reconstructing it, after the first event or group if others follow."""
+    records = list(folder.records_of(events))
+    own = [record for record in records if record.began > records[0].began] or records
+    return (own[-1].ended - own[0].began - sum(record.seconds for record in own)) / len(own)
+
+
 def bookkeeping_row(config: str, work: Path, count: int) -> list[str]:
     events, folder, shards = work / "events", OutputFolder(work / "out"), max(2, count // EVENTS_A_SHARD)
     write_tiny_events(events, count)
@@ -108,12 +115,12 @@ def bookkeeping_row(config: str, work: Path, count: int) -> list[str]:
     shard = range(1, count, shards)
     finish_by_copying(config, events, folder, spared=shard)
     timed(*run, folder.path, "--shard", f"1/{shards}")
-    own = list(folder.records_of(shard))[1:]
-    between = (own[-1].ended - own[0].began - sum(record.seconds for record in own)) / len(own)
     seconds = timed(*run, folder.path, "--shard", f"1/{shards}"), timed(*run, folder.path), timed("status", folder.path)
     if status(folder)["done"] != count:
         raise click.ClickException(f"{folder.path} does not hold {count} finished events")
-    return [f"{count:,}", *(f"{each:.1f}" for each in (one_event, *seconds)), f"{between * 1000:.1f}"]
+    timed(*run, work / "grouped", "--shard", f"1/{shards}", "--group", EVENTS_A_SHARD // 2)
+    costs = between_events(folder, shard), between_events(OutputFolder(work / "grouped"), shard)
+    return [f"{count:,}", *(f"{each:.1f}" for each in (one_event, *seconds, *(1000 * cost for cost in costs)))]
 
 
 @main.command()
@@ -125,7 +132,7 @@ def bookkeeping(work: Path, config: str, counts: tuple[int, ...]) -> None:
     shutil.rmtree(work := work / "bookkeeping", ignore_errors=True)
     titles = ["events", "list, and do a shard of one event, s", "resume a shard, s", "resume all, s", "status, s"]
     rows = [bookkeeping_row(config, work / str(count), count) for count in counts]
-    click.echo(markdown_table([[*titles, "reading, writing and records, ms an event"], *rows], 0))
+    click.echo(markdown_table([[*titles, "reading, writing and records, ms an event", "in groups of 50"], *rows], 0))
 
 
 if __name__ == "__main__":

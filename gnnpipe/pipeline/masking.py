@@ -52,7 +52,10 @@ def note_hot_modules(event: Event) -> None:
         return
     volume, layer, module = (event.hits[name].astype(np.int64) for name in GEOMETRY_COLUMNS)
     keys = (volume << 48) + (layer << 32) + (module & 0xFFFFFFFF)
-    modules, counts = np.unique(keys[event.hits[MASKED] == 0] if MASKED in event.hits else keys, return_counts=True)
+    free = np.sort(keys[event.hits[MASKED] == 0] if MASKED in event.hits else keys)
+    if not (free[_FEWEST_HOT_HITS - 1 :] == free[: 1 - _FEWEST_HOT_HITS]).any():  # This is the usual case.
+        return
+    modules, counts = np.unique(free, return_counts=True)
     is_hot = counts >= _FEWEST_HOT_HITS
     for layer_key in np.unique(modules[is_hot] >> 32):
         own = modules >> 32 == layer_key
