@@ -23,6 +23,8 @@ _BATCH_VALUES = 1 << 20
 _VALUE_BYTES = 8
 _SMALL_FILE_BYTES = 1 << 23
 
+_PLAIN_TYPES = {pa.from_numpy_dtype(np.dtype(name)): np.dtype(name) for name in ("i4", "i8", "f4", "f8")}
+
 _lock = Lock()
 
 
@@ -69,7 +71,16 @@ def read_whole(path: Path, is_wanted: Callable[[str], bool] = bool) -> tuple[dic
                 raise EventError(f"column {field.name} must hold numbers, not {field.type}")
         check_file_bytes(_VALUE_BYTES * len(fields) * file.metadata.num_rows, "the table")
         table = file.read([field.name for field in fields], use_threads=False)
-        return {name: column_values(table, name) for name in table.column_names}, _metadata(file)
+        return {name: _without_copying(table, name) for name in table.column_names}, _metadata(file)
+
+
+def _without_copying(table: pa.Table, name: str) -> Array:
+    """`column_values` for a table that nobody else holds. The usual column is taken over as it is."""
+    column = table[name]
+    if column.num_chunks != 1 or column.null_count or column.type not in _PLAIN_TYPES or not len(column):
+        return column_values(table, name)
+    values, dtype = column.chunk(0), _PLAIN_TYPES[column.type]
+    return np.frombuffer(values.buffers()[1], dtype, len(values), values.offset * dtype.itemsize)
 
 
 def _metadata(file: parquet.ParquetFile) -> dict[str, str]:
