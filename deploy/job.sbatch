@@ -22,5 +22,5 @@ shards=16 # The size of the whole array, which Slurm does not know when only som
 
 # With exec, Slurm's SIGTERM reaches gnnpipe. Never --overwrite here: a requeued task would start afresh.
 exec apptainer exec --nv "${GNNPIPE_IMAGE:-gnnpipe.sif}" \
-    gnnpipe run "$config" --input "$events" --output "$out" --device cuda --set streams=3 \
+    gnnpipe run "$config" --input "$events" --output "$out" --device cuda --group 16 \
     --shard "$SLURM_ARRAY_TASK_ID/$shards"
