@@ -183,7 +183,8 @@ def _check(found: Findings) -> None:
 def _barrel_stages(found: Findings, given_field: Any) -> tuple[str, list[Entry]]:
     """A shipped recipe, with this detector's field."""
     if found.hits > _CROWDED_BARREL:
-        recipe, passes = "trackml", "three with helices, for hard, soft and displaced tracks, as the events are dense"
+        recipe = "trackml-balanced"
+        passes = "three with helices, for hard, soft and displaced tracks, as the events are dense"
     else:
         recipe, passes = "colliderml", "one with helices in wide windows, as the events are sparse"
     field = found.frame.field[2] if given_field is None and found.frame.field else given_field

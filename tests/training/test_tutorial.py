@@ -1,11 +1,24 @@
-"""The tutorial's commands on the real ColliderML sample, with a smaller network and no refiner."""
+"""The tutorial's commands, with shorter trainings."""
 
 import json
+from itertools import takewhile
 
 from gnnpipe import load_config, save_config
+from tests.shipped.test_manual import commands_in
+from tests.training.test_auto import QUICK
 from tests.training.test_train import gnnpipe
 
 SMALL = {"width": 16, "rounds": 2, "max_steps": 100, "batch_edges": 3000, "max_triplets": 4}
+
+
+def test_the_telescope_needs_no_download(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    for _, *arguments in takewhile(lambda words: "colliderml" not in words, commands_in("docs/tutorial.md")):
+        gnnpipe(*arguments, *(QUICK if arguments[0] == "train" else ()))
+    figures = json.loads(gnnpipe("evaluate", "test", "out", "--matching", "lhcb", "--json").stdout)
+    assert figures["all"] > 0.985
+    assert figures["ghosts"] < 0.01
+    assert (tmp_path / "out/report.html").is_file()
 
 
 def test_a_second_detector_is_learned_from_eight_events(shared, tmp_path):
