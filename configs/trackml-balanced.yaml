@@ -5,7 +5,7 @@ stages:
   - type: layer_graph
     name: hard_graph
     windows: trackml-balanced/hard.npz
-    continuations: 10
+    continuations: 8
     max_odds: 10
     train: {min_pt: 0.4, gate_efficiency: 0.996, coverage: 0.9985, pair_efficiency: 0.993}
   - type: edge_classifier
@@ -25,6 +25,7 @@ stages:
     continuations: 3
     max_odds: 5
     max_rarity: 150
+    max_doublets: 150
     train: {min_pt: 0.14, gate_efficiency: 0.98, coverage: 0.995, pair_efficiency: 0.985}
   - type: edge_classifier
     name: soft_gnn
@@ -42,6 +43,7 @@ stages:
     hits: unused
     continuations: 3
     max_odds: 20
+    max_doublets: 120
     train: {min_pt: 0.3, max_production_radius: 100, gate_efficiency: 0.96, coverage: 0.97, shape_coverage: 0.98,
             pair_efficiency: 0.92}
   - type: edge_classifier

@@ -32,6 +32,7 @@ WITHOUT_CELLS = (10, 11, 14, 15, 17)
 # Its networks see more false edges in training than in use, and it shares the refiner and the fitter of `trackml`.
 BALANCED_TRAINING = (
     "hard_graph.max_odds=30", "soft_graph.max_odds=20", "soft_graph.continuations=4", "soft_graph.max_rarity=null",
+    "hard_graph.continuations=10", "soft_graph.max_doublets=null", "rest_graph.max_doublets=null",
     "refine.train=null", "fit.train=null",
 )  # fmt: skip
 DEMO_HEADER = "# The `trackml` pipeline on the demo events. scripts/rebuild_models.py writes this file.\n"

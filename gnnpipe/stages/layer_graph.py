@@ -52,6 +52,9 @@ class LayerGraph(Stage):
     max_rarity: float | None = Field(default=None, ge=1)
     """Skip the windows that gave more than so many candidates for each true edge in training. Most of those step over a
     layer, so this saves time, and leaves tracks with a hole to `refine_tracks`."""
+    max_doublets: int | None = Field(default=None, ge=1, lt=2**31)
+    """No edge starts at a hit that has more candidates than this. It lets a pass with wide windows give up early where
+    the hits are too dense for it."""
     beam: tuple[float, float] | None = None
     """Where the beam line is, in mm. By default, where it was in training. The top-level `beam` sets this."""
     train: WindowsTraining | None = None
@@ -102,7 +105,9 @@ class LayerGraph(Stage):
             if self.shapes and has_shapes(graph.hits):
                 shapes = packed_shapes(context, graph.hits, hits.layer, self._gate.response)
                 check = ShapeCheck(shapes, self._shape_limits)
-            search = DoubletSearch(context, hits, graph.hits["phi"], self._windows, taken, check, group)
+            search = DoubletSearch(
+                context, hits, graph.hits["phi"], self._windows, taken, check, group, self.max_doublets
+            )
             whole = whole_census(search)
         if self.gate:
             edge_index = gated_doublets(context, search, whole, hits, self._gate, self._choice)

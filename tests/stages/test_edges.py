@@ -90,6 +90,19 @@ def test_continuations_bound_the_graph_in_pieces_too(context, run, models):
     np.testing.assert_array_equal(edges(continuations=1, max_odds=10), bounded)
 
 
+def test_no_edge_starts_at_a_crowded_hit(context, run, models):
+    def edges(**keys):
+        stage = LayerGraph(windows=models / "windows.npz", **keys)
+        return run(graph_of(context, random_hits(1500)), stage)[0].edge_index
+
+    every, gated = edges(gate=False), edges(max_doublets=5)
+    is_calm = np.bincount(every[0])[every[0]] <= 5
+    assert 0 < is_calm.mean() < 1
+    np.testing.assert_array_equal(edges(gate=False, max_doublets=5), every[:, is_calm])
+    context.batch_rows = 300
+    np.testing.assert_array_equal(edges(max_doublets=5), gated)
+
+
 def test_impure_windows_are_left_out(context, run, models, tmp_path):
     model, hits = WindowsModel.load(models / "windows.npz"), random_hits(600)
     is_step = np.diff(model.gate.pairs)[:, 0] == 1

@@ -36,6 +36,9 @@ class WindowReasons(Reasons):
             kinks, is_bounded = _true_kinks(at, candidates, outward, bearings), stage.continuations or stage.max_odds
             gate = Reason("gate", _gate_fault(kinks, model.gate.max_chi2, is_bounded=bool(is_bounded)))
             reasons[at] = gate if stage.gate else Reason("windows", "it is on the very border of its window")
+            if stage.max_doublets:
+                crowded = "or its inner hit had more candidates than `max_doublets`"
+                reasons[at] = Reason(reasons[at].cause, f"{reasons[at].reason}; {crowded}")
         return {edge: reasons[at] for at, edge in enumerate(edges)}
 
 

@@ -144,14 +144,16 @@ extern "C" __global__ void count_doublets(long long n, long long kind, bool is_t
                                           const float* columns, long long stride, long long layer_count,
                                           const int* first_pair, const int* outer_layer, const float* bounds,
                                           const float* limits, long long piece_start, long long piece_stop,
-                                          const int* kept, const int* places, const long long* claimed, int* counts) {
+                                          const int* kept, const int* places, const long long* claimed, long long most,
+                                          bool* is_crowded, int* counts) {
     const long long inner = thread_item();
     if (inner >= n) return;
     int found = 0;
     search({n, kind, is_timed, has_shapes, time, shapes, keys, cells, slot_hits, columns, stride}, inner,
            {layer_count, first_pair, outer_layer, bounds, limits}, piece_start, piece_stop,
            [&](long long) { ++found; });
-    counts[inner] = found;
+    if (found > most) is_crowded[inner] = true;
+    counts[inner] = is_crowded[inner] ? 0 : found;
 }
 
 extern "C" __global__ void fill_doublets(long long n, long long kind, bool is_timed, bool has_shapes,

@@ -17,7 +17,7 @@ from gnnpipe.kernels.runtime.gathers import append_from, counted, first_lanes, l
 from gnnpipe.kernels.runtime.launch import inline, kernel, prange, signed, unsigned
 from gnnpipe.kernels.runtime.simd import LANES, QUAD, count_bits, tile
 from gnnpipe.limits import check_edges
-from gnnpipe.tensor import ExecutionContext, Tensor, float32, float64, int32, int64
+from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32, float64, int32, int64
 
 LAYER_SPAN = 8.0  # A sort key is layer * LAYER_SPAN + phi, so layers cannot overlap.
 # In a group, each event has layers of its own. Keys lie on a grid, so that they round alike wherever an event stands.
@@ -105,9 +105,9 @@ def first_slot(keys: Array, cells: Array, key: float) -> int:
 @inline
 def search(
     slot: int, hits: Any, keys: Array, cells: Array, slot_hits: Array, columns: Array, first_pair: Array,
-    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, targets: Array,
+    outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, most: int, targets: Array,
 ) -> int:  # fmt: skip
-    """Count the edges from one sorted hit, and write their targets if there is room for them all."""
+    """Count the edges from one sorted hit, and write their targets if there is room. It gives up past `most`."""
     place = int(keys[slot] / LAYER_SPAN + 0.5)
     layer, hit = place % (len(first_pair) - 1), slot_hits[slot]
     phi, z, r = keys[slot] - place * LAYER_SPAN, columns[2, slot], columns[3, slot]
@@ -143,6 +143,8 @@ def search(
                     fits = found + count_bits(bits) <= len(targets)
                     append_from(targets, found, bits if fits else 0, batch, at)
                     found += count_bits(bits)
+                if found > most:
+                    return found
     return found
 
 
@@ -151,8 +153,9 @@ def count_doublets(
     n: int, kind: int, is_timed: bool, has_shapes: bool, points: Array, time: Array, shapes: Array, keys: Array,
     cells: Array, slot_hits: Array, columns: Array, stride: int, layer_count: int, first_pair: Array,
     outer_layer: Array, bounds: Array, limits: Array, piece_start: int, piece_stop: int, kept: Array, places: Array,
-    claimed: Array, counts: Array,
+    claimed: Array, most: int, is_crowded: Array, counts: Array,
 ) -> None:  # fmt: skip
+    """A slot with more than `most` doublets gets none. It is marked, since a piece sees only some of them."""
     at, stop, is_full = 0, 0, False
     for item in prange(n):
         slot = signed(item)
@@ -160,10 +163,13 @@ def count_doublets(
             block = atomic_add(claimed, 0, KEPT_BLOCK)
             is_full = block + KEPT_BLOCK > len(kept)
             at, stop = (at, stop) if is_full else (block, block + KEPT_BLOCK)
-        counts[item] = found = search(
+        found = 0 if is_crowded[item] else search(
             slot, (kind, points, time, shapes), keys, cells, slot_hits, columns, first_pair, outer_layer, bounds,
-            limits, piece_start, piece_stop, kept[at:stop],
+            limits, piece_start, piece_stop, most, kept[at:stop],
         )  # fmt: skip
+        if found > most:
+            is_crowded[item], found = True, 0
+        counts[item] = found
         places[item] = at if at + found <= stop else NOT_KEPT
         at += found if at + found <= stop else 0
 
@@ -190,7 +196,7 @@ def fill_doublets(
         found = np.empty(count, np.int32)
         search(
             slot, (kind, points, time, shapes), keys, cells, slot_hits, columns, first_pair, outer_layer, bounds,
-            limits, piece_start, piece_stop, found,
+            limits, piece_start, piece_stop, count, found,
         )  # fmt: skip
         copy_edges(slot_hits[slot], found, count, sources[first:], targets[first:])
 
@@ -229,12 +235,14 @@ class Census:
 class DoubletSearch:
     """The hits in *slots*, sorted by event, by layer and then across it. `order` holds each slot's hit.
 
-    A *piece* is a range of slots, and has the doublets that start or end in it. Hits with a track get no edges.
+    A *piece* is a range of slots, and has the doublets that start or end in it. Hits with a track get no edges, and
+    none starts at a hit that would have more than `most`.
     """
 
     def __init__(
         self, context: ExecutionContext, hits: LocatedHits, phi: Tensor, windows: Windows,
         track_id: Tensor | None = None, check: ShapeCheck | None = None, group: Group | None = None,
+        most: int | None = None,
     ) -> None:  # fmt: skip
         n, layer_count = len(phi), len(windows.first_pair) - 1  # The last stands for the unknown layers.
         self.group = group or Group.single(context, n)
@@ -257,6 +265,7 @@ class DoubletSearch:
             keys, cells, self._slot_hits, columns, stride, layer_count,
             windows.first_pair, windows.outer_layer, windows.bounds, check.limits,
         )  # fmt: skip
+        self._crowding = (most or n, context.zeros((n,), boolean))
         self.whole = range(n)
 
     def count(self, piece: range) -> Census:
@@ -266,7 +275,9 @@ class DoubletSearch:
         counters = context.zeros((len(self.group) * TALLY_WIDTH + 1,), int64)
         tally, claimed = counters[:-1], counters[-1:]
         with context.arena.borrow(((n,), int32)) as (counts,):
-            count_doublets(context, n, *self._inputs, piece.start, piece.stop, kept, places, claimed, counts)
+            count_doublets(
+                context, n, *self._inputs, piece.start, piece.stop, kept, places, claimed, *self._crowding, counts
+            )
             starts = offsets(context, counts)
         tally_doublets(context, n, starts, self.group.event, tally)
         first, last, most_leaving = context.download(tally).reshape(-1, TALLY_WIDTH).T

@@ -17,7 +17,7 @@ from gnnpipe.kernels.edges.work import check_graph_triplets
 from gnnpipe.kernels.network.attention import mean_messages
 from gnnpipe.models.line_graph.fused import WIDEST_ON_CPU, WIDEST_TWIN, FusedNetwork, fused_logits
 from gnnpipe.models.line_graph.network import LineGraph, LineGraphNetwork, Round, Side
-from gnnpipe.models.line_graph.pieces import PiecewiseRun, piece_count
+from gnnpipe.models.line_graph.pieces import PiecewiseRun, edge_size, piece_count
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor, float32
 
 _ENDS = ("source", "target")
@@ -142,6 +142,6 @@ def graph_logits(
         check_graph_triplets(context, graph.edge_index, *np.diff(graph.hits.event_starts).tolist())
     if isinstance(network, LineGraphNetwork):
         return batched_logits(network, LineGraph.of(graph, gate, max_triplets, context), context)
-    if (pieces := piece_count(graph.num_edges, context)) > 1:
+    if (pieces := piece_count(graph.num_edges, context, edge_size(network.width, max_triplets))) > 1:
         return PiecewiseRun(network, gate, max_triplets, graph, context).logits(pieces)
     return fused_logits(network, LineGraph.of(graph, gate, max_triplets, context, may_reserve=True), context)

@@ -22,7 +22,7 @@ from gnnpipe.models.line_graph.fused import FusedNetwork, padded
 from gnnpipe.tensor import ExecutionContext, Tensor, boolean, float32
 from gnnpipe.tensor.heap import release_freed_memory
 
-WHOLE_EDGES = 4_000_000  # With its line graph, an edge takes up to about 900 bytes.
+WHOLE_EDGES = 5_000_000  # With its line graph, an edge takes up to about 900 bytes.
 PIECE_EDGES = 2_000_000
 MOST_PIECES = 64  # Narrower sectors would be nearly all halo.
 
@@ -33,8 +33,13 @@ def mark_touching(n: int, sources: Array, targets: Array, is_reached: Array, tou
         touches[edge] = is_reached[unsigned(sources[edge])] | is_reached[unsigned(targets[edge])]
 
 
-def piece_count(edges: int, context: ExecutionContext) -> int:
-    if edges <= (context.batch_rows or WHOLE_EDGES * context.room):
+def edge_size(width: int, max_triplets: int) -> float:
+    """An edge's memory, as a share of that in a network of width 32 with eight triplets. It counts as at most 1."""
+    return min((190 + 12 * width + 32 * max_triplets) / (190 + 12 * 32 + 32 * 8), 1)
+
+
+def piece_count(edges: int, context: ExecutionContext, size: float = 1) -> int:
+    if edges <= (context.batch_rows or WHOLE_EDGES * context.room / size):
         return 1
     return min(-(-edges // (context.batch_rows or PIECE_EDGES)), MOST_PIECES)
 
