@@ -35,6 +35,8 @@ BALANCED_TRAINING = (
     "hard_graph.continuations=10", "soft_graph.max_doublets=null", "rest_graph.max_doublets=null",
     "refine.train=null", "fit.train=null",
 )  # fmt: skip
+DISPLACED, DISPLACED_SIMULATION = "trackml-displaced", "--events 16 --seed 2 --clean 0.6 --displaced 2000"
+VELO_SAMPLES = {"velo": "train", "velo-timed": "timed-train"}
 DEMO_HEADER = "# The `trackml` pipeline on the demo events. scripts/rebuild_models.py writes this file.\n"
 GNNPIPE = (sys.executable, "-m", "gnnpipe.cli")
 
@@ -99,6 +101,18 @@ def rebuild_balanced(real_tracks: Path, work: Path) -> None:
     install(work / BALANCED / "config.yaml", CONFIGS / f"{BALANCED}.yaml")
 
 
+def rebuild_displaced(work: Path) -> None:
+    subprocess.run([*GNNPIPE, "simulate", work / "displaced", *DISPLACED_SIMULATION.split()], check=True)
+    train(DISPLACED, work / "displaced", work)
+    install(work / DISPLACED / "config.yaml", CONFIGS / f"{DISPLACED}.yaml")
+
+
+def rebuild_velo(samples: Path, work: Path) -> None:
+    for name, sample in VELO_SAMPLES.items():
+        train(name, samples / sample, work)
+        install(work / name / "config.yaml", CONFIGS / f"{name}.yaml")
+
+
 def demo_text(trackml: str) -> str:
     return f"{DEMO_HEADER}input: ../data/demo\n{trackml[trackml.index('stages:') :]}"
 
@@ -107,7 +121,11 @@ def demo_text(trackml: str) -> str:
 @click.argument("real_tracks", type=click.Path(exists=True, dir_okay=False, path_type=Path))
 @click.argument("work", type=click.Path(file_okay=False, path_type=Path))
 @click.option("--only-balanced", is_flag=True, help="Rebuild only trackml-balanced, on the other models as they are.")
-def main(real_tracks: Path, work: Path, only_balanced: bool) -> None:
+@click.option(
+    "--velo", type=click.Path(exists=True, file_okay=False, path_type=Path),
+    help="Rebuild velo and velo-timed too, from this folder's samples train and timed-train.",
+)  # fmt: skip
+def main(real_tracks: Path, work: Path, only_balanced: bool, velo: Path | None) -> None:
     """Simulate events in WORK, mix in the Parquet file REAL_TRACKS, train, and replace the models in configs/.
 
     If it is interrupted, the same command goes on from where it stopped.
@@ -115,7 +133,10 @@ def main(real_tracks: Path, work: Path, only_balanced: bool) -> None:
     try:
         if not only_balanced:
             rebuild_released(real_tracks, work)
+            rebuild_displaced(work)
         rebuild_balanced(real_tracks, work)
+        if velo:
+            rebuild_velo(velo, work)
     except subprocess.CalledProcessError as error:
         raise SystemExit(error.returncode) from error
 
