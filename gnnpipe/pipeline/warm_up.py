@@ -22,5 +22,6 @@ def warm_up(config: Config, events: Path | str) -> None:
     most_edges = max(stage.edges for stage in result.stages)
     if most_edges == 0 or (result.tracks is not None and len(result.tracks) == 0):
         raise ConfigError(f"the first event of {events} gives no tracks, so some kernels are not compiled; {_REMEDY}")
+    pipeline.process_group([pipeline.receive(event, "the sample")] * 2, first)
     pipeline.context.batch_rows = most_edges // 2 + 1  # Dense events are worked through in pieces.
     pipeline.process(event, first)

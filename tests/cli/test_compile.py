@@ -20,7 +20,8 @@ def test_a_run_has_nothing_left_to_compile(tmp_path, monkeypatch):
     assert list(tmp_path.iterdir()) == []
     pipeline = Pipeline(load_config("trackml-fast", ["device=cpu"]))
     with numba.core.event.install_recorder("numba:compile") as compiled:
-        pipeline.run(next(read_events(STORED / "event000000000-hits.csv.gz")))
+        pipeline.run(event := next(read_events(STORED / "event000000000-hits.csv.gz")))
+        pipeline.process_group([pipeline.receive(event, "event")] * 3)
     assert compiled.buffer == []
 
 

@@ -1,6 +1,7 @@
 """Events in one graph get what they would get alone."""
 
 from dataclasses import asdict, replace
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -59,8 +60,14 @@ def test_three_passes_with_shared_hits_and_the_fit(events):
     assert [bool(result.stages[0].notes.get("unknown_layer_hits")) for result in results] == [0, 0, 1, 0, 0]
 
 
+def test_planes_with_shared_hits(shared):
+    pipeline = Pipeline(load_config("velo", ["device=cpu", "formats=analysis"]))
+    results = check_group(pipeline, list(islice(read_events(shared / "data/velo/train"), 4)), pipeline.context)
+    assert sum(len(result.tracks.hit_id) > result.hits for result in results) > 1
+
+
 def test_the_twins_keep_events_apart(twins, events):
-    pipeline = Pipeline(load_config("trackml-fast", [f"device={twins.device}", "stages.gnn.inference=fused"]))
+    pipeline = Pipeline(load_config("trackml-fast", [f"device={twins.device}"]))
     assert len(check_group(pipeline, events[1:], twins)[-1].tracks) > 20
 
 
