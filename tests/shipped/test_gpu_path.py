@@ -10,7 +10,7 @@ from tests.support.agreement import compare
 from tests.support.host_cuda import HostCudaContext
 
 # The most twins launched, torch calls that write on the device, and waits of the host. Lower them as they fall.
-BUDGETS = {"trackml-fast": (106, 85, 10), "trackml": (325, 220, 26)}
+BUDGETS = {"trackml-fast": (106, 85, 10), "trackml-balanced": (215, 157, 18), "trackml": (306, 210, 25)}
 
 
 @pytest.fixture(scope="module")
