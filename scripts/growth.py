@@ -3,25 +3,25 @@
 
 import json
 import shutil
+import subprocess
+import sys
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import click
+import numpy as np
 
 from gnnpipe import Config, GnnpipeError, load_config
 from gnnpipe.batch.benchmark import benchmark
 from gnnpipe.batch.identity import run_identity
 from gnnpipe.evaluation.evaluate import Options, evaluate
 from gnnpipe.evaluation.text import rate_text
-from gnnpipe.io.readers.trackml import part_path, write_event, write_truth
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.io.run.records import write_text
-from gnnpipe.simulation import detector
-from gnnpipe.simulation.events import simulate_event
-from gnnpipe.simulation.settings import Settings
-from gnnpipe.tensor.heap import release_freed_memory
 from scripts.markdown_table import markdown_table
 
 FIGURES = ("eff_1", "fake")
@@ -29,19 +29,25 @@ REPEATS = 3
 MOST_REPEATED = 2  # Above this factor an event takes so long that one cold run tells its time.
 
 Report = dict[str, Any]
-get_detector = cache(lambda: detector.Detector())
 
 
-def events_folder(work: Path, seed: int, particles: int, events: int = 1) -> Path:
-    """Simulate events like the CKF's, with a uniform field and without noise, secondaries or cells."""
-    folder = work / f"seed{seed}-{events}x{particles}"
-    settings = Settings(seed, particles, "uniform", "wide", noise=0, inefficiency=0, secondaries=False)
-    for number in range(events):
-        if not part_path(folder, number, "hits", compress=False).exists():
-            event, truth = simulate_event(get_detector(), settings, number)
-            write_truth(folder, number, truth, compress=False)
-            write_event(folder, replace(event, cells=None))
-    release_freed_memory()
+def events_folder(work: Path, seed: int, particles: int, volumes: list[int] | None, events: int = 1) -> Path:
+    """Simulate the CKF's events, which have no noise, secondaries or cells. `volumes` keeps only those hits."""
+    sample = work / f"seed{seed}-{events}x{particles}"
+    if not (done := sample / "simulated").exists():
+        options = ["--ckf=none", f"--seed={seed}", f"--events={events}", f"--particles={particles}"]
+        if subprocess.run([sys.executable, Path(__file__).with_name("acts_ckf.py"), sample, *options]).returncode:
+            raise GnnpipeError("the events cannot be simulated; that needs pyacts and pandas")
+        done.touch()
+    if not volumes:
+        return sample / "events"
+    folder = sample / "-".join(map(str, ["volumes", *volumes]))
+    folder.mkdir(exist_ok=True)
+    for source in find_labelled(sample / "events"):
+        event, truth = source.read()
+        kept = np.isin(event.hits["volume_id"], volumes)
+        write_truth(folder, source.number, truth.of_hits(kept), compress=False)
+        write_event(folder, replace(event, hits={name: column[kept] for name, column in event.hits.items()}))
     return folder
 
 
@@ -85,7 +91,7 @@ def flatness(report: Report) -> str:
 @click.option("--factor", "factors", type=click.FloatRange(0, min_open=True), multiple=True, default=(0.1, 1, 2, 4, 10))
 @click.option("--particles", type=click.IntRange(min=1), default=10_000, help="The number of particles at factor 1.")
 @click.option("--long-run", type=click.IntRange(min=0), default=200, help="Events in the run that watches memory.")
-@click.option("--seed", type=click.IntRange(min=0), default=7)
+@click.option("--seed", type=click.IntRange(min=0), default=5)
 @click.option("--threads", type=click.IntRange(min=1), default=1)
 def main(
     config_file: str, work: Path, factors: tuple[float, ...], particles: int, long_run: int, seed: int, threads: int
@@ -97,17 +103,18 @@ def main(
     work, reports = work.absolute(), {}
     try:
         config = load_config(config_file, [f"threads={threads}", "device=cpu"])
+        volumes = config.train.volumes if config.train else None
         folder = work / "reports" / f"{run_identity(config).config_hash[:12]}-threads{threads}"
         for factor in sorted(factors):
-            events = events_folder(work, seed, max(round(factor * particles), 1))
+            events = events_folder(work, seed, max(round(factor * particles), 1), volumes)
             run = partial(measure, config, events, REPEATS if factor <= MOST_REPEATED else 1, folder / "tracks")
-            reports[factor] = remembered(folder / f"{events.name}.json", run)
+            reports[factor] = remembered(folder / f"{events.parent.name}.json", run)
             click.echo(table(reports).splitlines()[-1], err=True)
         click.echo(table(reports))
         if long_run:
-            events = events_folder(work, seed, particles, min(long_run, 5))
+            events = events_folder(work, seed, particles, volumes, min(long_run, 5))
             run = partial(benchmark, config.model_copy(update={"input": events}), long_run, warm_up=False)
-            click.echo("\n" + flatness(remembered(folder / f"{events.name}-run{long_run}.json", run)))
+            click.echo("\n" + flatness(remembered(folder / f"{events.parent.name}-run{long_run}.json", run)))
     except GnnpipeError as error:
         click.echo(f"Error: {error}", err=True)
         raise SystemExit(error.exit_status) from error

@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -9,9 +10,10 @@ import yaml
 from click.testing import CliRunner
 
 from gnnpipe.batch import benchmark
+from tests.support.required import require
 
 CHECKOUT = Path(__file__).parents[2]
-# It takes acts_peer.py's arguments, and "finds" the true tracks of the demo events, which it links.
+# It takes acts_ckf.py's arguments, and "finds" the true tracks of the demo events, which it links.
 PEER = f"""
 import json, pathlib, sys
 import pandas
@@ -48,10 +50,22 @@ def test_the_comparison_puts_each_config_beside_its_preset(config, tmp_path):
     events = len(list(CHECKOUT.glob("data/demo/*-hits.csv.gz")))
     arguments = [tmp_path / "peer.py", tmp_path, f"--events={events}", "--deep", config, "--fast", config]
     assert "includes a Kalman fit" in invoke("compare_ckf.py", *arguments).stdout
-    pairs = json.loads((tmp_path / "comparison.json").read_text())["pairs"]
-    assert [pair["ratio"] * pair["gnnpipe"]["seconds_per_event"] for pair in pairs] == pytest.approx([5, 4])
-    assert all(pair["ckf"]["eff_0"] == 1 > pair["gnnpipe"]["eff_0"] > 0 for pair in pairs)
+    rows = json.loads((tmp_path / "comparison.json").read_text())["samples"][0]["finders"]
+    assert [own["ratio"] * own["seconds_per_event"] for own in rows[1::2]] == pytest.approx([5, 4])
+    assert all(ckf["eff_0"] == 1 > own["eff_0"] > 0 for ckf, own in zip(rows[::2], rows[1::2], strict=True))
     assert (tmp_path / "comparison.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_the_kalman_filter_of_the_scripts_finds_tracks(config, tmp_path):
+    require(find_spec("acts"), "pyacts is not installed")
+    invoke("compare_ckf.py", tmp_path, "--events=2", "--particles=200", "--ckf=fast", "--fast", config)
+    ckf, own = json.loads((tmp_path / "comparison.json").read_text())["samples"][0]["finders"]
+    assert min(ckf["eff_0.5"], own["eff_0.5"]) > 0.9
+
+
+def test_the_manuals_plot_can_be_drawn_again(tmp_path):
+    invoke("plot_speed.py", CHECKOUT / "docs/figures/speed.json", tmp_path / "speed.png")
+    assert (tmp_path / "speed.png").read_bytes().startswith(b"\x89PNG")
 
 
 def test_a_failing_peer_is_named(config, tmp_path):
@@ -61,6 +75,7 @@ def test_a_failing_peer_is_named(config, tmp_path):
 
 
 def test_growth_is_measured_once(config, tmp_path, monkeypatch):
+    require(find_spec("acts"), "pyacts is not installed")
     arguments = [config, tmp_path, "--particles=100", "--factor=3", "--long-run=2"]
     first = invoke("growth.py", *arguments).stdout
     assert ("| × 3 |" in first, "event 2:" in first) == (True, True)
