@@ -12,6 +12,7 @@ stages:
   - type: edge_classifier
     name: hard_gnn
     model: trackml/hard_gnn.safetensors
+    sure: 0.8
   - {type: sigmoid}
   - {type: score_cut, name: hard_cut, cut: 0.1}
   - {type: best_first, name: hard_tracks, min_hits: 7}
@@ -29,6 +30,7 @@ stages:
   - type: edge_classifier
     name: soft_gnn
     model: trackml/soft_gnn.safetensors
+    sure: 0.8
   - {type: sigmoid}
   - {type: score_cut, name: soft_cut, cut: 0.3}
   - {type: best_first, name: soft_tracks, min_hits: 6}

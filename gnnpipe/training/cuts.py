@@ -68,7 +68,8 @@ def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
 
     def merit(cut: float) -> tuple[float, float]:
         """First how far the ghosts stay within their limit, and then how good the tracks are."""
-        total, are_ghosts = 0.0, []
+        total = 0.0
+        are_ghosts: list[bool] = []
         for example in job.held_out:
             graph = example.graph
             for step in (stage.model_copy(update={"cut": cut}), *chain):

@@ -88,7 +88,8 @@ def test_few_hits_are_no_error(pipeline, event, count):
     assert tracks.track_id.tolist() == [0] * count
 
 
-def test_hits_at_one_point_or_on_the_beam_line_are_no_error(pipeline, event):
+def test_hits_at_one_point_or_on_the_beam_line_are_no_error(config, event):
+    pipeline = gnnpipe.Pipeline(gnnpipe.load_config(config, ["device=cpu", "limits.max_misfit=1"]))
     hits = {name: column[::200].copy() for name, column in event.hits.items()}
     for name in "xyz":
         hits[name][::2], hits[name][1::2] = 0, 40

@@ -12,6 +12,7 @@ from tests.support.agreement import compare
 
 PUBLISHED = {
     "velo": {"long": 0.9959, "all": 0.9718, "electrons": 0.9723, "ghosts": 0.0083, "clones": 0.0127},
+    "velo-timed": {"all": 0.9767, "ghosts": 0.0078, "clones": 0.0033},
 }
 SAMPLES = {"velo": "data/velo/test", "velo-timed": "data/velo/timed-test"}
 

@@ -234,7 +234,7 @@ def test_what_cannot_run_on_the_gpu_falls_back_and_says_so(files, cpu):
     gpu = SimpleNamespace(device=SimpleNamespace(is_cuda=True), threads=1)
     nodes, edges = random_graph()
     traced = load_outside(files["torchscript"], cpu)
-    on_cpu = traced._module
+    on_cpu = traced.module
 
     class OnTheGpu(torch.nn.Module):
         def forward(self, *inputs):
@@ -243,7 +243,7 @@ def test_what_cannot_run_on_the_gpu_falls_back_and_says_so(files, cpu):
         def cpu(self):
             return on_cpu
 
-    traced._module = OnTheGpu()
+    traced.module = OnTheGpu()
     for model in (traced, load_outside(files["onnx"], cpu)):
         with collect_notes() as notes, torch.no_grad():
             scores = model._run(gpu, [torch.tensor(nodes), torch.tensor(edges)])

@@ -93,7 +93,7 @@ def test_evaluate_gives_resolutions_and_pulls(events, out):
     assert hard["tracks"] > 120
     assert hard["median_pt_error"] < 0.01
     assert list(hard["pull_width"].values()) == pytest.approx([1] * 5, abs=0.25)
-    assert "Pull widths" in gnnpipe("evaluate", events, out, "--no-dumps").stdout
+    assert "Pulls" in gnnpipe("evaluate", events, out, "--no-dumps").stdout
 
 
 def test_evaluate_measures_what_is_in_the_file(events, out):
