@@ -11,7 +11,7 @@ from gnnpipe.errors import ConfigError, EventError
 from gnnpipe.event import EventRanges
 from gnnpipe.graph.hits import shape_columns, with_cluster_features
 from gnnpipe.io.atomic import PARTIAL, is_abandoned
-from gnnpipe.io.readers.converted import converted_path, origin_of, write_converted
+from gnnpipe.io.readers.converted import converted_path, origin_of, truth_paths, write_converted
 from gnnpipe.io.readers.find import find_events
 from gnnpipe.io.readers.labelled import LabelledSource
 from gnnpipe.io.tables.columns import CLUSTER_FEATURES, TableLayout
@@ -49,7 +49,7 @@ class Conversion:
         origins = [self._origin(source) for source in sources]
         stored = [origin_of(converted_path(self.output, source.number)) for source in sources]
         for source, origin, old in zip(sources, origins, stored, strict=True):
-            if old != origin and not overwrite and (path := converted_path(self.output, source.number)).exists():
+            if old != origin and not overwrite and (path := _in_the_way(converted_path(self.output, source.number))):
                 raise ConfigError(
                     f"{path} was not made from {source.path} as it is now, with these settings; "
                     "choose another --output, or pass --overwrite"
@@ -91,3 +91,10 @@ class Conversion:
             converted_path(self.output, source.number), {**event.hits, **shape_columns(event)}, truth, origin
         )
         return "done"
+
+
+def _in_the_way(hits: Path) -> Path | None:
+    """A file that converting would replace. Truth that an interrupted conversion left behind does not count."""
+    if hits.exists():
+        return hits
+    return next((path for path in truth_paths(hits).values() if path.exists() and origin_of(path) is None), None)

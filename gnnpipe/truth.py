@@ -9,6 +9,7 @@ from numpy.typing import NDArray
 
 NOISE = 0
 UNLABELLED = -1
+ASSUMED_PT = "pt_is_assumed"  # A flag: pT was estimated from the hits, in a field that nobody has given.
 LHCB_FLAGS = ("is_long", "has_velo", "from_strange")
 
 
@@ -43,6 +44,11 @@ class Particles:
     def eta(self) -> NDArray[np.float64]:
         with np.errstate(divide="ignore", invalid="ignore"):
             return self._or_listed("eta", np.arcsinh(self.momentum[:, 2] / self.pt))
+
+    @property
+    def charge_for_field(self) -> NDArray[np.float64]:
+        """The charge, or NaN where the momentum rests on an assumed field, and so cannot measure the real one."""
+        return np.where(self.columns.get(ASSUMED_PT, False), np.nan, self.charge)
 
     def _or_listed(self, name: str, values: NDArray[np.float64]) -> NDArray[np.float64]:
         return np.where(np.isnan(values), self.columns[name], values) if name in self.columns else values

@@ -9,6 +9,7 @@ from gnnpipe.batch.identity import first_difference, is_same_input
 from gnnpipe.batch.jobs import Job
 from gnnpipe.batch.summary import Tally
 from gnnpipe.errors import ConfigError
+from gnnpipe.event import EventRanges
 from gnnpipe.io.run.dump import STAGE_FOLDER
 from gnnpipe.io.run.folder import Listing, OutputFolder, tracks_in
 from gnnpipe.io.run.groups import group_of
@@ -75,7 +76,7 @@ def find_backlog(
     others = recorded.difference(job.source.number for job in mine)
     sample = islice((job for job in jobs if job.source.number in others), OTHERS_CHECKED)
     check_same_inputs(folder, config_hash, list(sample) if others else [])
-    _warn_of_damage(folder, found)
+    _warn_of_damage(folder, found, mine)
     # An event that takes its process down each time must not keep the others from their turn.
     found.todo.sort(key=lambda job: max(job.tries, 1))
     return found
@@ -185,7 +186,7 @@ def _check_replaceable(folder: OutputFolder, job: Job, record: Record) -> None:
     )
 
 
-def _warn_of_damage(folder: OutputFolder, found: Backlog) -> None:
+def _warn_of_damage(folder: OutputFolder, found: Backlog, mine: list[Job]) -> None:
     lost = (
         name
         for job in found.todo
@@ -203,6 +204,10 @@ def _warn_of_damage(folder: OutputFolder, found: Backlog) -> None:
     if damaged := [*lost, *sorted(cut_short)]:
         message = "%s holds results that are cut short or changed (%d in all, such as %s); a run makes them again"
         log.warning(message, folder.path, len(damaged), damaged[0])
+    in_unsound = {event for name in found.unsound for event in folder.groups.events_of(group_of(name) or "") or ()}
+    if others := in_unsound.difference(job.source.number for job in mine):
+        message = "A group in %s is damaged, and a run removes all of it; the events %s need another run"
+        log.warning(message, folder.path, EventRanges.of(others))
 
 
 def _with_earlier_arrays(job: Job, record: Record) -> tuple[Job, set[str]]:

@@ -44,7 +44,7 @@ class _Paths:
             particle, listed = rows_of(truth.particle_id, ids), rows_of(ids, truth.particles.particle_id)
             rows = np.flatnonzero(particle >= 0)
             momentum = np.vstack([truth.particles.momentum, np.full(3, np.nan)])[listed]
-            charge = np.append(truth.particles.charge, np.nan)[listed]
+            charge = np.append(truth.particles.charge_for_field, np.nan)[listed]
             time = event.hits["t"][rows] if "t" in event.hits else np.zeros(len(rows))
             parts.append((positions(event.hits)[rows], time, particle[rows] + particles, momentum, charge))
             hits, particles = hits + len(rows), particles + len(ids)

@@ -88,7 +88,7 @@ class Findings:
         return cls(
             frame=frame,
             planes=count_planes(along) if frame.is_planar else 0,
-            has_layers=all(_has_layers(event) for event, _ in sample if len(event)),
+            has_layers=any(_has_layers(event) for event, _ in sample if len(event)),
             hits=round(np.mean([len(event) for event, _ in sample])),
             particles=round((sizes >= 3).sum() * events / len(sample)),
             fewest_hits=4 if len(sizes) and np.mean(sizes == 3) < _RARE else 3,
@@ -97,7 +97,7 @@ class Findings:
             time=_time_problem([event for event, _ in sample]),
         )
 
-    def describe(self) -> Iterator[str]:
+    def describe(self, has_given_field: bool) -> Iterator[str]:
         frame = self.frame
         axis, main = "({:.3f}, {:.3f}, {:.3f})".format(*frame.axis), int(np.argmax(np.abs(frame.axis)))
         if abs(frame.axis[main]) == 1:
@@ -108,8 +108,11 @@ class Findings:
             yield f"Detector: {self.planes} planes, which the particles cross along {axis}."
         else:
             yield f"Detector: {self.planes} planes along {axis.lstrip('+')}, with collisions between them."
-        if frame.field is None:
-            yield "Field: unknown, since the truth has no momenta and charges. Set it with --set field=TESLA."
+        if frame.field is None and has_given_field:
+            yield "Field: as given."
+        elif frame.field is None:
+            key = "'field=[BX,BY,BZ]'" if frame.is_planar else "field=BZ"
+            yield f"Field: unknown, since the truth has no momenta and charges. Set it, in tesla, with --set {key}."
         else:
             yield "Field: ({:g}, {:g}, {:g}) T.".format(*frame.field) if any(frame.field) else "Field: none."
         yield "Beam: off the axis, at [{:g}, {:g}] mm.".format(*frame.beam) if any(frame.beam) else "Beam: on the axis."
@@ -143,7 +146,7 @@ def auto_config(events: Path | str, given: Config, reporter: Reporter) -> Entry:
     """A config as plain data. Raises ConfigError, with the reason, for events that none of its pipelines can serve."""
     sources = chosen_sources(given, events, (given.train or TrainingRun()).max_events, reporter)
     found = Findings.of(readable(sources), len(sources), training_frame(sources, given))
-    for line in found.describe():
+    for line in found.describe(given.field is not None):
         reporter.say(line)
     _check(found)
 

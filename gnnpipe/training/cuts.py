@@ -1,6 +1,7 @@
 """Pick a `score_cut` on the held-out events."""
 
 import decimal
+import math
 
 import numpy as np
 
@@ -66,8 +67,8 @@ def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
     for step in chain:
         step.load(job.context)
 
-    def merit(cut: float) -> tuple[float, float]:
-        """First how far the ghosts stay within their limit, and then how good the tracks are."""
+    def figures(cut: float) -> tuple[float, float]:
+        """By what share the ghosts exceed their limit, and how good the tracks are."""
         total = 0.0
         are_ghosts: list[bool] = []
         for example in job.held_out:
@@ -77,11 +78,20 @@ def _best_for_tracks(stage: ScoreCut, job: Job) -> float:
             assert graph.track_id is not None
             total += track_merit(example, job.context.download(graph.track_id))
             are_ghosts += [] if limit is None else ghosts(example, graph, job.context).tolist()
-        return min((limit or 0) - sum(are_ghosts) / max(len(are_ghosts), 1), 0), total
+        if limit is None:
+            return 0, total
+        excess = sum(are_ghosts) - math.ceil(limit * len(are_ghosts))
+        return max(excess / len(are_ghosts), 0) if are_ghosts else 1, total
 
     limit = stage.train.max_ghosts if stage.train else None
-    candidates = _CANDIDATES if limit is None else _CANDIDATES + _HIGH_CANDIDATES
-    return max((p if stage.scores == "probabilities" else float(np.log(p / (1 - p))) for p in candidates), key=merit)
+    shares = _CANDIDATES if limit is None else _CANDIDATES + _HIGH_CANDIDATES
+    tried = {
+        cut: figures(cut) for cut in (p if stage.scores == "probabilities" else math.log(p / (1 - p)) for p in shares)
+    }
+    best = min(tried, key=lambda cut: (tried[cut][0], -tried[cut][1]))
+    if tried[best][0]:
+        job.reporter.say(f"{job.label}: warning: no cut meets train.max_ghosts, so the one with the fewest is taken")
+    return best
 
 
 def ghosts(example: Example, graph: Graph, context: ExecutionContext) -> Array:

@@ -136,7 +136,7 @@ class Example:
 
         listed = np.where(ids > NOISE, rows_of(ids, particles.particle_id), -1)
         starts = frame.local(dict(zip("xyz", particles.vertex.T, strict=True)))
-        known = particles.pt, np.hypot(*starts.T[:2]), particles.p, particles.charge
+        known = particles.pt, np.hypot(*starts.T[:2]), particles.p, particles.charge_for_field
         pt, radius, p, charge = (np.append(values, np.nan)[listed] for values in known)
         x, y, _ = frame.local(event.hits)[rows].T
         has_vertices, fields = np.nan_to_num(particles.vertex).any(), np.empty(0)

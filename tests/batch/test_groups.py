@@ -115,6 +115,22 @@ def test_bad_events_fail_alone_and_are_done_later(eight, monkeypatch):
     assert (eight.table(), ranges(eight), eight.summary()["failed"]) == (eight.expected, [(1, 8), (2, 6)], [])
 
 
+def test_a_group_stays_when_its_repaired_event_gets_a_dump_with_it(eight):
+    (eight.events / "event000000002-hits.csv").write_text("x\n")
+    eight.run("--group", 8, status=1)
+    write_event(eight.events, toy_event(2, 2))
+    eight.run("--group", 8)
+    eight.run("--group", 8, "--dump")
+    eight.run("--group", 8, "--events", 2)
+    assert (eight.table(), ranges(eight)) == (eight.expected, [(1, 8), (2, 2)])
+
+
+def test_a_run_over_part_of_a_damaged_group_names_the_other_events(eight):
+    eight.run("--group", 4)
+    min(eight.out.glob("tracks/*")).write_bytes(b"")
+    assert "the events 2-4 need another run" in eight.run("--group", 4, "--events", 1).stderr
+
+
 def test_a_group_too_large_for_memory_is_split_and_so_are_the_next(eight, monkeypatch):
     sizes = sizes_of_graphs(monkeypatch, most=2)
     eight.run("--group", 4)

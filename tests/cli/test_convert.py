@@ -79,6 +79,14 @@ def test_a_rerun_does_what_is_missing_and_refuses_other_events(tmp_path):
     assert "holds the input" in gnnpipe("convert", out, out, status=2).stderr
 
 
+def test_a_users_truth_is_not_replaced(tmp_path):
+    own = tmp_path / "out/truth/particles/event000000001.parquet"
+    own.parent.mkdir(parents=True)
+    own.write_text("mine")
+    assert str(own) in gnnpipe("convert", Project(tmp_path).events, tmp_path / "out", status=2).stderr
+    assert own.read_text() == "mine"
+
+
 def test_damage_is_noticed(tmp_path):
     gnnpipe("convert", DEMO, tmp_path, "--events", "0-1")
     first, second = find_labelled(tmp_path)

@@ -8,9 +8,12 @@ import pandas
 import pytest
 
 from gnnpipe import ConfigError, load_config
+from gnnpipe.io.readers.labelled import find_labelled
+from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.auto import auto_config, given_settings
+from gnnpipe.training.examples import Example
 from gnnpipe.training.job import Silent
-from tests.training.barrel import write_barrel
+from tests.training.barrel import barrel_event, write_barrel
 from tests.training.test_train import gnnpipe
 
 QUICK = ("--set", "stages.gnn.train.max_steps=60", "--set", "stages.fit.train.steps=60")
@@ -66,6 +69,22 @@ def test_a_barrel_gets_its_own_field_and_beam(tmp_path):
     assert "a barrel around the z axis" in said
     assert types_of(config)[-2:] == ["refine_tracks", "fit_tracks"]
     assert (*config["beam"], config["stages"][-1]["field"]) == pytest.approx((-2, 0, 2), abs=0.1)
+
+
+def test_a_field_is_not_measured_with_momenta_that_assume_one(tmp_path):
+    tables = [
+        pandas.DataFrame(event.hits).assign(
+            event_id=event.number,
+            particle_id=truth.particle_id,
+            charge=np.append(0, truth.particles.charge)[truth.particle_id],
+        )
+        for event, truth in map(barrel_event, range(3))
+    ]
+    pandas.concat(tables).to_parquet(tmp_path / "hits.parquet")
+    assert "Field: unknown" in chosen(tmp_path)[1]
+    assert "Field: as given" in chosen(tmp_path, "field=4")[1]
+    source = find_labelled(tmp_path)[0]
+    assert not np.isfinite(Example.read(source, None, False, ExecutionContext("cpu")).fields).any()
 
 
 def test_more_events_are_asked_for_only_when_they_would_help(tmp_path):

@@ -11,7 +11,7 @@ from gnnpipe.event import POSITION_COLUMNS, Array, Event
 from gnnpipe.frame import Frame
 from gnnpipe.io.checks import as_floats, require_unique, warn_once
 from gnnpipe.io.tables.columns import TableLayout
-from gnnpipe.truth import NOISE, UNLABELLED, Particles, Truth
+from gnnpipe.truth import ASSUMED_PT, NOISE, UNLABELLED, Particles, Truth
 
 VERTEX, MOMENTUM = ("vx", "vy", "vz"), ("px", "py", "pz")
 NO_PARTICLE_COLUMN = "missing column particle_id, which the truth needs; `table.columns` can give its other name"
@@ -105,7 +105,8 @@ def estimated_particles(
 
     # Curvature in a solenoid says nothing of tracks that cross parallel planes.
     has_field = "field_tesla" in layout.model_fields_set
-    if not (has_field or values.keys() & {"p", "pt", "px"}) and len(inner) and Frame.of_hits(hits).is_planar:
+    is_assumed = not (has_field or values.keys() & {"p", "pt", "px"})
+    if is_assumed and len(inner) and Frame.of_hits(hits).is_planar:
         unknown = np.full((len(inner), 3), np.nan)
         vertex = np.column_stack([given(role) for role in VERTEX]) if "vz" in values else unknown
         charge = given("charge") if "charge" in values else unknown[:, 0]
@@ -128,7 +129,10 @@ def estimated_particles(
     listed = np.isfinite(momentum).all(axis=1) & np.isfinite(vertex).all(axis=1)
     charge, pdg_id = (np.nan_to_num(given(role))[listed] for role in ("charge", "pdg_id"))
     nhits = given("nhits")[listed] if "nhits" in values else None
-    return Particles(particle_id[listed], vertex[listed], momentum[listed], charge, pdg_id.astype(np.int64), nhits)
+    flags = {ASSUMED_PT: np.ones(len(charge), np.int8)} if is_assumed and charge.any() else {}
+    return Particles(
+        particle_id[listed], vertex[listed], momentum[listed], charge, pdg_id.astype(np.int64), nhits, flags
+    )
 
 
 def _pt_of_circle(middle: Array, outer: Array, layout: TableLayout, path: Path) -> Array:

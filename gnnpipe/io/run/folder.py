@@ -197,7 +197,8 @@ class OutputFolder:
 
     def _is_sound(self, group: str) -> bool:
         records = [self.groups.record_in(group, event) for event in self.groups.events_of(group) or ()]
-        done = [record for record in records if record and record.status == "done"]
+        # An event that failed in this group may since have been done in another, and then given a dump with this one.
+        done = [each for each in records if each and each.status == "done" and group in map(group_of, each.files)]
         files = [name for name in done[0].files if group_of(name) == group] if done else []
         if not files or None in records or self.intact(done[0], files) != files:
             return False
