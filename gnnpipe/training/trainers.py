@@ -17,14 +17,14 @@ from gnnpipe.stages.select import ScoreCut
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks
 from gnnpipe.training.classifier import train_classifier
 from gnnpipe.training.cuts import plan_cut, train_cut
+from gnnpipe.training.fits.planar import train_planar
+from gnnpipe.training.fits.tracks import train_fitter, train_refiner
 from gnnpipe.training.job import Job, Trainer
 from gnnpipe.training.layers import train_layers
 from gnnpipe.training.module_map import train_module_map
 from gnnpipe.training.networks.embedding import train_embedding
 from gnnpipe.training.networks.interaction import train_interaction
 from gnnpipe.training.networks.modules import ModuleStage, plan_module, train_classifier_module
-from gnnpipe.training.planar import train_planar
-from gnnpipe.training.tracks import train_fitter, train_refiner
 from gnnpipe.training.windows import train_windows
 
 ENTRY_POINT_GROUP = "gnnpipe.trainers"

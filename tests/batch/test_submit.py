@@ -90,4 +90,4 @@ def test_the_example_job_script_runs_its_shard(project):
     command = ["bash", CHECKOUT / "deploy/job.sbatch", project.config, project.events, project.out]
     words = subprocess.run(command, env=environment, capture_output=True, text=True, check=True).stdout.splitlines()
     gnnpipe(*words[words.index("gnnpipe") + 1 :], "--device", "cpu")
-    assert list(project.tracks_bytes()) == ["event000000002-tracks.csv"]
+    assert {row[0] for row in project.table()} == {2}

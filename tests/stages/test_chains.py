@@ -78,8 +78,8 @@ def test_on_a_gpu_an_event_stays_on_its_stream_and_waits_only_for_counts(recorde
         assert {launch.stream for launch in recorder.launches} == {context.stream}
         assert set(recorder.stream_waits) == {(context.stream, pipeline.context.stream)}
         # nonzero: the edges left by two gates, a cut and two limits.
-        # synchronize: the doublets of two graphs, the triplets, and the tracks. The timers are read after that.
-        assert Counter(recorder.host_waits) == {"nonzero": 5, "synchronize": 4, "event": 9}
+        # synchronize: the doublets of two graphs, and the tracks. The timers are read after that.
+        assert Counter(recorder.host_waits) == {"nonzero": 5, "synchronize": 3, "event": 9}
         assert set(recorder.host_waits[-10:]) == {"synchronize", "event"}
         stages = [f"stage {position} ({stage.type})" for position, stage in enumerate(pipeline.stages)]
         assert (recorder.ranges[::2], set(recorder.ranges[1::2])) == (["upload", *stages, "download"], {None})

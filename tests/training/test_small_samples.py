@@ -21,8 +21,8 @@ from gnnpipe.stages.settings import TrainingRun
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.augment import augmented, copies_each
 from gnnpipe.training.examples import Circles, Example, measured_field
+from gnnpipe.training.fits.perceptron import Cases, fit_perceptron
 from gnnpipe.training.gate import known_extents, known_layers
-from gnnpipe.training.perceptron import Cases, fit_perceptron
 from gnnpipe.training.warm_start import adapted_network, earlier_stages
 from tests.training.barrel import barrel_event, write_barrel
 from tests.training.test_train import STAGES, gnnpipe
@@ -176,7 +176,7 @@ def test_a_flat_table_with_particle_ids_alone_is_enough(tmp_path):
 
 
 def test_events_are_chosen_by_number(events, tmp_path):
-    assert "events 1; held out: 3" in train(tmp_path, events, "--events", "1,3-9", "--set", "train.seed=3").stderr
+    assert "1 of the 2 events; held out: 3" in train(tmp_path, events, "--events", "1,3-9", "--set", "train.seed=3").stderr
     assert load_config(tmp_path / "out/config.yaml").events is None
     assert "other events" in train(tmp_path, events, "--events", "0-1", "--set", "train.seed=3", status=2).stderr
     assert "has the events 0-3, and none of 7-9" in train(tmp_path, events, "--events", "7-9", status=2).stderr

@@ -8,8 +8,8 @@ from gnnpipe.io.readers.trackml import write_event, write_truth
 from gnnpipe.stages.track_fit import RefineTracks
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
+from gnnpipe.training.fits.tracks import train_refiner
 from gnnpipe.training.job import Job
-from gnnpipe.training.tracks import train_refiner
 from tests.stages.fit.toy_tracker import FIELD, exact_model, spoiled, toy_event
 
 

@@ -17,8 +17,8 @@ from gnnpipe.stages.planar_fit import FitPlanar
 from gnnpipe.stages.track_fit import FitTracks
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
+from gnnpipe.training.fits.tracks import train_fitter
 from gnnpipe.training.job import Job
-from gnnpipe.training.tracks import train_fitter
 from tests.stages.fit import toy_planes
 from tests.stages.fit.conftest import Silent
 from tests.stages.fit.toy_tracker import FIELD, event_of, graph_of, toy_event

@@ -14,8 +14,8 @@ from gnnpipe.models.planar_model import PlanarModel
 from gnnpipe.pipeline.result import download_tracks
 from gnnpipe.stages.planar_fit import FitPlanar
 from gnnpipe.tensor import ExecutionContext
+from gnnpipe.training.fits.planar import train_planar
 from gnnpipe.training.job import Job
-from gnnpipe.training.planar import train_planar
 from tests.stages.fit import toy_planes
 from tests.stages.fit.toy_planes import BEAM, COLLIDER, PLANES, event_of, exact_model, example_of, toy
 from tests.stages.fit.toy_tracker import graph_of

@@ -16,10 +16,10 @@ from gnnpipe.stages.fitter import TrackTraining
 from gnnpipe.stages.track_fit import FitTracks, RefineTracks, TrackStage
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.cuts import track_merit
-from gnnpipe.training.detector import fit_detector
 from gnnpipe.training.examples import Example, measured_field
+from gnnpipe.training.fits.detector import fit_detector
+from gnnpipe.training.fits.perceptron import Cases, fit_perceptron
 from gnnpipe.training.job import Job
-from gnnpipe.training.perceptron import Cases, fit_perceptron
 from gnnpipe.truth import NOISE, UNLABELLED
 
 _EASY_SHARE = 0.04  # This share of the hits that are already judged rightly is kept for training.

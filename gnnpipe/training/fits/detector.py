@@ -20,8 +20,8 @@ from gnnpipe.kernels.fit.propagation import BEAM, IS_BARREL, KINK, LENGTH, LOSS,
 from gnnpipe.models.track_model import Beam, DetectorModel, upload_conditions
 from gnnpipe.tensor import ExecutionContext
 from gnnpipe.training.examples import Example
+from gnnpipe.training.fits.likelihood import Likelihood
 from gnnpipe.training.gate import known_extents, known_layers
-from gnnpipe.training.likelihood import Likelihood
 from gnnpipe.training.shapes import fit_response
 from gnnpipe.truth import NOISE
 

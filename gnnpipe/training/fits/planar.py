@@ -20,10 +20,10 @@ from gnnpipe.stages.fitter import TrackTraining
 from gnnpipe.stages.planar_fit import FitPlanar
 from gnnpipe.tensor import Columns, ExecutionContext, Tensor
 from gnnpipe.training.examples import Example
+from gnnpipe.training.fits.likelihood import Likelihood
+from gnnpipe.training.fits.perceptron import fit_perceptron
+from gnnpipe.training.fits.tracks import track_cases
 from gnnpipe.training.job import Job
-from gnnpipe.training.likelihood import Likelihood
-from gnnpipe.training.perceptron import fit_perceptron
-from gnnpipe.training.tracks import track_cases
 from gnnpipe.truth import NOISE
 
 _MOST_HITS, _FEWEST_TRACKS = 20_000, 20  # Of the true tracks that the likelihood is taken from.
