@@ -28,7 +28,7 @@ def load_record(path: Path) -> Record | None:
     if record.get("version") == 3:  # It knew one detector.
         record |= {"version": 4, "detector": "trackml"}
     if record.get("detector") == "trackml":
-        record["settings"] = _LATER_SETTINGS | record["settings"]
+        record["settings"] |= {key: value for key, value in _LATER_SETTINGS.items() if key not in record["settings"]}
     return record
 
 

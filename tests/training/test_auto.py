@@ -16,7 +16,7 @@ from gnnpipe.training.job import Silent
 from tests.training.barrel import barrel_event, write_barrel
 from tests.training.test_train import gnnpipe
 
-QUICK = ("--set", "stages.gnn.train.max_steps=60", "--set", "stages.fit.train.steps=60")
+QUICK = ("--set", "stages.gnn.train.max_steps=120", "--set", "stages.fit.train.steps=60")
 
 
 def telescope(folder, *options):

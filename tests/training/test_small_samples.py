@@ -176,7 +176,9 @@ def test_a_flat_table_with_particle_ids_alone_is_enough(tmp_path):
 
 
 def test_events_are_chosen_by_number(events, tmp_path):
-    assert "1 of the 2 events; held out: 3" in train(tmp_path, events, "--events", "1,3-9", "--set", "train.seed=3").stderr
+    assert (
+        "1 of the 2 events; held out: 3" in train(tmp_path, events, "--events", "1,3-9", "--set", "train.seed=3").stderr
+    )
     assert load_config(tmp_path / "out/config.yaml").events is None
     assert "other events" in train(tmp_path, events, "--events", "0-1", "--set", "train.seed=3", status=2).stderr
     assert "has the events 0-3, and none of 7-9" in train(tmp_path, events, "--events", "7-9", status=2).stderr

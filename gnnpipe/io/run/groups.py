@@ -18,7 +18,8 @@ from pydantic import BaseModel, ValidationError
 
 from gnnpipe.io.atomic import remove
 from gnnpipe.io.run.records import Record, write_text
-from gnnpipe.io.tracks.formats import GROUP_FILE, GROUP_NAME
+from gnnpipe.io.tracks.formats import GROUP_FILE
+from gnnpipe.io.tracks.result import GROUP_NAME
 
 _SUFFIX = ".jsonl"
 _GROUP_FILE, _GROUP_NAME = re.compile(GROUP_FILE), re.compile(GROUP_NAME)

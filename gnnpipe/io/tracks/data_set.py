@@ -4,8 +4,8 @@ import re
 from pathlib import Path
 
 from gnnpipe.errors import EventError
-from gnnpipe.io.tracks.formats import GROUP_NAME, PARAMETERS_OF_GROUP, TRACKS_OF_GROUP
 from gnnpipe.io.tracks.parquet import read_columns, rows_by_event
+from gnnpipe.io.tracks.result import GROUP_NAME, PARAMETERS_OF_GROUP, TRACKS_OF_GROUP
 from gnnpipe.tracks import MAY_BE_UNMEASURED, PARAMETER_DTYPES, TRACK_DTYPES, Tracks, typed_parameters
 
 

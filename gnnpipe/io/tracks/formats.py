@@ -9,7 +9,7 @@ from pathlib import Path
 
 from gnnpipe.errors import ConfigError, install_remedy
 from gnnpipe.event import event_name
-from gnnpipe.io.tracks.result import EventResult
+from gnnpipe.io.tracks.result import GROUP_NAME, PARAMETERS_OF_GROUP, TRACKS_OF_GROUP, EventResult
 
 
 @dataclass(frozen=True)
@@ -51,8 +51,6 @@ def _for_both(name: str, writer: str, needs_parameters: bool = False) -> EventFi
 
 
 SUBMISSION_FILE = "submission.csv"
-TRACKS_OF_GROUP, PARAMETERS_OF_GROUP = "tracks/{}.parquet", "parameters/{}.parquet"
-GROUP_NAME = r"group\d+-\d+-\d+"
 
 FORMATS: Mapping[str, Format] = {
     # Every run without groups writes the tracks and parameters as CSV, so they are not listed here.

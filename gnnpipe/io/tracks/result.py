@@ -14,6 +14,8 @@ from gnnpipe.tracks import PARAMETER_DTYPES, TRACK_DTYPES, Tracks, hit_columns, 
 
 # The Parquet, ROOT and PyG files store this version under this key.
 FORMAT_VERSION, VERSION_KEY = 1, "gnnpipe_format_version"
+TRACKS_OF_GROUP, PARAMETERS_OF_GROUP = "tracks/{}.parquet", "parameters/{}.parquet"
+GROUP_NAME = r"group\d+-\d+-\d+"
 
 
 @dataclass(frozen=True)
