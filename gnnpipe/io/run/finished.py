@@ -15,7 +15,7 @@ from gnnpipe.io.run.dump import STAGE_FOLDER
 from gnnpipe.io.run.dump_reading import Dump
 from gnnpipe.io.run.folder import OutputFolder
 from gnnpipe.io.run.records import Record
-from gnnpipe.io.tracks.formats import TRACKS_OF_GROUP
+from gnnpipe.io.tracks.result import TRACKS_OF_GROUP
 from gnnpipe.roles import Role, released_role
 from gnnpipe.tracks import Tracks
 

@@ -18,7 +18,8 @@ from gnnpipe.io.run.dump import dump_folder
 from gnnpipe.io.run.dump_reading import is_whole_dump
 from gnnpipe.io.run.groups import GroupRecords, group_of
 from gnnpipe.io.run.records import Identity, Plan, Record, read_stored, write_text
-from gnnpipe.io.tracks.formats import GROUP_TEMPLATES, TRACKS_OF_GROUP
+from gnnpipe.io.tracks.formats import GROUP_TEMPLATES
+from gnnpipe.io.tracks.result import TRACKS_OF_GROUP
 
 _NO_LOCKS = (errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP)
 SECONDS_TO_WAIT_FOR_A_LOCK = 30.0
